@@ -1,0 +1,92 @@
+"""The errors that a user can fix. The commands print these without a traceback."""
+
+from __future__ import annotations
+
+import difflib
+import importlib
+import logging
+import numbers
+from collections.abc import Iterable
+from types import ModuleType
+from typing import Any
+
+from mmengine.logging import print_log
+
+__all__ = [
+    'ConfigError',
+    'DataError',
+    'DownloadError',
+    'MMDataError',
+    'MissingExtraError',
+    'MissingFileError',
+]
+
+
+class MMDataError(Exception):
+    """Base of every error below."""
+
+
+class ConfigError(MMDataError, ValueError):
+    """An argument or a config value cannot work."""
+
+
+class DataError(MMDataError, ValueError):
+    """A file cannot be read as what it should be."""
+
+
+class MissingFileError(MMDataError, FileNotFoundError):
+    """A file or folder is not there."""
+
+
+class DownloadError(MMDataError, RuntimeError):
+    """A file could not be fetched or stored."""
+
+
+class MissingExtraError(MMDataError, ImportError):
+    """An optional package is not installed."""
+
+
+def import_extra(module: str, extra: str | None) -> ModuleType:
+    """Import an optional package. ``extra`` is None for one that no extra of ours installs."""
+    try:
+        return importlib.import_module(module)
+    except (ImportError, OSError) as error:
+        fix = (
+            f'Install the "{extra}" extra: pip install ".[{extra}]" in the mmdata_ext checkout.'
+            if extra
+            else f'Install it: pip install {module.partition(".")[0]}'
+        )
+        raise MissingExtraError(f'This needs the package {module} ({error}). {fix}') from error
+
+
+def suggest(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    known = sorted(known)
+    close = difflib.get_close_matches(name, known, n=1, cutoff=0.7)
+    return f'Did you mean "{close[0]}"?' if close else f'Choose from: {", ".join(known)}.'
+
+
+def check_choice(what: str, value: Any, choices: Iterable[str]) -> None:
+    choices = list(choices)
+    if value not in choices:
+        raise ConfigError(f'{what} cannot be {value!r}. {suggest(str(value), choices)}')
+
+
+def check_count(what: str, value: Any, least: int = 1) -> int:
+    if isinstance(value, bool) or not isinstance(value, numbers.Integral) or int(value) < least:
+        raise ConfigError(f'{what} must be a whole number of at least {least}, not {value!r}.')
+    return int(value)
+
+
+def check_probability(what: str, value: Any) -> float:
+    if not isinstance(value, int | float) or not 0 <= value <= 1:
+        raise ConfigError(f'{what} must be a number from 0 to 1, not {value!r}.')
+    return float(value)
+
+
+def inform(message: str) -> None:
+    print_log(message, logger='current')
+
+
+def warn(message: str) -> None:
+    print_log(message, logger='current', level=logging.WARNING)

@@ -1,0 +1,171 @@
+"""Atomic writes, locks, the cache folder, and listing what a user's folder holds."""
+
+from __future__ import annotations
+
+import contextlib
+import errno
+import hashlib
+import os
+import shutil
+import tempfile
+import uuid
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from ..errors import DataError, DownloadError, MissingFileError, inform
+
+StrPath = str | os.PathLike
+
+_CLUTTER = {
+    '$recycle.bin',
+    '@eadir',
+    '__macosx',
+    '__pycache__',
+    'desktop.ini',
+    'ehthumbs.db',
+    'icon\r',
+    'lost+found',
+    'system volume information',
+    'thumbs.db',
+}
+
+
+def cache_dir(*parts: str) -> Path:
+    """A folder under ``$MMDATA_CACHE``, or else under the user's cache folder."""
+    user_cache = Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache')
+    folder = Path(os.environ.get('MMDATA_CACHE') or user_cache / 'mmdata_ext', *parts).absolute()
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise DataError(
+            f'Cannot create the cache folder {folder} ({error.strerror}). '
+            'Set MMDATA_CACHE to a folder that you can write to.'
+        ) from error
+    return folder
+
+
+def digest(*parts: object) -> str:
+    """A short name that stands for the parts' ``repr``."""
+    return hashlib.blake2b(ascii(parts).encode(), digest_size=10).hexdigest()
+
+
+def stamp(paths: Iterable[StrPath]) -> str:
+    """Changes when one of the files is edited, replaced, created or removed."""
+    state = hashlib.blake2b(digest_size=10)
+    for path in paths:
+        try:
+            status = os.stat(path)
+            state.update(b'%d,%d,%d;' % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
+        except OSError:
+            state.update(b';')
+    return state.hexdigest()
+
+
+def is_writable(folder: Path) -> bool:
+    try:
+        folder.mkdir(parents=True, exist_ok=True)
+        with tempfile.TemporaryFile(dir=folder):
+            return True
+    except OSError as error:
+        # A full disk is not a read-only one: the write that follows reports it.
+        return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def remove(path: Path) -> None:
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)
+
+
+@contextlib.contextmanager
+def reporting_full_disk(path: Path) -> Iterator[None]:
+    try:
+        yield
+    except OSError as error:
+        if error.errno not in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG):
+            raise
+        raise DownloadError(
+            f'The disk is full: cannot write {path} ({os.strerror(error.errno)}). '
+            'Free some space, or choose a folder on another disk.'
+        ) from error
+
+
+@contextlib.contextmanager
+def atomic_path(path: StrPath, locked: bool = False) -> Iterator[Path]:
+    """Yield a temporary name for a file or folder, and rename it to ``path`` on success.
+
+    A caller that holds the path's lock passes ``locked``. The name is then fixed, so the next
+    run clears what a killed one left.
+    """
+    path = Path(path)
+    path.parent.mkdir(parents=True, exist_ok=True)
+    temporary = path.with_name(f'.{path.name}{"" if locked else "." + uuid.uuid4().hex[:8]}.tmp')
+    remove(temporary)
+    try:
+        with reporting_full_disk(path):
+            yield temporary
+            if temporary.is_file():
+                with temporary.open('rb+') as written:
+                    os.fsync(written.fileno())
+        os.replace(temporary, path)
+    finally:
+        remove(temporary)
+
+
+def write_text(path: StrPath, text: str) -> None:
+    with atomic_path(path) as temporary:
+        temporary.write_text(text, encoding='utf-8', errors='backslashreplace', newline='')
+
+
+@contextlib.contextmanager
+def lock(path: Path) -> Iterator[None]:
+    """Keep other processes from producing ``path``. The system frees it if the holder dies."""
+    file_lock = FileLock(path.with_name(f'.{path.name}.lock'))
+    with reporting_full_disk(path):
+        try:
+            file_lock.acquire(timeout=2)
+        except Timeout:
+            inform(f'Waiting for another process that is preparing {path}.')
+            file_lock.acquire()
+    try:
+        yield
+    finally:
+        file_lock.release()
+
+
+def require_folder(folder: StrPath, hint: str = 'Check data_root (--data-root).') -> Path:
+    if not os.path.isdir(folder):
+        problem = 'is not a folder' if os.path.exists(folder) else 'does not exist'
+        raise MissingFileError(f'"{folder}" {problem}. {hint}')
+    return Path(folder)
+
+
+def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
+    """Sorted names of the subfolders and files, without what systems and unzipping leave."""
+    folders: list[str] = []
+    files: list[str] = []
+    try:
+        with os.scandir(folder) as entries:
+            for entry in entries:
+                name = entry.name.lower()
+                hidden = name.startswith('.') or name.endswith('zone.identifier')
+                if not hidden and name not in _CLUTTER:
+                    (folders if entry.is_dir() else files).append(entry.name)
+    except OSError as error:
+        raise DataError(f'Cannot list {folder}: {error.strerror}.') from error
+    return sorted(folders), sorted(files)
+
+
+def walk_files(folder: StrPath, _above: frozenset[str] = frozenset()) -> Iterator[str]:
+    """Relative paths of all files below ``folder``. Links are followed, but not in circles."""
+    real = os.path.realpath(folder)
+    if real in _above:
+        return
+    folders, files = list_folder(folder)
+    yield from files
+    for name in folders:
+        for path in walk_files(os.path.join(folder, name), _above | {real}):
+            yield f'{name}/{path}'

@@ -1,0 +1,149 @@
+"""Prepare files once for all the ranks of a job.
+
+The barrier lives in the process group's key-value store, not in a collective. A collective
+would time out under a long download, could not carry an error, and would hang a rank that
+builds a dataset alone.
+"""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import json
+import os
+import threading
+import time
+from collections.abc import Callable, Iterable, Iterator
+from typing import TypeVar
+
+import torch.distributed as dist
+from mmengine.dist import master_only
+
+from .. import errors
+
+_Result = TypeVar('_Result')
+
+ARRIVAL_SECONDS = 5.0
+SILENCE_SECONDS = 120.0
+
+_calls: collections.Counter[str] = collections.Counter()
+_inherited_group = False
+
+
+def _note_fork() -> None:
+    global _inherited_group
+    _inherited_group = dist.is_available() and dist.is_initialized()
+
+
+if hasattr(os, 'register_at_fork'):
+    os.register_at_fork(after_in_child=_note_fork)
+
+
+def describe_error(error: BaseException) -> str:
+    """Text from which :func:`rebuild_error` makes the same error in another process."""
+    name = type(error).__name__
+    if name in errors.__all__:
+        return json.dumps([name, str(error)])
+    return json.dumps(['MMDataError', f'{name}: {error}'])
+
+
+def rebuild_error(description: str) -> errors.MMDataError:
+    name, message = json.loads(description)
+    return getattr(errors, name if name in errors.__all__ else 'MMDataError')(message)
+
+
+class _Barrier:
+    """Waits for the ranks that take part. One that has not arrived in time is not waited for."""
+
+    def __init__(self, task: str) -> None:
+        _calls[task] += 1
+        restart = os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')
+        self._store = dist.PrefixStore(
+            f'mmdata/{restart}/{task}/{_calls[task]}', dist.distributed_c10d._get_default_store()
+        )
+        self._task = task
+        self._rank = dist.get_rank()
+        self._arrival_deadline = time.monotonic() + ARRIVAL_SECONDS
+
+    def _count(self, name: str, rank: int) -> int:
+        return self._store.add(f'{name}/{rank}', 0)
+
+    def mark(self, name: str) -> None:
+        self._store.add(f'{name}/{self._rank}', 1)
+
+    def wait_for(self, ranks: Iterable[int]) -> None:
+        for rank in ranks:
+            pulse, heard = 0, time.monotonic()
+            while True:
+                done = self._count('done', rank)
+                if self._store.check(['error']):
+                    raise rebuild_error(self._store.get('error').decode())
+                latest, now = self._count('pulse', rank), time.monotonic()
+                if done or (not latest and now > self._arrival_deadline):
+                    break
+                if latest != pulse:
+                    pulse, heard = latest, now
+                elif now - heard > SILENCE_SECONDS:
+                    raise errors.DownloadError(
+                        f'Rank {rank} stopped answering while preparing {self._task}. '
+                        'See its log, then start the job again.'
+                    )
+                time.sleep(0.02)
+
+    @contextlib.contextmanager
+    def attending(self) -> Iterator[None]:
+        stop = threading.Event()
+
+        def beat() -> None:
+            while not stop.wait(1.0):
+                self.mark('pulse')
+
+        self.mark('pulse')
+        heart = threading.Thread(target=beat, daemon=True)
+        heart.start()
+        try:
+            yield
+        except Exception as error:
+            with contextlib.suppress(dist.DistError):
+                self._store.compare_set('error', '', describe_error(error))
+                self._leave(linger=True)
+            raise
+        else:
+            self._leave(linger=self._rank == 0)
+        finally:
+            stop.set()
+            heart.join()
+
+    def _leave(self, linger: bool) -> None:
+        """Stay until the others have read the outcome: an exit may end them, or the store."""
+        self.mark('left')
+        deadline = time.monotonic() + ARRIVAL_SECONDS
+        for rank in range(dist.get_world_size() if linger else 0):
+            while not self._count('left', rank):
+                patience = deadline if self._count('pulse', rank) else self._arrival_deadline
+                if time.monotonic() > patience:
+                    break
+                time.sleep(0.02)
+
+
+def prepare_once(task: str, prepare: Callable[[], _Result]) -> _Result:
+    """Run ``prepare`` on rank 0, then on each node's first rank, then on the rest.
+
+    ``prepare`` takes a file lock and does nothing when its files exist, so only the first process
+    to see each folder works. If it fails on any rank, all raise that error. ``task`` names the
+    work alike on every node, so it holds no local path.
+    """
+    in_job = dist.is_available() and dist.is_initialized() and not _inherited_group
+    if not in_job or dist.get_world_size() == 1:
+        return prepare()
+    rank = dist.get_rank()
+    node_leader = max(rank - int(os.environ.get('LOCAL_RANK', 0)), 0)
+    barrier = _Barrier(task)
+    with barrier.attending():
+        result = master_only(prepare)()
+        if rank != 0:
+            barrier.wait_for(sorted({0, node_leader} - {rank}))
+            result = prepare()
+        barrier.mark('done')
+        barrier.wait_for(range(dist.get_world_size()))
+    return result

@@ -1,0 +1,3 @@
+"""stream"""
+
+__all__: list[str] = []

@@ -1,0 +1,84 @@
+"""The base classes of batch transforms."""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+from mmcv.transforms import BaseTransform
+
+from ..errors import ConfigError
+from ..keys import draw_keys
+from .batch import Batch, from_rows, to_rows
+
+Images = np.ndarray | list[np.ndarray]
+
+
+class BatchTransform(BaseTransform):
+    """A transform of a whole batch.
+
+    Output row *i* may depend only on input row *i* and key *i*. That keeps the data the same
+    however a batch is split over ranks.
+    """
+
+    @abstractmethod
+    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+        """Return the new batch. The dict may be changed; the arrays in it may not."""
+
+    def transform(self, results: dict) -> dict:
+        """Transform one sample as a batch of one, so that a stock ``Compose`` can call this."""
+        return to_rows(self.apply(from_rows([results]), draw_keys(1)))[0]
+
+    def __repr__(self) -> str:
+        shown = (f'{name}={value!r}' for name, value in vars(self).items() if name[0] != '_')
+        return f'{type(self).__name__}({", ".join(shown)})'
+
+
+def images_of(batch: Batch, transform: BatchTransform) -> Images:
+    if 'img' not in batch:
+        raise ConfigError(
+            f'{type(transform).__name__} needs "img", but the batch has only {sorted(batch)}. '
+            'Put it after LoadImages and before the packing transform.'
+        )
+    return batch['img']
+
+
+def is_rgb(batch: Batch) -> list[bool]:
+    """For each row, whether ``img`` is RGB. Without a ``channel_order`` it is BGR, as in mmcv."""
+    return [order == 'rgb' for order in batch.get('channel_order', [None] * len(batch['img']))]
+
+
+def map_images(
+    images: Images,
+    draw: Callable[[int, np.ndarray, np.ndarray], Any],
+    size: tuple[int, int] | None = None,
+) -> Images:
+    """Call ``draw(row, image, out)`` for each image, where it fills ``out`` in place.
+
+    ``out`` has the image's shape, or the (height, width) in ``size``. Writing straight into the
+    stacked result saves a copy of the batch.
+    """
+    shapes = [(*(size or image.shape[:2]), *image.shape[2:]) for image in images]
+    outputs: Images
+    if len({(shape, image.dtype) for shape, image in zip(shapes, images)}) == 1:
+        outputs = np.empty((len(images), *shapes[0]), images[0].dtype)
+    else:
+        outputs = [np.empty(shape, image.dtype) for shape, image in zip(shapes, images)]
+    for row, (image, out) in enumerate(zip(images, outputs)):
+        draw(row, image, out)
+    return outputs
+
+
+def as_range(what: str, value: Any, centre: float = 0.0) -> tuple[float, float]:
+    """A (low, high) pair, from a pair or from a distance either side of ``centre``."""
+    pair = (centre - value, centre + value) if isinstance(value, int | float) else value
+    numeric = isinstance(pair, tuple | list) and all(isinstance(x, int | float) for x in pair)
+    if not numeric or len(pair) != 2 or not pair[0] <= pair[1]:
+        raise ConfigError(f'{what} must be a positive number or (low, high), not {value!r}.')
+    return float(pair[0]), float(pair[1])
+
+
+def between(bounds: tuple[float, float], fractions: np.ndarray) -> np.ndarray:
+    return bounds[0] + (bounds[1] - bounds[0]) * fractions

@@ -1,0 +1,130 @@
+"""The last step of a pipeline: columns to the tensors that a model takes."""
+
+from __future__ import annotations
+
+import importlib
+from collections.abc import Sequence
+from typing import Any
+
+import cv2
+import numpy as np
+import torch
+
+from ..errors import ConfigError, check_choice, import_extra
+from ..registry import TRANSFORMS, register
+from .base import BatchTransform, images_of, is_rgb
+from .batch import Batch, to_column, to_list
+
+_LABEL_COLUMNS = ('gt_label', 'class_index', 'camera', 'is_query', 'is_gallery', 'sample_idx')
+
+
+def _to_tensor(column: Any) -> Any:
+    if isinstance(column, list):
+        column = to_column(column)
+    if isinstance(column, np.ndarray) and column.dtype.kind in 'biuf':
+        return torch.from_numpy(np.require(column, requirements='CW'))
+    return column
+
+
+def _pack_images(batch: Batch, transform: BatchTransform, rgb: bool) -> torch.Tensor:
+    images = images_of(batch, transform)
+    if isinstance(images, list):
+        images = to_column([np.asarray(image) for image in images])
+    if isinstance(images, list):
+        kinds = sorted({f'{image.shape} {image.dtype}' for image in images})
+        raise ConfigError(
+            f'{type(transform).__name__} needs images of one size and type, but got {kinds[0]} '
+            f'and {kinds[-1]}. Add ResizeImages(height=..., width=...) before it.'
+        )
+    if images.ndim == 3:
+        return _to_tensor(images).unsqueeze(1)
+    swapped = [order != rgb for order in is_rgb(batch)] if images.shape[3] == 3 else [False]
+    if all(swapped) and images.dtype in (np.uint8, np.float32):
+        strip = images.reshape(-1, *images.shape[2:])
+        images = cv2.cvtColor(strip, cv2.COLOR_BGR2RGB).reshape(images.shape)
+    elif any(swapped):
+        images = np.where(np.reshape(swapped, (-1, 1, 1, 1)), images[..., ::-1], images)
+    return _to_tensor(images).permute(0, 3, 1, 2)
+
+
+@register(TRANSFORMS)
+class PackBatch(BatchTransform):
+    """Pack images for our models.
+
+    Writes ``inputs``: N×C×H×W, RGB, in the type of ``img`` (uint8 unless a transform changed it).
+    Its memory stays channels-last, which saves a copy and suits convolutions. Keeps ``gt_label``,
+    ``class_index``, ``camera``, ``is_query``, ``is_gallery`` and ``sample_idx`` as tensors.
+
+    Args:
+        keep: More columns to keep, such as ``img_path``.
+    """
+
+    def __init__(self, keep: Sequence[str] = ()) -> None:
+        self.keep = (keep,) if isinstance(keep, str) else tuple(keep)
+
+    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+        packed = {'inputs': _pack_images(batch, self, rgb=True)}
+        for name in self.keep:
+            check_choice('A column that PackBatch keeps', name, batch)
+        for name in (*_LABEL_COLUMNS, *self.keep):
+            if name in batch:
+                packed[name] = _to_tensor(batch[name])
+        return packed
+
+
+@register(TRANSFORMS)
+class PackDataSamples(BatchTransform):
+    """Pack images for stock OpenMMLab models: ``inputs``, and a list of real ``data_samples``.
+
+    Args:
+        library: ``'mmpretrain'`` builds its ``DataSample``; ``'mmdet'`` its ``ReIDDataSample``.
+        channel_order: Of ``inputs``. Stock preprocessors expect BGR, and have ``to_rgb``.
+        label: The column that becomes ``gt_label``; ``'class_index'`` has no gaps.
+        meta_keys: Columns to copy into each sample's meta information, where present.
+    """
+
+    _SAMPLE_TYPES = {'mmpretrain': 'DataSample', 'mmdet': 'ReIDDataSample'}
+
+    def __init__(
+        self,
+        library: str = 'mmpretrain',
+        channel_order: str = 'bgr',
+        label: str = 'gt_label',
+        meta_keys: Sequence[str] = ('sample_idx', 'img_path'),
+    ) -> None:
+        check_choice('library', library, self._SAMPLE_TYPES)
+        check_choice('channel_order', channel_order, ('bgr', 'rgb'))
+        import_extra(f'{library}.structures', None)
+        self.library = library
+        self.channel_order = channel_order
+        self.label = label
+        self.meta_keys = tuple(meta_keys)
+
+    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+        structures = importlib.import_module(f'{self.library}.structures')
+        sample_type = getattr(structures, self._SAMPLE_TYPES[self.library])
+        inputs = _pack_images(batch, self, rgb=self.channel_order == 'rgb')
+        check_choice('The label of PackDataSamples', self.label, batch)
+        labels = torch.tensor(np.asarray(batch[self.label]), dtype=torch.int64).split(1)
+        meta = {name: to_list(batch[name]) for name in self.meta_keys if name in batch}
+        samples = [sample_type() for _ in labels]
+        for name, values in meta.items():
+            for sample, value in zip(samples, values):
+                sample.set_field(value, name, field_type='metainfo')
+        for sample, label in zip(samples, labels):
+            if self.library == 'mmdet':
+                sample.set_gt_label(label)
+            else:
+                sample.set_field(label, 'gt_label')
+        return {'inputs': inputs, 'data_samples': samples}
+
+
+@register(TRANSFORMS)
+class PackAudio(BatchTransform):
+    """Turn the sources, ``mixture`` and every other numeric column into tensors.
+
+    Tensors leave a worker through shared memory; arrays would be copied through a pipe.
+    """
+
+    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+        return {name: _to_tensor(column) for name, column in batch.items()}

@@ -1,0 +1,124 @@
+"""Run one list of transforms on a batch, whoever wrote them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from mmcv.transforms import TransformBroadcaster
+from mmengine.dataset import Compose
+
+from ..errors import ConfigError
+from ..keys import borrowed_globals, draw_keys, fold, seed_globals
+from .base import BatchTransform
+from .batch import Batch, RowsDropped, from_rows, to_list, to_rows
+
+
+def run_seeded(function: Callable[[Any], Any], inputs: Sequence[Any], keys: np.ndarray) -> list:
+    """Call ``function`` on each input, with the global generators seeded from its key."""
+    results = []
+    with borrowed_globals():
+        for value, key in zip(inputs, keys.tolist()):
+            seed_globals(key)
+            results.append(function(value))
+    dropped = [slot for slot, result in enumerate(results) if result is None]
+    if dropped:
+        raise RowsDropped('A transform returned None.', dropped)
+    return results
+
+
+class Pipeline(Compose):
+    """A ``Compose`` that also takes batches.
+
+    Batch transforms get the whole batch. Each run of other transforms gets one row at a time,
+    seeded from the row's key.
+
+    Args:
+        transforms: Configs or callables.
+        grouped: Follow mmdet's convention for triplet groups: a ``TransformBroadcaster`` and the
+            per-sample transforms after it take one dict of lists.
+    """
+
+    def __init__(self, transforms: Sequence[dict | Callable] | None, grouped: bool = False) -> None:
+        super().__init__(transforms)
+        self.grouped = grouped
+
+    def __call__(self, data: dict) -> dict | None:
+        return self.run_one(from_rows([data]), draw_keys(1))
+
+    def run_one(self, batch: Batch, keys: np.ndarray) -> Any:
+        """The item made from a batch of one row, or None if a transform dropped it."""
+        if (
+            not any(isinstance(t, BatchTransform) for t in self.transforms)
+            and not self.packs_groups
+        ):
+            return self._chain(self.transforms)(to_rows(batch)[0])
+        try:
+            batch = self.run(batch, keys)
+        except RowsDropped as dropped:
+            if dropped.broken:
+                raise
+            return None
+        return self.pack_group(batch, keys) if self.packs_groups else to_rows(batch)[0]
+
+    def run(self, batch: Batch, keys: np.ndarray) -> Batch:
+        """Apply every transform that treats rows independently. :meth:`pack_group` does the rest."""
+        position, end = 0, self._group_start()
+        while position < end:
+            transform, stage_keys = self.transforms[position], fold(keys, position)
+            stop = position + 1
+            if isinstance(transform, BatchTransform):
+                batch = transform.apply(batch, stage_keys)
+            else:
+                while stop < end and not isinstance(self.transforms[stop], BatchTransform):
+                    stop += 1
+                stage = self._chain(self.transforms[position:stop])
+                batch = from_rows(run_seeded(stage, to_rows(batch), stage_keys))
+            position = stop
+        return batch
+
+    @property
+    def packs_groups(self) -> bool:
+        return self._group_start() < len(self.transforms)
+
+    def pack_group(self, batch: Batch, keys: np.ndarray) -> Any:
+        """Apply the transforms that take a whole group, such as mmdet's ``PackReIDInputs``."""
+
+        def finish(group: Any) -> Any:
+            for transform in self.transforms[self._group_start() :]:
+                if isinstance(transform, BatchTransform):
+                    group = transform.apply(group, fold(keys, 'group'))
+                else:
+                    group = transform({name: to_list(column) for name, column in group.items()})
+                if group is None:
+                    raise ConfigError(f'{transform} returned None for a whole triplet group.')
+            return group
+
+        return run_seeded(finish, [batch], keys[:1])[0]
+
+    def _group_start(self) -> int:
+        after_broadcaster = False
+        for position, transform in enumerate(self.transforms if self.grouped else ()):
+            if isinstance(transform, TransformBroadcaster):
+                if transform.share_random_params:
+                    return position
+                after_broadcaster = True
+            elif after_broadcaster and not isinstance(transform, BatchTransform):
+                return position
+        return len(self.transforms)
+
+    def _chain(self, transforms: Sequence[Callable]) -> Callable[[Any], Any]:
+        def run(row: Any) -> Any:
+            for transform in transforms:
+                if self.grouped and isinstance(transform, TransformBroadcaster):
+                    # A group of one, so that each row draws from its own key.
+                    group = transform({name: [value] for name, value in row.items()})
+                    row = {name: values[0] for name, values in group.items()}
+                else:
+                    row = transform(row)
+                if row is None:
+                    break
+            return row
+
+        return run
