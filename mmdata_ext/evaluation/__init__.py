@@ -1,3 +1,5 @@
 """evaluation"""
 
-__all__: list[str] = []
+from .base import SampleMetric
+
+__all__ = ['SampleMetric']

@@ -1,0 +1,116 @@
+"""Move a packed batch to the model's device, and normalise it there."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from mmengine.model import BaseDataPreprocessor
+
+from ..errors import ConfigError
+from ..registry import MODELS, register
+
+
+@register(MODELS)
+class ImagePreprocessor(BaseDataPreprocessor):
+    """Turn ``PackBatch``'s columns into float ``inputs`` and a dict of ``data_samples``.
+
+    Pixels cross to the device as uint8, without blocking. Items that a stock ``DataLoader`` has
+    collated work too, and so do its triplet groups.
+
+    Args:
+        mean: On the scale of 0 to 255: one number, or one for each channel in RGB order.
+        std: Likewise.
+    """
+
+    def __init__(
+        self, mean: float | Sequence[float] = 0.0, std: float | Sequence[float] = 255.0
+    ) -> None:
+        super().__init__(non_blocking=True)
+        try:
+            means, stds = np.broadcast_arrays(*(np.array(x, float).ravel() for x in (mean, std)))
+            usable = stds.size and (stds > 0).all() and np.isfinite(means + stds).all()
+        except (TypeError, ValueError):
+            usable = False
+        if not usable:
+            raise ConfigError(
+                'mean and std must each be a number or one for each channel, with std above 0, '
+                f'not mean={mean!r} and std={std!r}.'
+            )
+        self._scale, self._bias = 1 / stds, -means / stds
+        self._tiles: dict[tuple, tuple[torch.Tensor, torch.Tensor]] = {}
+
+    def forward(self, data: Any, training: bool = False) -> dict[str, Any]:
+        if not isinstance(data, Mapping) or 'inputs' not in data or 'data_samples' in data:
+            found = sorted(data) if isinstance(data, Mapping) else type(data).__name__
+            raise ConfigError(
+                f'This model takes "inputs" and plain columns, but the batch is {found}. '
+                "End the pipeline with dict(type='PackBatch')."
+            )
+        device = self.device
+        columns = {name: _stack(column) for name, column in data.items()}
+        if not isinstance(columns['inputs'], torch.Tensor) or columns['inputs'].ndim not in (4, 5):
+            raise ConfigError(
+                '"inputs" must be N×C×H×W images of one size. End the pipeline with ResizeImages '
+                'and PackBatch.'
+            )
+        if columns['inputs'].ndim == 5:
+            size = columns['inputs'].shape[1]
+            columns = {name: _ungroup(column, size) for name, column in columns.items()}
+        if device.type != 'cpu':
+            for name, column in columns.items():
+                if isinstance(column, torch.Tensor):
+                    columns[name] = column.to(device, non_blocking=True)
+        return {'inputs': self.normalize(columns.pop('inputs')), 'data_samples': columns}
+
+    def normalize(self, images: torch.Tensor) -> torch.Tensor:
+        """``(images - mean) / std`` as float32, for N×C×H×W images, in their memory layout."""
+        channels, width = images.shape[1], images.shape[3]
+        if len(self._scale) not in (1, channels):
+            raise ConfigError(
+                f'The images have {channels} channel(s), but data_preprocessor has '
+                f'{len(self._scale)} values of mean and std. Give one for each channel.'
+            )
+        result = images.to(torch.float32, copy=True)
+        if len(self._scale) > 1 and result.is_contiguous(memory_format=torch.channels_last):
+            # Broadcasting over a last axis of three is not vectorised; over a whole row it is.
+            rows = result.permute(0, 2, 3, 1).view(-1, width * channels)
+            scale, bias = self._tiled(width, result.device)
+            torch.addcmul(bias, rows, scale, out=rows)
+        else:
+            scale, bias = self._tiled(0, result.device)
+            torch.addcmul(bias, result, scale, out=result)
+        return result
+
+    def _tiled(self, width: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+        """Scale and bias for a row of ``width`` pixels, or shaped C×1×1 if it is 0."""
+        if (width, device) not in self._tiles:
+            scale, bias = (
+                torch.tensor(np.tile(x, width) if width else x[:, None, None]).float().to(device)
+                for x in (self._scale, self._bias)
+            )
+            self._tiles[width, device] = scale, bias
+        return self._tiles[width, device]
+
+
+def _stack(column: Any) -> Any:
+    if isinstance(column, torch.Tensor):
+        return column
+    if isinstance(column, np.ndarray):
+        return torch.tensor(column) if column.dtype.kind in 'biuf' else column
+    if isinstance(column, list | tuple) and column:
+        values = [_stack(value) for value in column]
+        if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
+            return torch.from_numpy(np.array(values))
+        if all(torch.is_tensor(value) and value.shape == values[0].shape for value in values):
+            return torch.stack(values)
+    return column
+
+
+def _ungroup(column: Any, size: int) -> Any:
+    """One entry an image, from one entry for each group of ``size`` images."""
+    if not isinstance(column, torch.Tensor):
+        return column
+    return column.flatten(0, 1) if column.ndim > 1 else column.repeat_interleave(size)
