@@ -1,5 +1,7 @@
 """evaluation"""
 
 from .base import SampleMetric
+from .ranking import QueryScores, rank_queries
+from .reid import ReIDMetric
 
-__all__ = ['SampleMetric']
+__all__ = ['QueryScores', 'ReIDMetric', 'SampleMetric', 'rank_queries']

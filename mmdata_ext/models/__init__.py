@@ -1,6 +1,16 @@
 """models"""
 
 from .backbones import ConvNet, ResNet, TimmBackbone, build_backbone
+from .losses import BatchHardTripletLoss
 from .preprocessor import ImagePreprocessor
+from .reid import ReIDModel
 
-__all__ = ['ConvNet', 'ImagePreprocessor', 'ResNet', 'TimmBackbone', 'build_backbone']
+__all__ = [
+    'BatchHardTripletLoss',
+    'ConvNet',
+    'ImagePreprocessor',
+    'ReIDModel',
+    'ResNet',
+    'TimmBackbone',
+    'build_backbone',
+]

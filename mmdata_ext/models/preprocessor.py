@@ -74,7 +74,10 @@ class ImagePreprocessor(BaseDataPreprocessor):
                 f'{len(self._scale)} values of mean and std. Give one for each channel.'
             )
         result = images.to(torch.float32, copy=True)
-        if len(self._scale) > 1 and result.is_contiguous(memory_format=torch.channels_last):
+        if len(self._scale) == 1:
+            bias = self._tiled(0, result.device)[1]
+            torch.add(bias, result, alpha=self._scale.item(), out=result)
+        elif result.is_contiguous(memory_format=torch.channels_last):
             # Broadcasting over a last axis of three is not vectorised; over a whole row it is.
             rows = result.permute(0, 2, 3, 1).view(-1, width * channels)
             scale, bias = self._tiled(width, result.device)

@@ -1,0 +1,167 @@
+"""Rank a gallery for each query, by the Market-1501 protocol.
+
+Only the places of a query's true matches matter, and a match's place follows from the number of
+wrong items that score at least as well. So no ranking is ever built, and the scores exist for one
+block of queries at a time.
+"""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import ConfigError, DataError, check_choice
+
+BLOCK_SCORES = 12_000_000
+
+
+@dataclass(frozen=True)
+class QueryScores:
+    """One entry for each query. A query with no match to find has NaN, NaN and 0.
+
+    Attributes:
+        average_precision: The mean of the precision at each match.
+        inverse_negative_penalty: The number of matches over the rank of the last.
+        first_match: The rank of the first match, from 1.
+    """
+
+    average_precision: np.ndarray
+    inverse_negative_penalty: np.ndarray
+    first_match: np.ndarray
+
+    @property
+    def valid(self) -> np.ndarray:
+        return self.first_match > 0
+
+
+def rank_queries(
+    query: Any,
+    gallery: Any,
+    query_ids: Any,
+    gallery_ids: Any,
+    query_cameras: Any = None,
+    gallery_cameras: Any = None,
+    *,
+    own_rows: Any = None,
+    distance: str = 'cosine',
+    device: str | torch.device | None = None,
+) -> QueryScores:
+    """Score each query against the gallery. A wrong item that ties with a match ranks before it.
+
+    Args:
+        query: Q×D embeddings, as an array or a tensor.
+        gallery: G×D embeddings.
+        query_ids: The identity of each query.
+        gallery_ids: The identity of each gallery item.
+        query_cameras: Items with both a query's identity and its camera are left out for it.
+            A negative camera is unknown, and equals no other.
+        gallery_cameras: Likewise.
+        own_rows: For each query, the gallery row that is the same image and is left out, or -1.
+        distance: ``'cosine'`` or ``'euclidean'``.
+        device: Where to rank. By default CUDA if there is one.
+    """
+    check_choice('distance', distance, ('cosine', 'euclidean'))
+    device = device or ('cuda' if torch.cuda.is_available() else 'cpu')
+    query, gallery = _embeddings('query', query, device), _embeddings('gallery', gallery, device)
+    if query.shape[1] != gallery.shape[1]:
+        raise ConfigError(
+            f'The queries have {query.shape[1]} features and the gallery has {gallery.shape[1]}.'
+        )
+    if (query_cameras is None) != (gallery_cameras is None):
+        raise ConfigError('Give both query_cameras and gallery_cameras, or neither.')
+    count, size = len(query), len(gallery)
+    query_ids = _labels('query_ids', query_ids, count)
+    query_cameras = _labels('query_cameras', query_cameras, count)
+    own_rows = _labels('own_rows', own_rows, count)
+    gallery_ids = _labels('gallery_ids', gallery_ids, size)
+    gallery_cameras = _labels('gallery_cameras', gallery_cameras, size)
+
+    by_identity = np.argsort(gallery_ids, kind='stable')
+    starts = np.searchsorted(gallery_ids[by_identity], query_ids, 'left')
+    lengths = np.searchsorted(gallery_ids[by_identity], query_ids, 'right') - starts
+    result = QueryScores(np.full(count, np.nan), np.full(count, np.nan), np.zeros(count, np.int64))
+    answerable = np.flatnonzero(lengths)
+    if not len(answerable):
+        return result
+
+    # The bookkeeping for a match takes some twenty times the memory of a score.
+    block = max(1, BLOCK_SCORES // (size + 20 * int(lengths.max())))
+    buffer = gallery.new_empty(min(block, len(answerable)), size)
+    squares = torch.cat([part.square().sum(1) for part in gallery.split(1024)])
+    for start in range(0, len(answerable), block):
+        rows = answerable[start : start + block]
+        # Higher is nearer. A query's own length moves no rank, so it is left out.
+        scores = torch.mm(query[rows], gallery.T, out=buffer[: len(rows)])
+        if distance == 'cosine':
+            scores /= squares.sqrt().clamp(min=1e-30)
+        else:
+            scores -= squares / 2
+        places, last = np.arange(lengths[rows].max()), lengths[rows, None] - 1
+        same_identity = by_identity[starts[rows, None] + np.minimum(places, last)]
+        camera = query_cameras[rows, None]
+        is_match = (places <= last) & (same_identity != own_rows[rows, None])
+        is_match &= (gallery_cameras[same_identity] != camera) | (camera < 0)
+        _record(result, rows, _rank_matches(scores, same_identity, is_match), is_match.sum(1))
+    return result
+
+
+def _embeddings(what: str, values: Any, device: str | torch.device) -> torch.Tensor:
+    if not isinstance(values, torch.Tensor):
+        values = torch.from_numpy(np.require(values, np.float32, 'CW'))
+    values = values.detach().to(device, torch.float32)
+    if values.ndim != 2:
+        raise ConfigError(f'The {what} must be N×D embeddings, not {tuple(values.shape)}.')
+    if broken := int((~torch.linalg.vector_norm(values, dim=1).isfinite()).sum()):
+        raise DataError(
+            f'{broken} of the {len(values)} {what} embeddings are NaN or infinite. '
+            'If training diverged, lower the learning rate.'
+        )
+    return values
+
+
+def _labels(what: str, values: Any, count: int) -> np.ndarray:
+    if values is None:
+        return np.full(count, -1)
+    values = np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values)
+    if values.shape != (count,):
+        raise ConfigError(f'{what} must have {count} entries, not the shape {values.shape}.')
+    return values
+
+
+def _rank_matches(scores: torch.Tensor, same: np.ndarray, is_match: np.ndarray) -> np.ndarray:
+    """The ranks of each query's matches, rising, then padding. Overwrites ``scores``."""
+    columns = torch.from_numpy(same).to(scores.device)
+    padding = torch.from_numpy(~is_match).to(scores.device)
+    matches = scores.gather(1, columns).masked_fill_(padding, -torch.inf)
+    matches = matches.sort(descending=True).values
+    scores.scatter_(1, columns, -torch.inf)
+    count_ahead = _count_row_by_row if scores.is_cpu else _count_at_once
+    return count_ahead(scores, matches) + np.arange(1, same.shape[1] + 1)
+
+
+def _count_at_once(wrong: torch.Tensor, matches: torch.Tensor) -> np.ndarray:
+    """For each match, the wrong items that score at least as well."""
+    return (wrong.shape[1] - torch.searchsorted(wrong.sort().values, matches)).cpu().numpy()
+
+
+def _count_row_by_row(wrong: torch.Tensor, matches: torch.Tensor) -> np.ndarray:
+    """The same on a CPU, where it pays to sort only what beats a query's last match."""
+    counts = np.empty(matches.shape, np.int64)
+    lowest = matches.masked_fill(matches.isinf(), torch.inf).amin(1).numpy()
+    for row, (scores, bars) in enumerate(zip(wrong.numpy(), matches.numpy())):
+        ahead = scores.compress(scores >= lowest[row])
+        ahead.sort()
+        counts[row] = len(ahead) - ahead.searchsorted(bars)
+    return counts
+
+
+def _record(result: QueryScores, rows: np.ndarray, ranks: np.ndarray, found: np.ndarray) -> None:
+    rows, ranks, found = (values[found > 0] for values in (rows, ranks, found))
+    ordinals = np.arange(1, ranks.shape[1] + 1)
+    precisions = np.where(ordinals <= found[:, None], ordinals / ranks, 0)
+    result.average_precision[rows] = precisions.sum(1) / found
+    result.inverse_negative_penalty[rows] = found / ranks[np.arange(len(rows)), found - 1]
+    result.first_match[rows] = ranks[:, 0]

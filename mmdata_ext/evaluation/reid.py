@@ -1,0 +1,100 @@
+"""Rank-k, mAP and mINP for re-identification."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+
+from ..errors import ConfigError, DataError, check_choice, check_count, warn
+from ..registry import METRICS, register
+from .base import SampleMetric
+from .ranking import rank_queries
+
+
+@register(METRICS)
+class ReIDMetric(SampleMetric):
+    """The Market-1501 protocol: ``rank1``, ``rank5``, ``rank10``, ``mAP`` and ``mINP``, in 0..1.
+
+    Each prediction has an ``embedding`` and an identity (``class_index``, or else ``gt_label``).
+    Without ``is_query`` and ``is_gallery`` it is both, and is ranked against all the others.
+
+    Args:
+        ranks: The k of each rank-k.
+        use_cameras: Leave out matches that have the query's ``camera``.
+        distance: ``'cosine'`` or ``'euclidean'``.
+    """
+
+    def __init__(
+        self,
+        ranks: Sequence[int] = (1, 5, 10),
+        use_cameras: bool = True,
+        distance: str = 'cosine',
+        prefix: str | None = None,
+    ) -> None:
+        super().__init__(prefix)
+        check_choice('distance', distance, ('cosine', 'euclidean'))
+        ranks = ranks if isinstance(ranks, Sequence) else [ranks]
+        self.ranks = [check_count('A rank', rank) for rank in ranks]
+        self.use_cameras, self.distance = use_cameras, distance
+
+    def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
+        for sample in data_samples:
+            if 'embedding' not in sample or not sample.keys() & {'class_index', 'gt_label'}:
+                raise ConfigError(
+                    'ReIDMetric needs "embedding" and "class_index" in each prediction, but got '
+                    f'{sorted(sample)}. Use ReIDModel, and end the pipeline with PackBatch.'
+                )
+            if isinstance(sample['embedding'], torch.Tensor):
+                sample = {**sample, 'embedding': sample['embedding'].detach().float().cpu().numpy()}
+            self.results.append(sample)
+
+    def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
+        ids = np.array([int(row.get('class_index', row.get('gt_label', 0))) for row in results])
+        cameras = np.array(
+            [int(row.get('camera', -1)) if self.use_cameras else -1 for row in results]
+        )
+        in_gallery = np.array([bool(row.get('is_gallery', True)) for row in results])
+        queries = np.flatnonzero([bool(row.get('is_query', True)) for row in results])
+        gallery = np.flatnonzero(in_gallery)
+        if not len(queries) or not len(gallery):
+            raise DataError(
+                f'The evaluation set has {len(queries)} queries and {len(gallery)} gallery images. '
+                "Use split='test', which holds both."
+            )
+        scores = rank_queries(
+            np.array([results[row]['embedding'] for row in queries], np.float32),
+            np.array([results[row]['embedding'] for row in gallery], np.float32),
+            ids[queries],
+            ids[gallery],
+            cameras[queries],
+            cameras[gallery],
+            own_rows=np.where(in_gallery, np.cumsum(in_gallery) - 1, -1)[queries],
+            distance=self.distance,
+        )
+        valid = scores.valid
+        if not valid.any():
+            reason = _why_no_match(ids[queries], ids[gallery], in_gallery[queries])
+            raise DataError(f'None of the {len(queries)} queries has a match to find: {reason}')
+        if not valid.all():
+            warn(f'Skipped {(~valid).sum()} of {len(valid)} queries that have no match to find.')
+        return {
+            **{f'rank{k}': float(np.mean(scores.first_match[valid] <= k)) for k in self.ranks},
+            'mAP': float(scores.average_precision[valid].mean()),
+            'mINP': float(scores.inverse_negative_penalty[valid].mean()),
+        }
+
+
+def _why_no_match(query_ids: np.ndarray, gallery_ids: np.ndarray, in_gallery: np.ndarray) -> str:
+    ordered = np.sort(gallery_ids)
+    counts = ordered.searchsorted(query_ids, 'right') - ordered.searchsorted(query_ids)
+    if (counts > in_gallery).any():
+        return (
+            "every match is from the query's own camera, and the protocol leaves those out. "
+            "To count them, use dict(type='ReIDMetric', use_cameras=False) as the evaluator."
+        )
+    if in_gallery.all():
+        return 'each identity has only one image. Evaluation needs two or more of an identity.'
+    return 'their identities are not in the gallery. Check that both use the same labels.'

@@ -1,0 +1,96 @@
+"""The re-identification model."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from mmengine.model import BaseModel
+from torch import nn
+
+from ..errors import ConfigError, check_choice, check_count, check_probability
+from ..registry import MODELS, register
+from .backbones import build_backbone, feature_width, pool_features
+from .losses import BatchHardTripletLoss
+
+
+@register(MODELS)
+class ReIDModel(BaseModel):
+    """A backbone with the batch-norm neck of Bag of Tricks (Luo et al. 2019).
+
+    The triplet loss takes the features before the neck, and the classifier those after it. The
+    embedding is the neck's output at unit length.
+
+    Args:
+        backbone: ``ConvNet``, ``ResNet``, ``TimmBackbone``, or one like ``'mmpretrain.ResNet'``.
+        num_classes: The number of training identities; ``'auto'`` in a config.
+        triplet: Arguments of ``BatchHardTripletLoss``, or the config of a loss with a ``type``
+            that takes (features, labels).
+        label_smoothing: Of the cross-entropy.
+        data_preprocessor: By default an ``ImagePreprocessor`` that scales pixels to 0..1.
+    """
+
+    def __init__(
+        self,
+        backbone: Mapping[str, Any] | nn.Module,
+        num_classes: int,
+        triplet: Mapping[str, Any] | None = None,
+        label_smoothing: float = 0.1,
+        data_preprocessor: dict | nn.Module | None = None,
+        init_cfg: dict | None = None,
+    ) -> None:
+        if not isinstance(data_preprocessor, nn.Module):
+            data_preprocessor = {
+                'type': 'mmdata_ext.ImagePreprocessor',
+                **(data_preprocessor or {}),
+            }
+        super().__init__(data_preprocessor, init_cfg)
+        self.label_smoothing = check_probability('label_smoothing', label_smoothing)
+        self.triplet = MODELS.build({'type': BatchHardTripletLoss, **(triplet or {})})
+        self.backbone = build_backbone(backbone)
+        width = feature_width(self.backbone)
+        self.neck = nn.BatchNorm1d(width)
+        self.neck.bias.requires_grad_(False)
+        self.classifier = nn.Linear(width, check_count('num_classes', num_classes), bias=False)
+        nn.init.normal_(self.classifier.weight, std=0.001)
+
+    def forward(self, inputs: torch.Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:
+        """Embed normalised images.
+
+        Returns:
+            For ``'tensor'``, the N×D embeddings. For ``'predict'``, a dict for each image with its
+            ``embedding`` and its columns. For ``'loss'``, the losses; it reads ``class_index``.
+        """
+        check_choice('mode', mode, ('tensor', 'predict', 'loss'))
+        features = pool_features(self.backbone(inputs))
+        if mode == 'loss':
+            return self._losses(features, data_samples or {})
+        embeddings = nn.functional.normalize(self.neck(features).float())
+        if mode == 'tensor':
+            return embeddings
+        columns = {'embedding': embeddings.detach().cpu().numpy()}
+        for name, column in (data_samples or {}).items():
+            columns[name] = column.tolist() if isinstance(column, torch.Tensor) else column
+        return [dict(zip(columns, values)) for values in zip(*columns.values())]
+
+    def _losses(self, features: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
+        labels = columns.get('class_index', columns.get('gt_label'))
+        if labels is None:
+            raise ConfigError(
+                f'ReIDModel needs "class_index", but the batch has {sorted(columns)}.'
+            )
+        labels, classes = labels.long(), self.classifier.out_features
+        # On a GPU this check would stall every step; the loss asserts the same there.
+        if labels.is_cpu and not 0 <= labels.min() <= labels.max() < classes:
+            raise ConfigError(
+                f'The batch has class indices from {labels.min()} to {labels.max()}, but the model '
+                f"has num_classes={classes}. Set num_classes='auto'."
+            )
+        logits = self.classifier(self.neck(features)).float()
+        return {
+            'loss_triplet': self.triplet(features, labels),
+            'loss_identity': nn.functional.cross_entropy(
+                logits, labels, label_smoothing=self.label_smoothing
+            ),
+        }
