@@ -94,7 +94,7 @@ def rank_queries(
     for start in range(0, len(answerable), block):
         rows = answerable[start : start + block]
         # Higher is nearer. A query's own length moves no rank, so it is left out.
-        scores = torch.mm(query[rows], gallery.T, out=buffer[: len(rows)])
+        scores = _multiply(query[rows], gallery, buffer[: len(rows)])
         if distance == 'cosine':
             scores /= squares.sqrt().clamp(min=1e-30)
         else:
@@ -131,6 +131,14 @@ def _labels(what: str, values: Any, count: int) -> np.ndarray:
     return values
 
 
+def _multiply(query: torch.Tensor, gallery: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
+    if not out.is_cpu:
+        return torch.mm(query, gallery.T, out=out)
+    # On AMD processors numpy's OpenBLAS is twice as fast as torch's MKL.
+    np.matmul(query.numpy(), gallery.numpy().T, out=out.numpy())
+    return out
+
+
 def _rank_matches(scores: torch.Tensor, same: np.ndarray, is_match: np.ndarray) -> np.ndarray:
     """The ranks of each query's matches, rising, then padding. Overwrites ``scores``."""
     columns = torch.from_numpy(same).to(scores.device)
@@ -148,13 +156,20 @@ def _count_at_once(wrong: torch.Tensor, matches: torch.Tensor) -> np.ndarray:
 
 
 def _count_row_by_row(wrong: torch.Tensor, matches: torch.Tensor) -> np.ndarray:
-    """The same on a CPU, where it pays to sort only what beats a query's last match."""
-    counts = np.empty(matches.shape, np.int64)
-    lowest = matches.masked_fill(matches.isinf(), torch.inf).amin(1).numpy()
-    for row, (scores, bars) in enumerate(zip(wrong.numpy(), matches.numpy())):
-        ahead = scores.compress(scores >= lowest[row])
-        ahead.sort()
-        counts[row] = len(ahead) - ahead.searchsorted(bars)
+    """The same on a CPU, where sorting whole rows would cost more than the matrix product."""
+    counts = np.zeros(matches.shape, np.int64)
+    found = matches.isfinite().sum(1).tolist()
+    for scores, padded, out, count in zip(wrong.numpy(), matches.numpy(), counts, found):
+        if not count:
+            continue
+        bars = padded[:count]
+        beats_last = scores >= bars[-1]
+        # One pass over a row costs about as much as sorting a hundredth of it.
+        if count * len(scores) < 100 * np.count_nonzero(beats_last):
+            out[:count] = [np.count_nonzero(scores >= bar) for bar in bars]
+        else:
+            ahead = np.sort(scores.compress(beats_last))
+            out[:count] = len(ahead) - ahead.searchsorted(bars)
     return counts
 
 
