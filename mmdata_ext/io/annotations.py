@@ -12,10 +12,12 @@ import re
 import unicodedata
 from array import array
 from dataclasses import dataclass
+from decimal import Decimal
 
 import numpy as np
 
 from ..errors import DataError, inform
+from ..keys import make_key
 from .images import IMAGE_SUFFIXES
 from .text import read_lines
 
@@ -26,18 +28,20 @@ _SUFFIX = '(?:{})'.format('|'.join(re.escape(suffix) for suffix in IMAGE_SUFFIXE
 _PLAIN_ROW = re.compile(rf'([\w./-]+{_SUFFIX})([ \t,;])(\d+)(?:\2(\d+))?', re.ASCII)
 _BARE_PATH = re.compile(rf'(.+?{_SUFFIX})(?=[\s,;|]|$)', re.IGNORECASE)
 _QUOTED_PATH = re.compile(r'"((?:[^"]|"")+)"|\'(.+?)\'(?=[\s,;|]|$)|“(.+?)”')
-_OTHER_PATH = re.compile(
-    r'([^\s,;|"]*(?:[/\\][^\s,;|]*[^\d\s,;|][^\s,;|]*|\.[A-Za-z]\w*))(?=[\s,;|]+[+-]?\d+\b)'
-)
+_OTHER_PATH = re.compile(r'([^\s,;|"]+)(?=[\s,;|]+[+-]?\d+(?:[\s,;|]|$))')
+_PATH_LIKE = re.compile(r'[/\\]\d*[^\W\d]|[^\W\d]\d*[/\\]|\.[A-Za-z]\w*\s*$')
+_RULE = re.compile(r'[-=_*:,;|"\s]*|```\w*')
+_DAMAGED_ROW = re.compile(r'[\s,;|]*\d+[\s,;|]+\d+$|[,;|]+\d+$|[^\s,;|/]*/[^\s,;|.]*\.[A-Za-z]')
+_CAMERA_NUMBER = re.compile(r'c(?:am(?:era)?)?[ _-]?([0-9]{1,9})', re.IGNORECASE)
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|\'([^\']*)\'(?=\s|$)|(#\s.*|#$)|(\S+)')
-_INTEGER = re.compile(r'([+-]?[0-9]{1,30})(?:\.0{1,2})?')
-_NUMBER = re.compile(r'[+-]?[\d.,]*\d(?:[eE][+-]?\d+)?|nan|null|none|#?n/a|#\w+[!?]', re.IGNORECASE)
+_INTEGER = re.compile(r'[+-]?\d{1,30}(?:\.0{1,2}|\.\d{1,30}[eE]\+\d\d?)?')
+_NUMBER = re.compile(r'[+-]?[\d.,]*\d(?:[eE][+-]\d+)?|nan|NaN|NA|None|(?i:null|#?n/a)|#[\w/]+[!?]')
 _HEADINGS = {
-    'path': re.compile(r'(rel(ative)?|im(g|age))?(file)?(path|name)?'),
+    'path': re.compile(r'(rel(ative)?|im(g|age)|photo|picture)?(file)?(path|name)?'),
     'identity': re.compile(
         r'(gt)?(label|identity|person|vehicle|class|subject|individual|p|v)?(id|name)?'
     ),
-    'camera': re.compile(r'(cam(era)?|c)(id|name)?'),
+    'camera': re.compile(r'(cam(era)?|c)(id|name|no|number)?'),
 }
 
 
@@ -67,6 +71,20 @@ def number_names(names: list[str]) -> tuple[np.ndarray, list[str] | None]:
     return np.array([position[name] for name in names], np.int64), ordered
 
 
+def _whole_number(text: str) -> int | None:
+    """The value, unless it has a fraction or a spreadsheet rounded digits away, as in 1.2E+11."""
+    if not _INTEGER.fullmatch(text):
+        return None
+    value = Decimal(text)
+    return int(value) if int(value.as_tuple().exponent) <= 0 and value == int(value) else None
+
+
+def _camera_number(name: str) -> int:
+    """Depends on the name alone, since query and gallery lists need not hold the same cameras."""
+    numbered = _CAMERA_NUMBER.fullmatch(name)
+    return int(numbered[1]) if numbered else make_key(name) >> 33
+
+
 class _Values:
     """A column of repeated texts, kept as codes with the line where each text first stands."""
 
@@ -93,22 +111,25 @@ class _Reader:
         self.cameras = _Values()
         self.header: tuple[str, list[str]] | None = None
         self.columns: dict[str, int] = {}
+        self.in_order = True  # no header, or one that names just path, identity[, camera]
 
     def error(self, problem: str, line: int | None = None) -> DataError:
         return DataError(f'{self.path}, line {line or self.line}: {problem}')
 
     def read(self) -> Annotations:
         for self.line, text in read_lines(self.path):  # noqa: B020
-            plain = None if self.header else _PLAIN_ROW.fullmatch(text)
+            plain = _PLAIN_ROW.fullmatch(text) if self.in_order else None
             if plain:
                 self.add(plain[1], plain[3], plain[4])
-            elif text.strip(',;|"\t '):
+            elif not _RULE.fullmatch(text):
                 self.read_line(text)
         if not self.paths:
             raise DataError(f'{self.path} lists no images. {_EXPECTED}')
         identities, names = self.to_integers(self.identities, 'identity')
         if self.cameras.codes:
-            cameras, _ = self.to_integers(self.cameras, 'camera')
+            cameras, camera_names = self.to_integers(self.cameras, 'camera')
+            if camera_names:
+                cameras = np.array([_camera_number(name) for name in camera_names])[cameras]
         else:
             cameras = np.full(len(self.paths), NO_CAMERA, np.int64)
         return Annotations(self.paths, identities, cameras, names)
@@ -122,6 +143,11 @@ class _Reader:
         self.paths.append(path)
         self.identities.add(identity, self.line)
         if camera:
+            if self.header and 'camera' not in self.columns:
+                raise self.error(
+                    f'"{path}" has more fields than the header. Quote names that hold a space '
+                    'or a delimiter, or add "camera" to the header.'
+                )
             self.cameras.add(camera, self.line)
 
     def read_line(self, text: str) -> None:
@@ -132,12 +158,14 @@ class _Reader:
                     f'this reads as a comment, but "{found[1]}" is a file. '
                     'Quote the path, or delete the line.'
                 )
+            if not self.paths and not self.header:
+                self.read_commented_header(text)
             return
         if self.read_header(text):
             return
-        fields = self.split_by_header(text) if self.header else self.split_after_path(text)
+        fields = self.split_after_path(text) if self.in_order else self.split_by_header(text)
         if fields is None:
-            if self.paths:
+            if self.paths or self.header or _DAMAGED_ROW.match(text):
                 raise self.error(
                     f'no image path in "{text[:80]}". {_EXPECTED} Comments start with #.'
                 )
@@ -146,13 +174,27 @@ class _Reader:
         path, identity, camera = (*fields, '', '')[:3]
         if not identity:
             raise self.error(f'no label after "{path}". {_EXPECTED}')
-        self.add(self.locate(path), unicodedata.normalize('NFC', identity), camera)
+        identity, camera = (
+            ' '.join(unicodedata.normalize('NFC', name).split()) for name in (identity, camera)
+        )
+        self.add(self.locate(path), identity, camera)
+
+    def read_commented_header(self, text: str) -> None:
+        """``# path camera identity`` is a header, since ignoring it would swap two columns."""
+        words = re.findall(r'[^\W_]+', text.lower().replace('_', ''))
+        named = all(any(form.fullmatch(word) for form in _HEADINGS.values()) for word in words)
+        if named and len(words) == 3 and any(map(_HEADINGS['camera'].fullmatch, words[:2])):
+            self.read_header(text.lstrip('#/ '))
 
     def read_header(self, text: str) -> bool:
         if len(text) > 1000 or _BARE_PATH.match(text.replace('"', ' ')):
             return False
         delimiter = next((mark for mark in '\t;,|' if mark in text), ' ')
-        names = [re.sub(r'[\W_]', '', name).lower() for name in self.split(text, delimiter)]
+        names = [
+            re.sub(r'[\W_]', '', name).lower() for name in text.split(delimiter.strip(' ') or None)
+        ]
+        while names and not names[-1]:
+            names.pop()
         if self.paths:
             return self.header == (delimiter, names)
         found = {
@@ -165,6 +207,11 @@ class _Reader:
             free = [at for at in found[role] if at not in taken]
             found[role] = [at for at in free if names[at] not in ('name', 'id')] or free
         if not found['path'] or not found['identity']:
+            if found['camera'] == [1] and (delimiter != ' ' or found['path'] or found['identity']):
+                raise self.error(
+                    f'cannot tell the columns of the header "{text[:80]}". '
+                    'Name them path, identity and camera.'
+                )
             return False
         for role, places in found.items():
             if len(places) > 1:
@@ -174,6 +221,7 @@ class _Reader:
                 )
         self.header = delimiter, names
         self.columns = {role: places[0] for role, places in found.items() if places}
+        self.in_order = list(self.columns.values()) == list(range(len(names)))
         unused = [name for at, name in enumerate(names) if name and at not in self.columns.values()]
         if unused:
             inform(f'{self.path}: not using the column(s) {", ".join(unused)}.')
@@ -182,10 +230,6 @@ class _Reader:
     def split_by_header(self, text: str) -> list[str] | None:
         assert self.header is not None
         delimiter, names = self.header
-        if list(self.columns.values()) == list(range(len(names))):
-            return self.split_after_path(text)
-        if delimiter == '\t':  # stripping the line took its leading empty cells
-            names = names[next(at for at, name in enumerate(names) if name) :]
         fields = self.split(text, delimiter)
         if len(fields) > len(names):
             raise self.error(
@@ -200,10 +244,12 @@ class _Reader:
         text = text.lstrip(',;|\t ')
         if quoted := _QUOTED_PATH.match(text):
             path, rest = quoted[quoted.lastindex or 1].replace('""', '"'), text[quoted.end() :]
-            if not re.search(r'[/\\]|\.[A-Za-z]\w*\s*$', path):
+            if not _PATH_LIKE.search(path):
                 return None
         elif bare := _BARE_PATH.match(text) or _OTHER_PATH.match(text):
             path, rest = bare[1], text[bare.end() :]
+            if not _PATH_LIKE.search(path):
+                return None
             if re.match(r'[^/\\]*[\t;]|\d+,|"', path) and not self.exists(path):
                 raise self.error(
                     f'"{path}" looks like several fields. Put the path first, or add a header '
@@ -226,7 +272,9 @@ class _Reader:
 
     def split(self, text: str, delimiter: str) -> list[str]:
         if delimiter == ' ':
-            words = (word for word in _WORD.finditer(text) if word.lastindex != 3)
+            words = [word for word in _WORD.finditer(text) if word.lastindex != 3]
+            if any('"' in (word[4] or '') for word in words):
+                raise self.error(f'a quote is out of place. {_EXPECTED}')
             fields = [word[word.lastindex or 1].replace('""', '"') for word in words]
         else:
             try:
@@ -252,18 +300,18 @@ class _Reader:
 
     def to_integers(self, values: _Values, what: str) -> tuple[np.ndarray, list[str] | None]:
         texts, codes = list(values.texts), np.asarray(values.codes)
-        whole = [_INTEGER.fullmatch(text) for text in texts]
-        mostly_whole = np.array([bool(match) for match in whole])[codes].mean() >= 0.5
-        for text, match, line in zip(texts, whole, values.first_lines):
-            if match and not -(2**63) <= int(match[1]) < 2**63:
+        whole = [_whole_number(text) for text in texts]
+        mostly_whole = np.array([value is not None for value in whole])[codes].mean() >= 0.5
+        for text, value, line in zip(texts, whole, values.first_lines):
+            if value is not None and not -(2**63) <= value < 2**63:
                 raise self.error(f'the {what} {text} does not fit in 64 bits.', line)
-            if not match and (mostly_whole or _NUMBER.fullmatch(text)):
+            if value is None and (mostly_whole or _NUMBER.fullmatch(text)):
                 raise self.error(
                     f'the {what} "{text[:80]}" is not a whole number. Use whole numbers on every '
                     'row, or names on every row.',
                     line,
                 )
         if mostly_whole:
-            return np.array([int(match[1]) for match in whole if match], np.int64)[codes], None
+            return np.array(whole, np.int64)[codes], None
         numbers, names = number_names(texts)
         return numbers[codes], names

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import io
 import os
+import stat
 import warnings
 
 import cv2
@@ -45,10 +46,13 @@ def read_image(path: str, gray: bool = False) -> np.ndarray:
     EXIF orientation is applied, 16-bit values are scaled, and transparency is put on white.
     """
     try:
+        status = os.stat(path)
+        if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
+            raise DataError(f'The image {path} is not a file. Check data_prefix and the list.')
+        if status.st_size > MAX_IMAGE_BYTES:
+            raise DataError(f'{path} is larger than the limit of 1 GiB for an image file.')
         with open(path, 'rb', buffering=0) as file:
-            if os.fstat(file.fileno()).st_size > MAX_IMAGE_BYTES:
-                raise DataError(f'{path} is larger than the limit of 1 GiB for an image file.')
-            data = file.read()
+            data = file.read(status.st_size)
     except FileNotFoundError:
         raise MissingFileError(
             f'The image {path} does not exist. Check data_root, data_prefix and the list.'

@@ -42,7 +42,7 @@ def read_lines(path: str) -> Iterator[tuple[int, str]]:
 def _numbered(path: str, encoding: str, errors: str) -> Iterator[tuple[int, str]]:
     with open(path, encoding=encoding, errors=errors) as file:
         for number, line in enumerate(iter(lambda: file.readline(MAX_LINE_CHARS + 2), ''), 1):
-            if len(line) > MAX_LINE_CHARS + 1:
+            if len(line) > MAX_LINE_CHARS and len(line.rstrip('\n')) > MAX_LINE_CHARS:
                 raise DataError(
                     f'{path}, line {number}: longer than the limit of {MAX_LINE_CHARS:,} '
                     'characters. Expected one image a line.'
@@ -63,6 +63,11 @@ def _declared_encoding(path: str) -> str | None:
 
 
 def _undeclared_encoding(path: str) -> str:
+    with open(path, 'rb') as file:
+        # A block with no line break is past the limit, which the pass below reports at once.
+        blocks = iter(lambda: file.read(2**20), b'')
+        if all(block.isascii() and b'\n' in block for block in blocks):
+            return 'utf-8'
     first_utf8 = first_other = 0
     for number, line in _numbered(path, 'utf-8', 'surrogateescape'):
         if line.isascii():

@@ -80,5 +80,12 @@ def as_range(what: str, value: Any, centre: float = 0.0) -> tuple[float, float]:
     return float(pair[0]), float(pair[1])
 
 
+def check_fill(value: Any, colour: bool = False) -> Any:
+    values = value if colour and isinstance(value, tuple | list) and len(value) == 3 else [value]
+    if not all(isinstance(x, int | float) for x in values):
+        raise ConfigError(f'fill must be a number{" or (R, G, B)" * colour}, not {value!r}.')
+    return value
+
+
 def between(bounds: tuple[float, float], fractions: np.ndarray) -> np.ndarray:
     return bounds[0] + (bounds[1] - bounds[0]) * fractions

@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import ConfigError, check_choice, check_count, check_probability
 from ..keys import integers, uniform
 from ..registry import TRANSFORMS, register
-from .base import BatchTransform, as_range, between, images_of, map_images
+from .base import BatchTransform, as_range, between, check_fill, images_of, map_images
 from .batch import Batch
 
 
@@ -88,7 +88,7 @@ class RandomPadCrop(BatchTransform):
 
     def __init__(self, padding: int = 10, fill: int = 0) -> None:
         self.padding = check_count('padding', padding, least=0)
-        self.fill = fill
+        self.fill = check_fill(fill)
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         shifts = (integers(keys, 2 * self.padding + 1, 2) - self.padding).tolist()
@@ -137,7 +137,7 @@ class RandomAffineImages(BatchTransform):
         self.scale = as_range('scale', scale, centre=1)
         self.shear = as_range('shear', shear)
         self.stretch = as_range('stretch', stretch, centre=1)
-        self.fill = fill
+        self.fill = check_fill(fill)
         if min(self.scale[0], self.stretch[0]) <= 0:
             raise ConfigError('scale and stretch must stay above 0. Try scale=(0.8, 1.2).')
 

@@ -51,9 +51,9 @@ def _pack_images(batch: Batch, transform: BatchTransform, rgb: bool) -> torch.Te
 class PackBatch(BatchTransform):
     """Pack images for our models.
 
-    Writes ``inputs``: N×C×H×W, RGB, in the type of ``img`` (uint8 unless a transform changed it).
-    Its memory stays channels-last, which saves a copy and suits convolutions. Keeps ``gt_label``,
-    ``class_index``, ``camera``, ``is_query``, ``is_gallery`` and ``sample_idx`` as tensors.
+    Writes ``inputs``: (N, C, H, W), RGB, in the type of ``img``. Its memory stays channels-last,
+    which saves a copy and suits convolutions. Keeps ``gt_label``, ``class_index``, ``camera``,
+    ``is_query``, ``is_gallery`` and ``sample_idx`` as tensors.
 
     Args:
         keep: More columns to keep, such as ``img_path``.

@@ -1,4 +1,4 @@
-"""Transforms that change pixel values. Each reads ``channel_order``, and reads and writes ``img``."""
+"""Transforms that change the values in ``img``. Each also reads ``channel_order``."""
 
 from __future__ import annotations
 
@@ -10,7 +10,7 @@ import numpy as np
 from ..errors import ConfigError, check_probability
 from ..keys import fold, uniform
 from ..registry import TRANSFORMS, register
-from .base import BatchTransform, as_range, between, images_of, is_rgb, map_images
+from .base import BatchTransform, as_range, between, check_fill, images_of, is_rgb, map_images
 from .batch import Batch
 
 _RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
@@ -94,7 +94,7 @@ class RandomEraseImages(BatchTransform):
         self.prob = check_probability('prob', prob)
         self.area = as_range('area', area)
         self.aspect = as_range('aspect', aspect)
-        self.fill = fill
+        self.fill = check_fill(fill, colour=True)
         if self.area[0] <= 0 or self.aspect[0] <= 0:
             raise ConfigError('area and aspect must be (low, high) pairs above 0.')
 

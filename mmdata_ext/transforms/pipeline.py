@@ -63,7 +63,7 @@ class Pipeline(Compose):
         return self.pack_group(batch, keys) if self.packs_groups else to_rows(batch)[0]
 
     def run(self, batch: Batch, keys: np.ndarray) -> Batch:
-        """Apply every transform that treats rows independently. :meth:`pack_group` does the rest."""
+        """Apply the transforms that treat rows independently; :meth:`pack_group` does the rest."""
         position, end = 0, self._group_start()
         while position < end:
             transform, stage_keys = self.transforms[position], fold(keys, position)
