@@ -1,7 +1,16 @@
 """evaluation"""
 
 from .base import SampleMetric
+from .classification import ClassificationMetric
 from .ranking import QueryScores, rank_queries
 from .reid import ReIDMetric
+from .sdr import SDRMetric
 
-__all__ = ['QueryScores', 'ReIDMetric', 'SampleMetric', 'rank_queries']
+__all__ = [
+    'ClassificationMetric',
+    'QueryScores',
+    'ReIDMetric',
+    'SDRMetric',
+    'SampleMetric',
+    'rank_queries',
+]

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import bz2
 import contextlib
+import errno
 import gzip
 import lzma
 import stat
@@ -27,6 +28,7 @@ _DECOMPRESSORS: dict[bytes, Callable[..., Any]] = {
     b'BZh': bz2.open,
 }
 _DAMAGE = (EOFError, zlib.error, lzma.LZMAError, tarfile.TarError, zipfile.BadZipFile, RuntimeError)
+_NAME_CLASHES = (errno.EEXIST, errno.EISDIR, errno.ENOTDIR)
 
 
 def progress_bar(name: str, total: int | None, done: int = 0) -> tqdm:
@@ -48,8 +50,8 @@ def decompress(archive: Path, target: Path, max_bytes: int) -> None:
         copy(source, target)
 
 
-def extract(archive: Path, folder: Path, max_bytes: int) -> None:
-    """Write the plain files of a zip or tar archive into a new folder."""
+def extract(archive: Path, folder: Path, max_bytes: int, top: str | None = None) -> None:
+    """Write the plain files of a zip or tar archive into a new folder, which stands for ``top``."""
     folder.mkdir()
     with _unpacking(archive, max_bytes) as copy:
         for count, (name, source) in enumerate(_members(archive)):
@@ -61,7 +63,8 @@ def extract(archive: Path, folder: Path, max_bytes: int) -> None:
                 )
             if count == MAX_MEMBERS:
                 raise DataError(f'{archive} holds more than the limit of {MAX_MEMBERS:,} files.')
-            target = folder.joinpath(*parsed.parts)
+            nested = len(parsed.parts) > 1 and parsed.parts[0] == top
+            target = folder.joinpath(*parsed.parts[nested:])
             target.parent.mkdir(parents=True, exist_ok=True)
             copy(source, target)
 
@@ -84,11 +87,15 @@ def _members(archive: Path) -> Iterator[tuple[str, IO[bytes] | None]]:
 
 @contextlib.contextmanager
 def _unpacking(archive: Path, max_bytes: int) -> Iterator[Callable[[IO[bytes], Path], None]]:
+    written = 0
+
     def copy(source: IO[bytes], target: Path) -> None:
+        nonlocal written
         with target.open('wb') as output:
             while block := source.read(BLOCK):
+                written += len(block)
                 bar.update(len(block))
-                if bar.n > max_bytes:
+                if written > max_bytes:
                     raise DataError(
                         f'{archive} expands past its limit of {max_bytes:,} bytes, so it is not '
                         'the expected file. If it is, unpack it yourself.'
@@ -99,7 +106,7 @@ def _unpacking(archive: Path, max_bytes: int) -> Iterator[Callable[[IO[bytes], P
         with progress_bar(f'Unpacking {archive.name}', None) as bar:
             yield copy
     except (*_DAMAGE, OSError) as error:
-        if isinstance(error, OSError) and error.errno:
+        if isinstance(error, OSError) and error.errno not in (None, *_NAME_CLASHES):
             raise
         raise DataError(
             f'{archive} is damaged or cut short ({error}). Move it away to fetch it again.'

@@ -10,7 +10,15 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from ..errors import DataError, DownloadError, MissingFileError, check_choice, inform, warn
+from ..errors import (
+    DataError,
+    DownloadError,
+    MissingFileError,
+    MMDataError,
+    check_choice,
+    inform,
+    warn,
+)
 from . import archives, files
 from .ranks import prepare_once
 from .transfer import MirrorError, is_web_page, transfer, without_password
@@ -63,7 +71,18 @@ class Downloader:
     def provide(self, remotes: Sequence[RemoteFile]) -> list[Path]:
         """The unpacked path of each file. Safe to call from every rank at once, or from one."""
         task = ', '.join(remote.name for remote in remotes)
-        return prepare_once(task, lambda: [self._provide(remote) for remote in remotes])
+        return prepare_once(task, lambda: self._provide_all(remotes))
+
+    def _provide_all(self, remotes: Sequence[RemoteFile]) -> list[Path]:
+        try:
+            return [self._provide(remote) for remote in remotes]
+        except MMDataError:
+            raise
+        except OSError as error:
+            raise DataError(
+                f'Cannot use {error.filename or self.root}: {error.strerror or error}. '
+                'Check its permissions, or choose another data_root.'
+            ) from error
 
     def _provide(self, remote: RemoteFile) -> Path:
         held = self._find(remote) or self._fetch(remote)
@@ -174,8 +193,10 @@ class Downloader:
                     'copy: its own checksums and the shape of its content are checked.'
                 )
             with files.atomic_path(target, locked=True) as temporary:
-                unpack = archives.extract if remote.unpack == 'extract' else archives.decompress
-                unpack(archive, temporary, remote.max_bytes)
+                if remote.unpack == 'extract':
+                    archives.extract(archive, temporary, remote.max_bytes, top=target.name)
+                else:
+                    archives.decompress(archive, temporary, remote.max_bytes)
                 if (
                     content_checksum
                     and checksum_of(temporary, content_checksum) != content_checksum
@@ -186,7 +207,7 @@ class Downloader:
         return target
 
     def _matches(self, path: Path, checksum: str | None) -> bool:
-        if not self.verify or not checksum or _receipt(path, checksum).exists():
+        if not self.verify or not checksum or _is_remembered(path, checksum):
             return True
         if checksum_of(path, checksum) != checksum:
             return False
@@ -228,5 +249,15 @@ def _receipt(path: Path, checksum: str) -> Path:
     return files.cache_dir('verified') / files.digest(path.resolve(), files.stamp([path]), checksum)
 
 
+def _is_remembered(path: Path, checksum: str) -> bool:
+    try:
+        return _receipt(path, checksum).exists()
+    except (DataError, OSError):
+        return False
+
+
 def _remember(path: Path, checksum: str) -> None:
-    _receipt(path, checksum).touch()
+    try:
+        _receipt(path, checksum).touch()
+    except (DataError, OSError) as error:
+        warn(f'{path} will be verified again at each start: {error}')

@@ -42,3 +42,20 @@ def read_idx(path: StrPath) -> np.ndarray:
             f'which is {promised:,} bytes, and {actual:,} follow. Fetch it again.'
         )
     return np.asarray(np.memmap(path, dtype, 'r', offset, shape))
+
+
+class IDXArray:
+    """A mapped IDX file that pickles as its path, so that spawned workers share its pages."""
+
+    def __init__(self, path: StrPath) -> None:
+        self.path = os.path.abspath(path)
+        self._array = read_idx(path)
+        self.shape = self._array.shape
+
+    def __reduce__(self) -> tuple:
+        return type(self), (self.path,)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """A copy of the given rows, in the machine's byte order."""
+        taken = self._array.take(rows, axis=0)
+        return taken.astype(taken.dtype.newbyteorder('='), copy=False)

@@ -7,7 +7,6 @@ builds a dataset alone.
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import json
 import os
@@ -26,7 +25,6 @@ _Result = TypeVar('_Result')
 ARRIVAL_SECONDS = 5.0
 SILENCE_SECONDS = 120.0
 
-_calls: collections.Counter[str] = collections.Counter()
 _inherited_group = False
 
 
@@ -56,11 +54,13 @@ class _Barrier:
     """Waits for the ranks that take part. One that has not arrived in time is not waited for."""
 
     def __init__(self, task: str) -> None:
-        _calls[task] += 1
         restart = os.environ.get('TORCHELASTIC_RESTART_COUNT', '0')
-        self._store = dist.PrefixStore(
-            f'mmdata/{restart}/{task}/{_calls[task]}', dist.distributed_c10d._get_default_store()
+        self._rounds = dist.PrefixStore(
+            f'mmdata/{restart}/{task}', dist.distributed_c10d._get_default_store()
         )
+        # Counted in the store, so that ranks meet again after one has built a dataset alone.
+        self._round = int(self._rounds.compare_set('round', '', '0'))
+        self._store = dist.PrefixStore(str(self._round), self._rounds)
         self._task = task
         self._rank = dist.get_rank()
         self._arrival_deadline = time.monotonic() + ARRIVAL_SECONDS
@@ -95,8 +95,9 @@ class _Barrier:
         stop = threading.Event()
 
         def beat() -> None:
-            while not stop.wait(1.0):
-                self.mark('pulse')
+            with contextlib.suppress(dist.DistError):  # the main thread reports a lost store
+                while not stop.wait(1.0):
+                    self.mark('pulse')
 
         self.mark('pulse')
         heart = threading.Thread(target=beat, daemon=True)
@@ -107,8 +108,12 @@ class _Barrier:
             with contextlib.suppress(dist.DistError):
                 self._store.compare_set('error', '', describe_error(error))
                 self._leave(linger=True)
+                self._close_round()
             raise
         else:
+            self._close_round()
+            stop.set()
+            heart.join()  # rank 0 may take the store with it once this rank has left
             self._leave(linger=self._rank == 0)
         finally:
             stop.set()
@@ -124,6 +129,9 @@ class _Barrier:
                 if time.monotonic() > patience:
                     break
                 time.sleep(0.02)
+
+    def _close_round(self) -> None:
+        self._rounds.compare_set('round', str(self._round), str(self._round + 1))
 
 
 def prepare_once(task: str, prepare: Callable[[], _Result]) -> _Result:

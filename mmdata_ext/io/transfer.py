@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import re
 import shutil
 import time
@@ -42,10 +43,7 @@ def transfer(location: str, part: Path, max_bytes: int) -> None:
     if location.startswith('file://'):
         location = url2pathname(urlsplit(location).path)
     if '://' not in location:
-        if not Path(location).is_file():
-            raise MirrorError('no such file')
-        shutil.copyfile(location, part)
-        return
+        return _copy(Path(location).expanduser(), part, max_bytes)
     failures, furthest = 0, _size(part)
     with requests.Session() as session:
         while True:
@@ -58,6 +56,21 @@ def transfer(location: str, part: Path, max_bytes: int) -> None:
                 if failures == ATTEMPTS:
                     raise MirrorError(f'{_explain(error)} ({ATTEMPTS} tries)') from error
                 time.sleep(0.5 * failures)
+
+
+def _copy(source: Path, part: Path, max_bytes: int) -> None:
+    if not os.path.isfile(source):
+        raise MirrorError('no such file')
+    try:
+        with source.open('rb') as file:
+            head = file.read(1024)
+    except OSError as error:
+        raise MirrorError(f'cannot be read ({error.strerror})') from error
+    if is_web_page(head):
+        raise MirrorError('holds an HTML page in place of the file')
+    if _size(source) > max_bytes:
+        raise MirrorError(f'is larger than the limit of {max_bytes:,} bytes')
+    shutil.copyfile(source, part)
 
 
 def _size(part: Path) -> int:
@@ -96,9 +109,12 @@ def _request(
         elif not response.headers.get('Content-Range', '').startswith(f'bytes {have}-'):
             part.unlink(missing_ok=True)
             raise _TemporaryError('the server sent another range than was asked for')
-        if url.endswith('.gz'):
+        name = part.name.removeprefix('.').removesuffix('.part')
+        if name.endswith(('.gz', '.tgz')):
             # Some servers label a .gz file as transport encoding; the checksum is of the .gz.
             response.raw.headers.discard('Content-Encoding')
+        # Checked below. urllib3's own check throws away the last bytes before a cut.
+        response.raw.enforce_content_length = False
         length = response.headers.get('Content-Length', '')
         total = have + int(length) if length.isdigit() else None
         blocks = response.iter_content(_BLOCK)
@@ -111,13 +127,13 @@ def _request(
                     'sent an HTML page in place of the file (a login, quota or error page)'
                 )
             return _request(session, target, part, max_bytes, confirmed=True)
-        name = part.name.removeprefix('.').removesuffix('.part')
         with part.open('ab' if have else 'wb') as file, progress_bar(name, total, have) as bar:
             while block:
                 if file.tell() + len(block) > max_bytes:
                     part.unlink()
                     raise MirrorError(f'sent more than the limit of {max_bytes:,} bytes')
                 bar.update(file.write(block))
+                file.flush()
                 block = next(blocks, b'')
         if total and _size(part) < total:
             raise _TemporaryError('the connection was cut')

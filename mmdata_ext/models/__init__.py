@@ -1,14 +1,20 @@
 """models"""
 
 from .backbones import ConvNet, ResNet, TimmBackbone, build_backbone
+from .classifier import Classifier, LeNet5
 from .losses import BatchHardTripletLoss
 from .preprocessor import ImagePreprocessor
 from .reid import ReIDModel
+from .separation import AudioDataPreprocessor, MaskSeparator
 
 __all__ = [
+    'AudioDataPreprocessor',
     'BatchHardTripletLoss',
+    'Classifier',
     'ConvNet',
     'ImagePreprocessor',
+    'LeNet5',
+    'MaskSeparator',
     'ReIDModel',
     'ResNet',
     'TimmBackbone',

@@ -1,0 +1,115 @@
+"""Image classification: a linear head on any backbone, and LeNet-5."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from typing import Any
+
+import torch
+from mmengine.model import BaseModel
+from torch import nn
+from torch.nn import functional as F
+
+from ..errors import ConfigError, check_choice, check_count, check_probability
+from ..registry import MODELS, register
+from .backbones import build_backbone, feature_width, pool_features
+
+
+@register(MODELS)
+class LeNet5(nn.Module):
+    """LeNet-5 (LeCun et al. 1998) with ReLU and max pooling, as a backbone. Gives N×84 features.
+
+    Made for 28×28 images; the maps of other sizes are averaged to the same 5×5 grid.
+    """
+
+    feature_width = 84
+
+    def __init__(self, in_channels: int = 1) -> None:
+        super().__init__()
+        self.in_channels = check_count('in_channels', in_channels)
+        self.convolutions = nn.Sequential(
+            nn.Conv2d(in_channels, 6, 5, padding=2),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
+            nn.Conv2d(6, 16, 5),
+            nn.MaxPool2d(2),
+            nn.ReLU(),
+        )
+        self.dense = nn.Sequential(
+            nn.Flatten(), nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()
+        )
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        if images.shape[1] != self.in_channels or min(images.shape[2:]) < 12:
+            raise ConfigError(
+                f'LeNet5 takes images of {self.in_channels} channel(s) and at least 12×12 pixels, '
+                f'not {tuple(images.shape[1:])}. Set model.backbone.in_channels, or resize.'
+            )
+        maps = self.convolutions(images.to(memory_format=torch.channels_last))
+        return self.dense(maps if maps.shape[2:] == (5, 5) else F.adaptive_avg_pool2d(maps, 5))
+
+
+@register(MODELS)
+class Classifier(BaseModel):
+    """A backbone, global pooling and a linear layer, trained with cross-entropy.
+
+    The label is ``class_index`` where the batch has it, as identity datasets do, else ``gt_label``.
+    ``mode='predict'`` gives one dict a sample: ``pred_score`` (class probabilities), ``pred_label``,
+    and ``gt_label`` and ``sample_idx`` where known. ``mode='tensor'`` gives logits.
+
+    Args:
+        backbone: A config or a module.
+        num_classes: In a config, ``'auto'`` takes it from the training data.
+        label_smoothing: The share of each target that is spread over all classes.
+        data_preprocessor: By default an ``ImagePreprocessor`` that scales pixels to 0..1.
+        init_cfg: As in ``BaseModel``.
+    """
+
+    def __init__(
+        self,
+        backbone: Mapping[str, Any] | nn.Module,
+        num_classes: int,
+        label_smoothing: float = 0.0,
+        data_preprocessor: dict | nn.Module | None = None,
+        init_cfg: dict | None = None,
+    ) -> None:
+        if not isinstance(data_preprocessor, nn.Module):
+            config = {'type': 'ImagePreprocessor', **(data_preprocessor or {})}
+            data_preprocessor = MODELS.build(config)
+        super().__init__(data_preprocessor, init_cfg)
+        self.num_classes = check_count('num_classes', num_classes, least=2)
+        self.label_smoothing = check_probability('label_smoothing', label_smoothing)
+        self.backbone = build_backbone(backbone)
+        self.head = nn.Linear(feature_width(self.backbone), num_classes)
+
+    def extract_features(self, inputs: torch.Tensor) -> torch.Tensor:
+        return pool_features(self.backbone(inputs))
+
+    def forward(  # type: ignore[override]
+        self, inputs: torch.Tensor, data_samples: dict[str, Any] | None = None, mode: str = 'tensor'
+    ) -> Any:
+        check_choice('mode', mode, ('tensor', 'loss', 'predict'))
+        logits = self.head(self.extract_features(inputs))
+        if mode == 'tensor':
+            return logits
+        columns = data_samples or {}
+        labels = columns.get('class_index', columns.get('gt_label'))
+        if mode == 'loss':
+            return {'loss': self._loss(logits, labels)}
+        # Doubles keep confident scores apart, which ROC AUC and the log-likelihood depend on.
+        scores = logits.detach().cpu().double().softmax(1).numpy()
+        known = {'gt_label': labels, 'sample_idx': columns.get('sample_idx')}
+        results = {name: column.tolist() for name, column in known.items() if column is not None}
+        results |= {'pred_score': scores, 'pred_label': scores.argmax(1).tolist()}
+        return [dict(zip(results, values)) for values in zip(*results.values())]
+
+    def _loss(self, logits: torch.Tensor, labels: torch.Tensor | None) -> torch.Tensor:
+        if labels is None:
+            raise ConfigError('Classifier cannot train on a batch without "gt_label".')
+        try:
+            return F.cross_entropy(logits, labels.long(), label_smoothing=self.label_smoothing)
+        except IndexError as error:
+            raise ConfigError(
+                f'The labels run from {int(labels.min())} to {int(labels.max())}, but the model '
+                f"has num_classes={self.num_classes}. Set model.num_classes='auto'."
+            ) from error
