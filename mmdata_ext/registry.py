@@ -8,7 +8,17 @@ from typing import TypeVar
 import mmengine.registry
 from mmengine.registry import Registry
 
-__all__ = ['DATASETS', 'HOOKS', 'LOOPS', 'METRICS', 'MODELS', 'RUNNERS', 'TRANSFORMS', 'register']
+__all__ = [
+    'DATASETS',
+    'HOOKS',
+    'LOOPS',
+    'METRICS',
+    'MODELS',
+    'OPTIM_WRAPPERS',
+    'RUNNERS',
+    'TRANSFORMS',
+    'register',
+]
 
 _Class = TypeVar('_Class', bound=type)
 
@@ -24,6 +34,7 @@ HOOKS = _CHILDREN['HOOKS']
 LOOPS = _CHILDREN['LOOPS']
 METRICS = _CHILDREN['METRICS']
 MODELS = _CHILDREN['MODELS']
+OPTIM_WRAPPERS = _CHILDREN['OPTIM_WRAPPERS']
 RUNNERS = _CHILDREN['RUNNERS']
 TRANSFORMS = _CHILDREN['TRANSFORMS']
 

@@ -1,3 +1,5 @@
-"""cli"""
+"""The ``mmdata`` command, with one module for each subcommand."""
 
-__all__: list[str] = []
+from .main import main
+
+__all__ = ['main']

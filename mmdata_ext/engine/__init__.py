@@ -1,3 +1,20 @@
-"""engine"""
+"""The runner, its loops, checkpoints and configs."""
 
-__all__: list[str] = []
+from .amp import CPUAmpOptimWrapper
+from .checkpoints import load_model
+from .config import load_config
+from .hooks import SafeCheckpointHook
+from .loops import StreamEpochLoop, StreamIterLoop, StreamTestLoop, StreamValLoop
+from .runner import StreamRunner
+
+__all__ = [
+    'CPUAmpOptimWrapper',
+    'SafeCheckpointHook',
+    'StreamEpochLoop',
+    'StreamIterLoop',
+    'StreamRunner',
+    'StreamTestLoop',
+    'StreamValLoop',
+    'load_config',
+    'load_model',
+]

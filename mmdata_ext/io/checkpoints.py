@@ -50,8 +50,13 @@ def _allowed_globals() -> list[Any]:
     ]
 
 
-def load_checkpoint(path: StrPath, content: bytes | None = None) -> dict[str, Any]:
-    """Read a ``.pth`` or ``.safetensors`` file, or its ``content``, onto the CPU."""
+def load_checkpoint(
+    path: StrPath, content: bytes | None = None, mmap: bool = False
+) -> dict[str, Any]:
+    """Read a ``.pth`` or ``.safetensors`` file, or its ``content``, onto the CPU.
+
+    ``mmap`` leaves the tensors on disk, for a quick look at the rest.
+    """
     if content is None and not os.path.isfile(path):
         raise MissingFileError(f'The checkpoint {path} does not exist.')
     reader = (
@@ -62,7 +67,7 @@ def load_checkpoint(path: StrPath, content: bytes | None = None) -> dict[str, An
             return reader.load_file(path) if content is None else reader.load(content)
         with torch.serialization.safe_globals(_allowed_globals()):
             source = path if content is None else io.BytesIO(content)
-            checkpoint = torch.load(source, map_location='cpu', weights_only=True)
+            checkpoint = torch.load(source, map_location='cpu', weights_only=True, mmap=mmap)
     except Exception as error:  # a damaged zip or pickle can raise anything
         if found := re.search(r'GLOBAL (\S+)|(getattr\S*) ', str(error)):
             raise DataError(
@@ -85,7 +90,11 @@ def run_record(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 def weights_of(checkpoint: dict[str, Any]) -> dict[str, torch.Tensor]:
     weights = checkpoint.get('state_dict', checkpoint)
-    return OrderedDict((name.removeprefix('module.'), value) for name, value in weights.items())
+    bare: Any = OrderedDict(
+        (name.removeprefix('module.'), value) for name, value in weights.items()
+    )
+    bare._metadata = getattr(weights, '_metadata', None)  # the version of each module's layout
+    return bare
 
 
 def locate_weights(source: str) -> str:

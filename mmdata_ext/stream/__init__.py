@@ -1,3 +1,6 @@
-"""stream"""
+"""Samplers, and the stream of batches that they index."""
 
-__all__: list[str] = []
+from .loader import StreamLoader
+from .stream import Stream
+
+__all__ = ['Stream', 'StreamLoader']

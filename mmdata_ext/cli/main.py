@@ -1,0 +1,59 @@
+"""Parse the command line, and turn a user's mistake into one message."""
+
+from __future__ import annotations
+
+import argparse
+import importlib
+import re
+import sys
+from collections.abc import Sequence
+
+from ..errors import MMDataError
+
+COMMANDS = ('train', 'test', 'download', 'pack', 'check', 'browse', 'embed', 'search', 'separate')
+
+# How constructors and registries refuse a config. Anything else is a bug, and keeps its traceback.
+_CONFIG_MISTAKE = re.compile(
+    r'unexpected keyword argument|missing \d+ required|is not in the \S+ registry'
+    r'|must contain the key "type"|should be either all None'
+)
+
+
+def build_parser(wanted: Sequence[str]) -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser(
+        prog='mmdata', description='Train on, inspect and use datasets.'
+    )
+    commands = parser.add_subparsers(dest='command', required=True, metavar='COMMAND')
+    for name in wanted:
+        module = importlib.import_module(f'{__package__}.{name}')
+        summary = (module.__doc__ or '').partition('\n')[0]
+        command = commands.add_parser(name, help=summary, description=module.__doc__)
+        module.add_arguments(command)
+        command.add_argument('--traceback', action='store_true', help='show where an error arose')
+        command.set_defaults(run=module.run)
+    return parser
+
+
+def explain(error: Exception) -> str | None:
+    """The message for an error that the user can fix, or None."""
+    if isinstance(error, MMDataError | OSError):
+        return str(error)
+    if isinstance(error, TypeError | KeyError | ValueError) and _CONFIG_MISTAKE.search(str(error)):
+        return f'{str(error.args[0]).partition(" Please check")[0].rstrip(".")}. Check the config and --cfg-options.'
+    return None
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    """Run one command, and return its exit status."""
+    argv = list(sys.argv[1:] if argv is None else argv)
+    args = build_parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS).parse_args(argv)
+    try:
+        return args.run(args) or 0
+    except KeyboardInterrupt:
+        return 130
+    except Exception as error:
+        message = explain(error)
+        if message is None or args.traceback:
+            raise
+        sys.stderr.write(f'mmdata {args.command}: error: {message}\n')
+        return 1

@@ -1,0 +1,83 @@
+"""Flags that several commands share."""
+
+from __future__ import annotations
+
+import argparse
+import contextlib
+from collections.abc import Iterator
+from pathlib import Path
+
+import torch.distributed as dist
+from mmengine.config import Config, DictAction
+
+from ..engine import StreamRunner, load_config
+from ..engine.distributed import detect_launcher
+from ..errors import ConfigError
+from ..registry import RUNNERS
+
+
+def add_config_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('config', help='a config file, or the name of a shipped one')
+    parser.add_argument('--data-root', metavar='DIR', help='the folder of every dataset')
+    parser.add_argument(
+        '--cfg-options',
+        nargs='+',
+        action='extend',
+        default=[],
+        metavar='KEY=VALUE',
+        help='change config values, as in train_dataloader.num_workers=2 or key="[1,2]"',
+    )
+
+
+def config_from(args: argparse.Namespace) -> Config:
+    options = {}
+    for option in args.cfg_options:
+        key, equals, text = option.partition('=')
+        if not equals:
+            raise ConfigError(f'--cfg-options {option}: expected KEY=VALUE.')
+        # MMEngine's parser strips the spaces out of a path or a name.
+        is_text = ' ' in text.strip() and ',' not in text and text[:1] not in '[('
+        try:
+            options[key] = text if is_text else DictAction._parse_iterable(text)
+        except AssertionError:
+            raise ConfigError(f'--cfg-options {option}: the brackets do not match.') from None
+    return load_config(args.config, args.data_root, options)
+
+
+def add_job_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('--work-dir', metavar='DIR', help='default: work_dirs/<config name>')
+    parser.add_argument('--seed', type=int, help='decides the weights, order and augmentations')
+    parser.add_argument('--amp', action='store_true', help='use mixed precision')
+    parser.add_argument(
+        '--launcher',
+        choices=('none', 'pytorch', 'slurm', 'mpi'),
+        help='default: pytorch under torchrun, else none',
+    )
+    parser.add_argument('--local_rank', '--local-rank', type=int, help=argparse.SUPPRESS)
+
+
+def job_config_from(args: argparse.Namespace) -> Config:
+    cfg = config_from(args)
+    cfg.work_dir = args.work_dir or cfg.get('work_dir') or f'work_dirs/{Path(cfg.filename).stem}'
+    cfg.launcher = args.launcher or detect_launcher()
+    if args.seed is not None:
+        if not 0 <= args.seed < 2**32:
+            raise ConfigError(f'--seed must be from 0 to {2**32 - 1}, not {args.seed}.')
+        cfg.randomness = {**cfg.get('randomness', {}), 'seed': args.seed}
+    return cfg
+
+
+def require_keys(cfg: Config, *keys: str) -> None:
+    for key in keys:
+        if cfg.get(key) is None:
+            raise ConfigError(f'{cfg.filename} has no {key}, which this command needs.')
+
+
+@contextlib.contextmanager
+def running(cfg: Config) -> Iterator[StreamRunner]:
+    runner = RUNNERS.build(cfg) if 'runner_type' in cfg else StreamRunner.from_cfg(cfg)
+    yield runner
+    runner.visualizer.close()
+    if runner.distributed:
+        dist.barrier()  # rank 0 may host the store, and the others may still be using it
+        dist.destroy_process_group()

@@ -1,0 +1,31 @@
+"""Train a model from a config."""
+
+from __future__ import annotations
+
+import argparse
+
+from ..engine.amp import enable_amp
+from .options import add_config_arguments, add_job_arguments, job_config_from, require_keys, running
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    add_job_arguments(parser)
+    parser.add_argument(
+        '--resume',
+        nargs='?',
+        const='auto',
+        metavar='CHECKPOINT',
+        help="go on from the work folder's latest checkpoint, or from this one",
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    cfg = job_config_from(args)
+    require_keys(cfg, 'model', 'train_dataloader', 'train_cfg', 'optim_wrapper')
+    if args.resume:
+        cfg.resume = True if args.resume == 'auto' else args.resume
+    if args.amp:
+        enable_amp(cfg)
+    with running(cfg) as runner:
+        runner.train()

@@ -1,0 +1,35 @@
+"""Mixed precision on the CPU, which MMEngine's ``AmpOptimWrapper`` refuses."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+
+import torch
+from mmengine.config import Config
+from mmengine.optim import OptimWrapper
+
+from ..errors import ConfigError
+from ..registry import OPTIM_WRAPPERS, register
+
+
+@register(OPTIM_WRAPPERS)
+class CPUAmpOptimWrapper(OptimWrapper):
+    """Runs the forward pass in bfloat16, whose range needs no loss scaling."""
+
+    @contextlib.contextmanager
+    def optim_context(self, model: torch.nn.Module) -> Iterator[None]:
+        with super().optim_context(model), torch.autocast('cpu', torch.bfloat16):
+            yield
+
+
+def enable_amp(cfg: Config) -> None:
+    kind = cfg.optim_wrapper.get('type', 'OptimWrapper')
+    if getattr(kind, '__name__', kind) not in ('OptimWrapper', 'AmpOptimWrapper'):
+        raise ConfigError(f'--amp cannot change optim_wrapper.type={kind}. Leave the flag out.')
+    if torch.cuda.is_available():
+        cfg.optim_wrapper.type = 'AmpOptimWrapper'
+    else:
+        cfg.optim_wrapper.type = 'mmdata_ext.CPUAmpOptimWrapper'
+        for key in ('loss_scale', 'dtype'):
+            cfg.optim_wrapper.pop(key, None)

@@ -1,0 +1,119 @@
+"""Find a config file, and apply the command line's changes to it."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+from mmengine.config import Config
+
+from ..errors import ConfigError, MissingFileError, suggest
+
+DATALOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
+
+_RUNNER_KEYS = {
+    *DATALOADERS,
+    *'activation_checkpointing auto_scale_lr compile custom_hooks data_preprocessor'.split(),  # noqa: SIM905
+    *'default_hooks default_scope efficient_conv_bn_eval env_cfg experiment_name'.split(),  # noqa: SIM905
+    *'find_unused_parameters launcher load_from log_level log_processor model'.split(),  # noqa: SIM905
+    *'model_wrapper_cfg optim_wrapper param_scheduler randomness resume sync_bn'.split(),  # noqa: SIM905
+    *'test_cfg test_evaluator train_cfg val_cfg val_evaluator visualizer work_dir'.split(),  # noqa: SIM905
+}
+# MMEngine reads these with .get(), so nothing else would notice a misspelt key.
+_UNCHECKED_KEYS = {'env_cfg': {'cudnn_benchmark', 'dist_cfg', 'mp_cfg', 'resource_limit'}}
+
+
+def shipped_configs() -> Path:
+    """Inside the package when installed from a wheel, and beside it in a checkout."""
+    package = Path(__file__).resolve().parents[1]
+    return package / 'configs' if (package / 'configs').is_dir() else package.parent / 'configs'
+
+
+def find_config(name: str | os.PathLike) -> Path:
+    if os.path.isfile(name):
+        return Path(name)
+    shipped = {path.stem: path for path in shipped_configs().glob('*.py')}
+    short = os.fspath(name).removeprefix('configs/').removesuffix('.py')
+    if short not in shipped:
+        raise MissingFileError(
+            f'"{name}" is neither a file nor a shipped config. {suggest(short, shipped)}'
+        )
+    return shipped[short]
+
+
+def load_config(
+    name: str | os.PathLike,
+    data_root: str | os.PathLike | None = None,
+    options: Mapping[str, Any] | None = None,
+) -> Config:
+    """Read a config by path or shipped name.
+
+    Args:
+        name: A file, or the name of a shipped config such as ``'reid_triplet'``.
+        data_root: Replaces ``data_root`` on every dataset.
+        options: Values by dotted key, as ``--cfg-options`` gives them.
+    """
+    path = find_config(name)
+    try:
+        cfg = Config.fromfile(str(path))
+    except Exception as error:  # a config is a program
+        raise ConfigError(
+            f'Cannot read the config {path}: {type(error).__name__}: {error}'
+        ) from error
+    if data_root is not None:
+        if not os.fspath(data_root):
+            raise ConfigError('--data-root is empty. Give a folder, or leave the flag out.')
+        for loader in DATALOADERS:
+            for dataset in leaf_datasets((cfg.get(loader) or {}).get('dataset')):
+                dataset['data_root'] = os.path.expanduser(data_root)
+    for key, value in (options or {}).items():
+        _set_option(cfg, key, value)
+    return cfg
+
+
+def leaf_datasets(dataset: Any) -> Iterator[dict]:
+    """The dataset configs inside any wrappers."""
+    if isinstance(dataset, dict):
+        inner = dataset.get('datasets') or ([dataset['dataset']] if 'dataset' in dataset else None)
+        if inner is None:
+            yield dataset
+        for part in inner or ():
+            yield from leaf_datasets(part)
+
+
+def _set_option(cfg: Config, key: str, value: Any) -> None:
+    """A new last key is allowed: whatever it configures refuses one that it does not know."""
+    parts = key.split('.')
+    if parts[0] not in _RUNNER_KEYS:
+        hint = suggest(parts[0], _RUNNER_KEYS)
+        if parts[0] == 'data_root':
+            hint = 'Use --data-root.'
+        elif parts[0] in cfg:
+            hint = (
+                'It is a variable that the config has already copied: set the place that uses it.'
+            )
+        raise ConfigError(f'--cfg-options {key}: the runner does not read "{parts[0]}". {hint}')
+    known = _UNCHECKED_KEYS.get(parts[0])
+    if known and len(parts) > 1 and parts[1] not in known:
+        raise ConfigError(f'--cfg-options {key}: no such key. {suggest(parts[1], known)}')
+    node: Any = cfg
+    for depth, part in enumerate(parts):
+        place, is_last = '.'.join(parts[:depth]), depth == len(parts) - 1
+        slot: Any = part
+        if isinstance(node, list):
+            if not part.isdigit() or int(part) >= len(node):
+                raise ConfigError(f'--cfg-options {key}: {place} has items 0 to {len(node) - 1}.')
+            slot = int(part)
+        elif not isinstance(node, dict | Config):
+            raise ConfigError(f'--cfg-options {key}: {place} is {node!r}, which has no keys.')
+        elif not is_last and node.get(part) is None:
+            hint = suggest(part, node)
+            if part not in node and depth and hint.startswith('Did you'):
+                raise ConfigError(f'--cfg-options {key}: {place} has no "{part}". {hint}')
+            node[part] = {}
+        if is_last:
+            node[slot] = value
+        else:
+            node = node[slot]

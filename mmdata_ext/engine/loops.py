@@ -1,0 +1,135 @@
+"""MMEngine's loops, made to start at any step and to repeat exactly."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+import torch
+from mmengine.dist import all_reduce, broadcast, get_rank
+from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, TestLoop, ValLoop
+
+from ..keys import make_key, seed_globals
+from ..registry import LOOPS, register
+from ..stream.stream import SKIPPED
+
+
+class _Loop:
+    """What the training and evaluation loops share."""
+
+    runner: Any
+    dataloader: Any
+    _skipped = 0
+
+    def _count_skips(self, batch: Any) -> Any:
+        if isinstance(batch, dict) and SKIPPED in batch:
+            self._skipped += int(batch.pop(SKIPPED).sum())
+        return batch
+
+    def _total_skips(self) -> int:
+        total = torch.tensor([self._skipped])
+        all_reduce(total)
+        self._skipped = 0
+        if total:
+            self.runner.logger.warning(f'Skipped a broken image {int(total)} time(s).')
+        return int(total)
+
+
+class _TrainLoop(_Loop):
+    _iter: int
+    _epoch: int
+
+    def _batches(self) -> Iterator[Any]:
+        """No generator's state is saved: each step seeds them all from (seed, rank, step)."""
+        self.dataloader.reseed(self.runner.data_seed)
+        for batch in self.dataloader.batches(self._iter):
+            key = make_key(self.runner.data_seed, get_rank(), self._iter, 3)
+            seed_globals(key)
+            if torch.cuda.is_available():
+                torch.cuda.manual_seed(key >> 1)
+            yield self._count_skips(batch)
+
+    def _validate_if_due(self, done: int, total: int) -> None:
+        """Also called on resuming, as a run may have been killed before it could validate."""
+        loop: Any = self
+        loop._decide_current_val_interval()
+        due = done == total or (done >= loop.val_begin and done % loop.val_interval == 0)
+        hub = self.runner.message_hub
+        if done and due and self.runner.val_loop and hub.get_info('validated_iter') != self._iter:
+            hub.update_info('validated_iter', self._iter)
+            self.runner.val_loop.run()
+
+
+@register(LOOPS)
+class StreamEpochLoop(_TrainLoop, EpochBasedTrainLoop):
+    """``EpochBasedTrainLoop`` that can begin in the middle of an epoch."""
+
+    def run(self) -> torch.nn.Module:
+        runner, length, batches = self.runner, len(self.dataloader), self._batches()
+        runner.call_hook('before_train')
+        if self._iter == self._epoch * length:
+            self._validate_if_due(self._epoch, self._max_epochs)
+        while self._epoch < self._max_epochs and not self.stop_training:
+            runner.call_hook('before_train_epoch')
+            runner.model.train()
+            for at in range(self._iter - self._epoch * length, length):
+                self.run_iter(at, next(batches))
+            runner.call_hook('after_train_epoch')
+            self._epoch += 1
+            self._validate_if_due(self._epoch, self._max_epochs)
+        runner.skipped_in_training = self._total_skips()
+        runner.call_hook('after_train')
+        return runner.model
+
+
+@register(LOOPS)
+class StreamIterLoop(_TrainLoop, IterBasedTrainLoop):
+    """``IterBasedTrainLoop`` that does not replay the batches before a resumed step."""
+
+    def run(self) -> torch.nn.Module:
+        runner, batches = self.runner, self._batches()
+        runner.call_hook('before_train')
+        runner.call_hook('before_train_epoch')
+        self._validate_if_due(self._iter, self._max_iters)
+        while self._iter < self._max_iters and not self.stop_training:
+            if not runner.model.training:
+                runner.model.train()
+            self.run_iter(next(batches))
+            self._validate_if_due(self._iter, self._max_iters)
+        runner.call_hook('after_train_epoch')
+        runner.skipped_in_training = self._total_skips()
+        runner.call_hook('after_train')
+        return runner.model
+
+
+class _EvalLoop(_Loop):
+    evaluator: Any
+
+    def run(self) -> dict:
+        # Each rank has its own batch-norm statistics, and a checkpoint holds rank 0's.
+        for buffer in self.runner.model.buffers():
+            broadcast(buffer)
+        for metric in self.evaluator.metrics:
+            if getattr(metric, 'collect_dir', None) is None:
+                metric.collect_device = 'gpu'  # means "by collective": needs no shared folder
+        metrics = super().run()  # type: ignore[misc]
+        skipped = self._total_skips()
+        self.runner.last_metrics = (
+            {**metrics, 'skipped_in_evaluation': skipped} if skipped else metrics
+        )
+        return metrics
+
+    def run_iter(self, idx: int, data_batch: Any) -> None:
+        data_batch = self._count_skips(data_batch)
+        if not isinstance(data_batch, dict) or data_batch:
+            super().run_iter(idx, data_batch)  # type: ignore[misc]
+
+
+@register(LOOPS)
+class StreamValLoop(_EvalLoop, ValLoop):
+    """``ValLoop`` whose result does not depend on the number of ranks."""
+
+
+@register(LOOPS)
+class StreamTestLoop(_EvalLoop, TestLoop):
+    """``TestLoop`` whose result does not depend on the number of ranks."""

@@ -1,0 +1,86 @@
+"""Put a runner back where a checkpoint left it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+from ..errors import ConfigError
+from ..io.checkpoints import run_record
+from .checkpoints import load_all_weights
+
+
+def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
+    """Restore weights, optimizer, schedule, step and seed. The loops and optimizer are built."""
+    if 'optimizer' not in checkpoint:
+        raise ConfigError(
+            f'{path} has no optimizer state, so it cannot be resumed. To start from its weights, '
+            f'use --cfg-options load_from={path}.'
+        )
+    meta, record, loader = checkpoint['meta'], run_record(checkpoint), runner.train_dataloader
+    if hasattr(loader, 'signature') and record.get('data'):
+        _refuse_changes(record['data'], loader.signature(), path)
+        loader.load_state_dict(record['loader'])
+    load_all_weights(runner.bare_model, checkpoint, path)
+    runner.train_loop._epoch, runner.train_loop._iter = meta['epoch'], meta['iter']
+    runner.started = record.get('started', runner.started)
+    runner.message_hub.load_state_dict(checkpoint['message_hub'])
+    if meta['seed'] != runner.data_seed:
+        runner.logger.info(f"Going on with the checkpoint's seed, {meta['seed']}.")
+        runner.set_randomness(**{**runner._randomness_cfg, 'seed': meta['seed']})
+
+    schedulers = _flat(runner.param_schedulers)
+    if (
+        record.get('schedule', runner.schedule) == runner.schedule
+        and 'param_schedulers' in checkpoint
+    ):
+        runner.optim_wrapper.load_state_dict(checkpoint['optimizer'])
+        for scheduler, state in zip(schedulers, _flat(checkpoint['param_schedulers'])):
+            scheduler.load_state_dict(state)
+    else:
+        if schedulers:
+            runner.logger.info("Following the config's schedule, from the checkpoint's step on.")
+        runner.optim_wrapper.load_state_dict(
+            _with_settings_of(runner.optim_wrapper.state_dict(), checkpoint['optimizer'])
+        )
+        _replay(schedulers, meta['epoch'], meta['iter'], len(loader))
+    runner.logger.info(f'Resuming at step {meta["iter"]}.')
+
+
+def _refuse_changes(before: dict[str, Any], now: dict[str, Any], path: str) -> None:
+    changes = [
+        f'the {name} was {before[name]} and is now {value}'
+        for name, value in now.items()
+        if before.get(name, value) != value
+    ]
+    if changes:
+        raise ConfigError(
+            f'Cannot resume {path}, because its steps would mean other batches: '
+            f'{"; ".join(changes)}. Undo the change, or start a new run from these weights with '
+            f'--cfg-options load_from={path}.'
+        )
+
+
+def _flat(schedulers: Any) -> list[Any]:
+    if isinstance(schedulers, dict):
+        return [scheduler for group in schedulers.values() for scheduler in group]
+    return list(schedulers or ())
+
+
+def _with_settings_of(fresh: dict[str, Any], saved: dict[str, Any]) -> dict[str, Any]:
+    """The saved optimizer's moments, under the config's rates."""
+    if 'param_groups' not in fresh:
+        return {name: _with_settings_of(fresh[name], saved[name]) for name in fresh}
+    return {**saved, **{k: fresh[k] for k in ('param_groups', 'base_param_settings') if k in fresh}}
+
+
+def _replay(schedulers: list[Any], epochs: int, steps: int, epoch_length: int) -> None:
+    """Step the schedulers in the order that training would have."""
+    schedulers = [s for s in schedulers if not getattr(s, 'need_val_args', False)]
+    for scheduler in schedulers:
+        scheduler.optimizer._global_step = 0  # or it warns that the optimizer has not stepped
+    for done in range(1, steps + 1):
+        ends_epoch = done % epoch_length == 0 and done // epoch_length <= epochs
+        for by_epoch in (False, True) if ends_epoch else (False,):
+            for scheduler in schedulers:
+                if scheduler.by_epoch == by_epoch:
+                    scheduler.step()

@@ -1,0 +1,272 @@
+"""MMEngine's Runner on Streams: CPU jobs, safe checkpoints and exact resuming."""
+
+from __future__ import annotations
+
+import importlib.util
+import json
+import math
+import numbers
+import os
+import time
+from pathlib import Path
+from typing import Any
+
+import torch
+from mmengine.dist import get_rank, master_only
+from mmengine.fileio import LocalBackend, get_file_backend
+from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
+from mmengine.runner import Runner
+from mmengine.runner.checkpoint import load_state_dict
+
+from ..errors import ConfigError
+from ..io.checkpoints import (
+    FORMAT_VERSION,
+    META_KEY,
+    load_checkpoint,
+    run_record,
+    weights_of,
+)
+from ..io.files import atomic_path, write_text
+from ..registry import RUNNERS, register
+from ..stream.source import Source
+from . import loaders
+from .checkpoints import (
+    fill_in,
+    find_checkpoint,
+    latest_checkpoint,
+    load_all_weights,
+    open_questions,
+)
+from .distributed import from_rank_zero, start_process_group
+from .resume import resume
+
+_STREAM_LOOPS = {
+    'EpochBasedTrainLoop': 'mmdata_ext.StreamEpochLoop',
+    'IterBasedTrainLoop': 'mmdata_ext.StreamIterLoop',
+    'ValLoop': 'mmdata_ext.StreamValLoop',
+    'TestLoop': 'mmdata_ext.StreamTestLoop',
+}
+
+
+def _type_name(config: dict, default: str) -> str:
+    kind = config.get('type', default)
+    return getattr(kind, '__name__', kind)
+
+
+@register(RUNNERS)
+class StreamRunner(Runner):
+    """Takes the stock ``Runner``'s config, and writes its final metrics to ``metrics.json``."""
+
+    last_metrics: dict[str, Any] | None = None
+    skipped_in_training = 0
+    started = 0.0
+    _start_checkpoint: tuple[str, dict[str, Any], bool] | None = None
+
+    def setup_env(self, env_cfg: dict) -> None:
+        if self.distributed:
+            start_process_group(self.launcher, env_cfg.get('dist_cfg', {}))
+        super().setup_env(env_cfg)
+
+    @property
+    def data_seed(self) -> int:
+        """The same on every rank."""
+        return self.seed - (get_rank() if self._randomness_cfg.get('diff_rank_seed') else 0)
+
+    @property
+    def bare_model(self) -> Any:
+        return self.model.module if is_model_wrapper(self.model) else self.model
+
+    def _log_env(self, env_cfg: dict) -> None:
+        device = torch.cuda.get_device_name() if torch.cuda.is_available() else 'the CPU'
+        self.logger.info(
+            f'torch {torch.__version__} on {device}, {self.world_size} process(es), seed '
+            f'{self.seed}. The full config, log and checkpoints are in {self.work_dir}'
+        )
+
+    def dump_config(self) -> None:
+        """Testing leaves the training run's copy alone. Its own is in the log folder."""
+        if self._train_loop is not None:
+            super().dump_config()
+
+    def get_hooks_info(self) -> str:
+        return ', '.join(type(hook).__name__ for hook in self.hooks)
+
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        if visualizer is None and importlib.util.find_spec('tensorboard'):
+            backends = [dict(type='LocalVisBackend'), dict(type='TensorboardVisBackend')]
+            visualizer = dict(type='mmengine.Visualizer', vis_backends=backends)
+        return super().build_visualizer(visualizer)
+
+    def register_default_hooks(self, hooks: Any = None) -> None:
+        hooks = {'checkpoint': dict(type='CheckpointHook', interval=1), **(hooks or {})}
+        saving = hooks['checkpoint']
+        if isinstance(saving, dict) and _type_name(saving, '') == 'CheckpointHook':
+            hooks['checkpoint'] = {**saving, 'type': 'mmdata_ext.SafeCheckpointHook'}
+        super().register_default_hooks(hooks)
+
+    def build_model(self, model: Any) -> torch.nn.Module:
+        self._facts: dict[str, Any] = {}
+        if open_questions(model):
+            if isinstance(self._train_dataloader, dict):
+                dataset = loaders.build_dataset(self._train_dataloader)
+                self._train_dataloader: Any = {**self._train_dataloader, 'dataset': dataset}
+                self._facts = (
+                    dataset.facts() if hasattr(dataset, 'facts') else Source(dataset).facts()
+                )
+            elif start := self._checkpoint_to_start_from():
+                self._facts = run_record(start[1]).get('facts', {})
+            model = fill_in(model, self._facts)
+        return super().build_model(model)
+
+    def wrap_model(self, model_wrapper_cfg: Any, model: torch.nn.Module) -> Any:
+        if torch.cuda.is_available() or is_model_wrapper(model):
+            return super().wrap_model(model_wrapper_cfg, model)
+        model = revert_sync_batchnorm(model)
+        if not self.distributed:
+            return model
+        if model_wrapper_cfg is not None:
+            return super().wrap_model({'device_ids': None, **model_wrapper_cfg}, model)
+        unused = self.cfg.get('find_unused_parameters', False)
+        return MMDistributedDataParallel(
+            model, broadcast_buffers=False, find_unused_parameters=unused
+        )
+
+    def _stream_loop(self, loop: Any, stage: str, default_type: str) -> Any:
+        """Build a stage's loader, and swap a stock loop for ours."""
+        if not isinstance(loop, dict):
+            return loop
+        loader, training = getattr(self, f'_{stage}_dataloader'), stage == 'train'
+        kind = _type_name(loop, default_type)
+        if isinstance(loader, dict):
+            if custom := loaders.custom_part(loader):
+                self.logger.warning(
+                    f"{stage}_dataloader.{custom} needs torch's own sampling: these batches are "
+                    'not read from a Stream, and resuming will not be exact.'
+                )
+            else:
+                loader = loaders.build_loader(loader, self.data_seed, training)
+                setattr(self, f'_{stage}_dataloader', loader)
+        if kind not in _STREAM_LOOPS or (training and not hasattr(loader, 'batches')):
+            return loop
+        return {**{k: v for k, v in loop.items() if k != 'by_epoch'}, 'type': _STREAM_LOOPS[kind]}
+
+    def build_train_loop(self, loop: Any) -> Any:
+        by_epoch = isinstance(loop, dict) and loop.get('by_epoch', 'max_epochs' in loop)
+        if isinstance(loop, dict) and _type_name(loop, 'EpochBasedTrainLoop') in _STREAM_LOOPS:
+            loop = {key: value for key, value in loop.items() if value is not None}
+            if {'max_epochs', 'max_iters'} <= loop.keys():
+                raise ConfigError(
+                    'train_cfg has both max_epochs and max_iters. Change the one that the config '
+                    'uses, or set it to None and switch by_epoch.'
+                )
+        default = 'EpochBasedTrainLoop' if by_epoch else 'IterBasedTrainLoop'
+        return super().build_train_loop(self._stream_loop(loop, 'train', default))
+
+    def build_val_loop(self, loop: Any) -> Any:
+        return super().build_val_loop(self._stream_loop(loop, 'val', 'ValLoop'))
+
+    def build_test_loop(self, loop: Any) -> Any:
+        return super().build_test_loop(self._stream_loop(loop, 'test', 'TestLoop'))
+
+    def _checkpoint_to_start_from(self) -> tuple[str, dict[str, Any], bool] | None:
+        """Its path, its content and whether to resume it.
+
+        Rank 0 chooses and reads it, so other machines need no copy.
+        """
+
+        def read() -> tuple[str, bytes | None, bool] | None:
+            path, resuming = None, bool(self._resume)
+            if isinstance(self._resume, str):
+                named = Path(self._resume)
+                path = (named.is_dir() and latest_checkpoint(named)) or find_checkpoint(named)
+            elif self._resume:
+                path = latest_checkpoint(self.work_dir)
+            if path is None and self._load_from:
+                path, resuming = find_checkpoint(self._load_from), False
+            return path and (str(path), path.read_bytes() if self.distributed else None, resuming)
+
+        if self._start_checkpoint is None and (chosen := from_rank_zero(read)):
+            self._start_checkpoint = chosen[0], load_checkpoint(*chosen[:2]), chosen[2]
+        return self._start_checkpoint
+
+    def load_or_resume(self) -> None:
+        if self._has_loaded:  # type: ignore[has-type]
+            return
+        start, self._start_checkpoint = self._checkpoint_to_start_from(), None
+        training = self._train_loop is not None and not isinstance(self._train_loop, dict)
+        if self._resume and not (start and start[2]):
+            self.logger.warning(f'{self.work_dir} has no checkpoint to resume: starting at step 0.')
+        if start is None:
+            return
+        path, checkpoint, resuming = start
+        self.call_hook('after_load_checkpoint', checkpoint=checkpoint)
+        if not training:
+            load_all_weights(self.bare_model, checkpoint, path)
+        elif resuming:
+            resume(self, checkpoint, path)
+        else:  # fine-tuning may leave out or reshape some weights
+            load_state_dict(self.bare_model, weights_of(checkpoint), logger=self.logger)
+        self._has_loaded = True
+        self.logger.info(f'Loaded {path}')
+
+    def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
+        """Make :meth:`train` continue from this checkpoint, not the work folder's latest."""
+        self._resume: bool | str = os.fspath(filename)
+
+    def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
+        checkpoint = load_checkpoint(find_checkpoint(filename))
+        self.call_hook('after_load_checkpoint', checkpoint=checkpoint)
+        load_all_weights(self.bare_model, checkpoint, filename)
+        self._has_loaded = True
+        return checkpoint
+
+    @master_only
+    def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
+        loader = self.train_dataloader
+        record = {
+            'version': FORMAT_VERSION,
+            'started': self.started,
+            'facts': self._facts,
+            'schedule': self.schedule,
+            'data': loader.signature() if hasattr(loader, 'signature') else {},
+            'loader': loader.state_dict() if hasattr(loader, 'state_dict') else {},
+        }
+        kwargs['meta'] = {**(kwargs.get('meta') or {}), META_KEY: record}
+        if not isinstance(get_file_backend(out_dir), LocalBackend):
+            return super().save_checkpoint(out_dir, filename, *args, **kwargs)
+        with atomic_path(os.path.join(out_dir, filename), locked=True) as temporary:
+            super().save_checkpoint(str(temporary.parent), temporary.name, *args, **kwargs)
+
+    @property
+    def schedule(self) -> str:
+        """Differs when the learning rates would."""
+        return repr(
+            (self.cfg.get('param_scheduler'), self.cfg.get('optim_wrapper'), self.max_iters)
+        )
+
+    def train(self) -> torch.nn.Module:
+        self.started = time.time()
+        model = super().train()
+        if self.last_metrics is None and self.val_loop is not None:
+            self.val_loop.run()  # resumed at the very end
+        self._write_metrics()
+        return model
+
+    def test(self) -> dict:
+        metrics = super().test()
+        self._write_metrics()
+        return metrics
+
+    @master_only
+    def _write_metrics(self) -> None:
+        metrics = {
+            name: float(value)
+            for name, value in (self.last_metrics or {}).items()
+            if isinstance(value, numbers.Real) or (torch.is_tensor(value) and value.numel() == 1)
+            if math.isfinite(value)
+        }
+        if self.skipped_in_training:
+            metrics['skipped_in_training'] = self.skipped_in_training
+        path = Path(self.work_dir, 'metrics.json')
+        write_text(path, json.dumps(metrics, indent=2) + '\n')
+        self.logger.info(f'Wrote {path}')
