@@ -22,14 +22,17 @@ from .batch import Batch
 MAX_SEMITONES = 36
 
 
-def blank_segments(shape: tuple[int, ...], channels: int) -> np.ndarray:
+def blank_segments(shape: tuple[int, ...], channels: int, samples: int) -> np.ndarray:
     """Records that play their audio unchanged."""
     segments = np.zeros(
         shape,
         [
-            ('track', np.int64),
-            ('clip', np.int64),
-            ('position', np.float64),  # of the start, from 0 to 1 of the room that the song has
+            ('track', object),
+            ('clip', np.int64),  # the row of an AudioSet pack, or -1
+            ('begin', np.int64),  # begin and end bound what may be read, in the file's samples
+            ('end', np.int64),
+            ('samples', np.int64),  # to produce
+            ('position', np.float64),  # of the start, from 0 to 1 of the room within the bounds
             ('aligned', np.bool_),  # with the same segment of the other sources
             ('speed', np.float64),
             ('gain', np.float32, (channels,)),
@@ -37,6 +40,7 @@ def blank_segments(shape: tuple[int, ...], channels: int) -> np.ndarray:
         ],
     )
     segments['speed'], segments['gain'], segments['channel'] = 1, 1, np.arange(channels)
+    segments['clip'], segments['samples'] = -1, samples
     return segments
 
 
@@ -147,7 +151,7 @@ class RandomGain(SegmentTransform):
 
 @register(TRANSFORMS)
 class RandomChannelSwap(SegmentTransform):
-    """Reverse the channels of a segment with probability ``prob`` (a number, or a dict by source)."""
+    """Reverse a segment's channels with probability ``prob`` (a number, or a dict by source)."""
 
     def __init__(self, prob: Any = 0.5) -> None:
         super().__init__(prob)

@@ -1,0 +1,220 @@
+"""Find the songs in a folder, and say which stems each has."""
+
+from __future__ import annotations
+
+import collections
+import os
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from ..errors import DataError, MissingFileError
+from .audio import AUDIO_SUFFIXES, probe, read_audio
+from .files import StrPath, require_folder, walk_files
+from .hdf5 import HDF5Array, open_hdf5
+
+__all__ = ['Song', 'SongReport', 'StemInfo', 'find_songs', 'survey_songs']
+
+MP4_STREAMS = ('mixture', 'drums', 'bass', 'other', 'vocals')
+ACCOMPANIMENT = ('drums', 'bass', 'other')
+CLIPS = 'waveform'
+PACK_VERSION = 1
+
+_MAX_CHANNELS = 32
+
+
+@dataclass(frozen=True)
+class StoredSong:
+    """An HDF5 song, or an AudioSet pack. ``gain`` is what packing scaled the samples by."""
+
+    arrays: dict[str, HDF5Array]
+    sample_rate: int | None
+    gain: float
+
+    @classmethod
+    def open(cls, path: StrPath) -> StoredSong:
+        with open_hdf5(path) as file:
+            arrays = {key: HDF5Array.of(file, key) for key in file if _holds_audio(file.get(key))}
+            rate, version = file.attrs.get('sample_rate'), file.attrs.get('mmdata_version', 0)
+            gain = float(file.attrs.get('mmdata_gain', 1))
+        if version > PACK_VERSION:
+            raise DataError(f'{path} was packed by a newer mmdata_ext. Upgrade, or pack it again.')
+        if not arrays:
+            raise DataError(
+                f'{path} has no int16 or float array of (channels, samples). Remove it.'
+            )
+        if rate is not None and not (isinstance(rate, np.number) and float(rate) >= 1):
+            raise DataError(f'{path}: the attribute sample_rate is {rate!r}. Set it to a number.')
+        for key, array in arrays.items():
+            if key != CLIPS and not 0 < len(array) <= _MAX_CHANNELS:
+                raise DataError(
+                    f'{path}: "{key}" has the shape {array.shape}. Store it as (channels, samples).'
+                )
+        return cls(arrays, None if rate is None else int(rate), gain)
+
+
+def _holds_audio(entry: object) -> bool:
+    if not isinstance(entry, h5py.Dataset) or entry.ndim != 2:
+        return False
+    return entry.dtype.kind == 'f' or entry.dtype.str[1:] == 'i2'
+
+
+@dataclass(frozen=True)
+class Song:
+    """An HDF5 file, a ``.stem.mp4``, or a folder with the audio ``files``."""
+
+    name: str
+    path: Path
+    files: tuple[str, ...] = ()
+
+    @property
+    def is_packed(self) -> bool:
+        return not self.files and self.path.suffix.lower() != '.mp4'
+
+    def streams(self) -> dict[str, tuple[Path, int]]:
+        """For each stem of a song that is not packed: its file, and its stream in that file."""
+        if not self.files:
+            return {stem: (self.path, index) for index, stem in enumerate(MP4_STREAMS)}
+        streams: dict[str, tuple[Path, int]] = {}
+        for name in self.files:
+            stem = os.path.splitext(name)[0]
+            if stem in streams:
+                raise DataError(
+                    f'{self.path} has both {streams[stem][0].name} and {name}. Keep one.'
+                )
+            streams[stem] = (self.path / name, 0)
+        return streams
+
+    def formats(self) -> dict[str, tuple[int | None, int]]:
+        """The sample rate and channels of each stem."""
+        if not self.is_packed:
+            return {stem: probe(*stream) for stem, stream in self.streams().items()}
+        stored = StoredSong.open(self.path)
+        return {
+            stem: (stored.sample_rate, 1 if stem == CLIPS else len(array))
+            for stem, array in stored.arrays.items()
+        }
+
+
+def find_songs(folder: StrPath) -> list[Song]:
+    """The songs at any depth below ``folder``, sorted by name. Opens no file."""
+    folder = require_folder(folder)
+    songs, stems = [], collections.defaultdict(list)
+    for path in walk_files(folder):
+        lower = path.lower()
+        suffix = next((end for end in ('.h5', '.hdf5', '.stem.mp4') if lower.endswith(end)), '')
+        if suffix:
+            songs.append(Song(path[: -len(suffix)], folder / path))
+        elif lower.endswith(AUDIO_SUFFIXES):
+            parent, _, name = path.rpartition('/')
+            stems[parent].append(name)
+    loose = stems.pop('', None)
+    songs += [Song(name, folder / name, tuple(files)) for name, files in stems.items()]
+    if not songs and loose:
+        songs = [Song(folder.resolve().name, folder, tuple(loose))]
+    if not songs:
+        raise MissingFileError(
+            f'{folder} holds no songs. Expected <song>/<stem>.wav (or .flac, .ogg, .mp3), '
+            '<song>.h5 or <song>.stem.mp4.'
+        )
+    songs.sort(key=lambda song: song.name)
+    for song, following in zip(songs, songs[1:]):
+        if song.name == following.name:
+            raise DataError(f'{song.path} and {following.path} are the same song. Keep one.')
+    return songs
+
+
+def separable(stems: Iterable[str]) -> list[str]:
+    """The stems, without those that are sums of the others."""
+    names = set(stems) - {'mixture', CLIPS}
+    return sorted(names - {'accompaniment'} if names.issuperset(ACCOMPANIMENT) else names)
+
+
+def common_format(formats: Iterable[tuple[int | None, int]]) -> tuple[int | None, int]:
+    """The most frequent sample rate, and the most channels."""
+    rates, channels = zip(*formats)
+    counts = collections.Counter(rate for rate in rates if rate)
+    return max(counts, key=lambda rate: (counts[rate], rate), default=None), max(channels)
+
+
+@dataclass(frozen=True)
+class StemInfo:
+    """``peak`` is 1 at full scale and 0 for silence. It is None for AudioSet packs."""
+
+    sample_rate: int | None
+    channels: int
+    samples: int
+    peak: float | None
+
+
+@dataclass
+class SongReport:
+    name: str
+    path: Path
+    stems: dict[str, StemInfo] = field(default_factory=dict)
+    errors: list[str] = field(default_factory=list)
+
+
+def _inspect(song: Song, stem: str) -> StemInfo:
+    if not song.is_packed:
+        audio, rate = read_audio(*song.streams()[stem])
+        return StemInfo(rate, len(audio), audio.shape[1], float(np.abs(audio).max()))
+    stored = StoredSong.open(song.path)
+    array = stored.arrays[stem]
+    if stem == CLIPS:
+        return StemInfo(stored.sample_rate, 1, len(array) * array.shape[1], None)
+    peak = np.abs(array[:], dtype=np.float32).max(initial=0) * full_scale(array) / stored.gain
+    return StemInfo(stored.sample_rate, len(array), array.shape[1], float(peak))
+
+
+def full_scale(array: HDF5Array) -> float:
+    """What turns the stored numbers into floats."""
+    return 1 / 32767 if array.dtype.kind == 'i' else 1.0
+
+
+def survey_songs(folder: StrPath, stems: Iterable[str] | None = None) -> list[SongReport]:
+    """Decode every song below ``folder``, and list its stems and all that is wrong with it.
+
+    Args:
+        stems: Those that each song must have. By default, all that any song has.
+    """
+    reports, present = [], []
+    for song in find_songs(folder):
+        report, names = SongReport(song.name, song.path), []
+        try:
+            names = list(StoredSong.open(song.path).arrays if song.is_packed else song.streams())
+        except (DataError, MissingFileError) as error:
+            report.errors.append(str(error))
+        for stem in names:
+            try:
+                report.stems[stem] = _inspect(song, stem)
+            except (DataError, MissingFileError) as error:
+                if str(error) not in report.errors:
+                    report.errors.append(str(error))
+        reports.append(report)
+        present.append(names)
+    wanted = list(stems or separable(stem for names in present for stem in names))
+    for report, names in zip(reports, present):
+        if names and CLIPS not in names:
+            report.errors += [
+                missing_stem(report.name, report.path, stem, names)
+                for stem in wanted
+                if stem not in with_sums(names)
+            ]
+    return reports
+
+
+def with_sums(stems: Iterable[str]) -> set[str]:
+    """The stems, and ``accompaniment`` if they add up to it."""
+    names = set(stems)
+    return names | {'accompaniment'} if names.issuperset(ACCOMPANIMENT) else names
+
+
+def missing_stem(name: str, path: Path, stem: str, present: Iterable[str]) -> str:
+    return (
+        f'The song "{name}" ({path}) has no stem "{stem}", only {", ".join(sorted(present))}. '
+        'Add the stem, remove the song, or set sources.'
+    )

@@ -1,0 +1,105 @@
+"""Turn segment records into samples."""
+
+from __future__ import annotations
+
+import functools
+import math
+import operator
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..io.audio import fit_length, resample
+from ..io.hdf5 import HDF5Array
+from .audio import segment_columns
+from .base import BatchTransform
+from .batch import Batch
+
+__all__ = ['MixSegments', 'SumSources', 'Track']
+
+
+@dataclass(frozen=True)
+class Track:
+    """One source of one song: the sum of ``arrays``, times ``scale``."""
+
+    arrays: tuple[HDF5Array, ...]
+    scale: float
+
+
+def _read(array: HDF5Array, clip: int, start: int, stop: int) -> np.ndarray:
+    rows = slice(None) if clip < 0 else slice(clip, clip + 1)
+    return array[rows, start:stop]
+
+
+def _pieces(segment: np.void, channels: int) -> tuple[list[np.ndarray], int]:
+    """What to add up for one segment, unscaled, and the output sample where it starts."""
+    speed, samples = float(segment['speed']), int(segment['samples'])
+    begin, end, needed = int(segment['begin']), int(segment['end']), math.ceil(samples * speed)
+    start = begin + int(segment['position'] * (max(end - begin - needed, 0) + 1))
+    stop, lead = max(min(start + needed, end), 0), round(max(-start, 0) / speed)
+    pieces = [
+        _read(array, int(segment['clip']), max(start, 0), stop) for array in segment['track'].arrays
+    ]
+    pieces = [p.mean(0, np.float32, keepdims=True) if len(p) > channels else p for p in pieces]
+    if speed == 1:
+        return pieces, lead
+    total = np.zeros((max(map(len, pieces)), max(stop - max(start, 0), 1)), np.float32)
+    for piece in pieces:
+        total[:, : piece.shape[1]] += piece
+    return [fit_length(resample(total, speed, 1, 'LQ'), samples - lead)], lead
+
+
+def _render(segments: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
+    """Sum the segments into ``out``, a channel at a time so that the work stays in cache."""
+    blank = True
+    for segment in segments:
+        pieces, lead = _pieces(segment, len(out))
+        gains = segment['gain'] * np.float32(segment['track'].scale)
+        for piece in pieces:
+            size = piece.shape[1]
+            if blank and size < out.shape[1]:
+                out.fill(0)
+            for row, channel, gain in zip(out[:, lead : lead + size], segment['channel'], gains):
+                samples = piece[channel if len(piece) > 1 else 0]
+                np.multiply(samples, gain, out=row if blank else scratch[:size])
+                if not blank:
+                    row += scratch[:size]
+            blank = False
+
+
+class MixSegments(BatchTransform):
+    """Replace each source's records by the sum of its segments, and add ``mixture``.
+
+    ``StemDataset`` puts this into its pipeline, after the leading segment transforms.
+    """
+
+    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+        sources = segment_columns(batch)
+        first = next(iter(sources.values()))[0, 0]
+        shape = (len(keys), len(first['gain']), int(first['samples']))
+        audio = {name: np.empty(shape, np.float32) for name in sources}
+        mixture, scratch = np.empty(shape, np.float32), np.empty(shape[2], np.float32)
+        for row, total in enumerate(mixture):
+            for name, segments in sources.items():
+                _render(segments[row], audio[name][row], scratch)
+            head, *rest = (column[row] for column in audio.values())
+            np.add(head, rest[0] if rest else 0, out=total)
+            for source in rest[1:]:
+                total += source
+        return {**batch, **audio, 'mixture': mixture}
+
+
+class SumSources(BatchTransform):
+    """Make ``mixture`` again, after transforms that may have changed the sources."""
+
+    def __init__(self, sources: Sequence[str]) -> None:
+        self.sources = sources
+
+    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+        if all(name in batch for name in (*self.sources, 'mixture')):
+            columns = [batch[name] for name in self.sources]
+            add = functools.partial(functools.reduce, operator.add)
+            ragged = any(isinstance(column, list) for column in columns)
+            batch['mixture'] = list(map(add, zip(*columns))) if ragged else add(columns)
+        return batch
