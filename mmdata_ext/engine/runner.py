@@ -88,6 +88,13 @@ class StreamRunner(Runner):
         if self._train_loop is not None:
             super().dump_config()
 
+    def build_logger(self, *args: Any, **kwargs: Any) -> Any:
+        logger = super().build_logger(*args, **kwargs)
+        # MMEngine's checkpoint code warns of its own use of these, which no user can change.
+        own_warnings = ('"FileClient" will be deprecated', '"HardDiskBackend" is the alias')
+        logger.addFilter(lambda record: not str(record.msg).startswith(own_warnings))
+        return logger
+
     def get_hooks_info(self) -> str:
         return ', '.join(type(hook).__name__ for hook in self.hooks)
 

@@ -47,8 +47,6 @@ class StreamLoader:
         **worker_options: For torch's ``DataLoader``, such as ``multiprocessing_context``.
     """
 
-    sampler = batch_sampler = None  # MMEngine's DistSamplerSeedHook looks for these
-
     def __init__(
         self,
         stream: Stream,
