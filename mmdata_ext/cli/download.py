@@ -23,7 +23,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         '--subset',
         nargs='+',
         action='extend',
-        help="only these splits (default: all), or Omniglot's subsets (default: the two small ones)",
+        help="only these splits (default: all), or Omniglot's subsets (default: both small)",
     )
     parser.add_argument(
         '--mirror',

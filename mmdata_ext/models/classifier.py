@@ -54,7 +54,7 @@ class Classifier(BaseModel):
     """A backbone, global pooling and a linear layer, trained with cross-entropy.
 
     The label is ``class_index`` where the batch has it, as identity datasets do, else ``gt_label``.
-    ``mode='predict'`` gives one dict a sample: ``pred_score`` (class probabilities), ``pred_label``,
+    ``mode='predict'`` gives one dict a sample: ``pred_score`` (probabilities), ``pred_label``,
     and ``gt_label`` and ``sample_idx`` where known. ``mode='tensor'`` gives logits.
 
     Args:
