@@ -1,3 +1,22 @@
-"""visualization"""
+"""Pictures, tables and HTML, made from plain data."""
 
-__all__: list[str] = []
+from .charts import bar_chart, confusion_table, line_chart
+from .page import Page
+from .sheets import Row, Tile, contact_sheet, save_picture
+from .spectrograms import spectrogram
+from .tables import format_table, printable, write_csv
+
+__all__ = [
+    'Page',
+    'Row',
+    'Tile',
+    'bar_chart',
+    'confusion_table',
+    'contact_sheet',
+    'format_table',
+    'line_chart',
+    'printable',
+    'save_picture',
+    'spectrogram',
+    'write_csv',
+]

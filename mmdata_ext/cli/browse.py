@@ -1,0 +1,21 @@
+"""Save the batch that training sees at one step, as a picture and, for stems, as audio."""
+
+from __future__ import annotations
+
+import argparse
+
+from ..inspection import save_batch
+from .options import add_config_arguments, config_from
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    add_config_arguments(parser)
+    parser.add_argument('--step', type=int, default=0, help='counted from 0 over all epochs')
+    parser.add_argument('--seed', type=int, help="default: the config's")
+    parser.add_argument('--out', metavar='FILE', help='.png or .jpg; default: batch_<step>.png')
+
+
+def run(args: argparse.Namespace) -> None:
+    out = args.out or f'batch_{args.step}.png'
+    picture, *audio = save_batch(config_from(args), args.step, out, args.seed)
+    print(f'Wrote {picture}' + (f', and {len(audio)} files in {audio[0].parent}' if audio else ''))

@@ -1,0 +1,102 @@
+"""The result of checking a config's data."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from ..visualization import printable
+
+FORMAT_VERSION = 1
+SEVERITIES = ('error', 'warning', 'note')
+
+_HEADINGS = {
+    'unusable': 'reasons why it cannot be used',
+    'missing': 'missing files',
+    'undecodable': 'files that cannot be decoded',
+    'duplicate': 'groups of identical samples',
+    'conflicting_labels': 'groups of identical images with different labels',
+    'leaked': 'samples that are also in train',
+    'shared_identity': 'identities that are also in train',
+    'small_identity': 'identities with fewer than K images, which a batch repeats',
+    'unmatched_query': 'queries with no valid match',
+    'unseen_class': 'classes that train lacks',
+    'missing_stem': 'missing stems',
+    'silent_stem': 'silent stems',
+    'clipped_stem': 'clipped stems',
+    'uneven_stems': 'songs whose stems differ in length',
+    'message': 'messages from the reader',
+}
+
+
+@dataclass
+class Finding:
+    """Faults of one ``kind`` in one split. An ``'error'`` would stop a job."""
+
+    severity: str
+    kind: str
+    split: str
+    items: list[str]
+
+
+@dataclass
+class DataReport:
+    """``splits`` holds each split's counts, and for each balance a count by name."""
+
+    splits: dict[str, dict[str, Any]] = field(default_factory=dict)
+    findings: list[Finding] = field(default_factory=list)
+
+    @property
+    def ok(self) -> bool:
+        return not self.has_errors(None)
+
+    def has_errors(self, split: str | None) -> bool:
+        return any(f.severity == 'error' and split in (None, f.split) for f in self.findings)
+
+    def add(self, severity: str, kind: str, split: str, items: Iterable[str]) -> None:
+        for known in self.findings:
+            if (known.severity, known.kind, known.split) == (severity, kind, split):
+                known.items = list(dict.fromkeys([*known.items, *items]))
+                return
+        if items := list(dict.fromkeys(items)):
+            self.findings.append(Finding(severity, kind, split, items))
+            self.findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
+
+    def to_dict(self) -> dict[str, Any]:
+        return {'version': FORMAT_VERSION, 'ok': self.ok, **asdict(self)}
+
+    def format(self, limit: int = 10) -> str:
+        """The report as text, with at most ``limit`` items of a finding."""
+        lines = []
+        for split, facts in self.splits.items():
+            counts = (f'{v:,} {name}' for name, v in facts.items() if not isinstance(v, dict))
+            lines.append(f'{split}: {", ".join(counts)}')
+            lines += [
+                f'  {k.replace("_", " ")}: {_balance(v)}'
+                for k, v in facts.items()
+                if isinstance(v, dict) and v
+            ]
+        totals = dict.fromkeys(SEVERITIES, 0)
+        for found in self.findings:
+            count = len(found.items)
+            totals[found.severity] += count
+            lines += [
+                '',
+                f'{found.severity.upper()} in {found.split}: {_HEADINGS[found.kind]} ({count:,})',
+            ]
+            lines += [f'  {item}' for item in found.items[:limit]]
+            if count > limit:
+                lines.append(f'  ... and {count - limit:,} more, which --json lists')
+        lines += ['', f'{totals["error"]:,} error(s), {totals["warning"]:,} warning(s).']
+        return '\n'.join(map(printable, lines)).lstrip()
+
+
+def _balance(counts: dict[str, float]) -> str:
+    if len(counts) <= 10:
+        return ', '.join(f'{name}: {count:,}' for name, count in counts.items())
+    names = sorted(counts, key=counts.__getitem__)
+    least, middle, most = (counts[names[at]] for at in (0, len(names) // 2, -1))
+    if least == most:
+        return f'{most:,} each'
+    return f'least {least:,} ({names[0]}), median {middle:,}, most {most:,} ({names[-1]})'

@@ -1,0 +1,120 @@
+"""Rows of labelled images, drawn as one picture."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageDraw, ImageFont
+
+from ..errors import ConfigError
+from ..io.files import StrPath, atomic_path
+from .tables import printable
+
+TILE_SIDE = 128
+
+_FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG'}
+_GAP, _LINE, _MAX_LABEL_WIDTH = 6, 16, 240
+
+
+@dataclass(frozen=True)
+class Tile:
+    """An RGB or grey uint8 image with a caption. A page marks it by ``right``, if that is set."""
+
+    image: np.ndarray
+    caption: str = ''
+    right: bool | None = None
+    tooltip: str = ''
+
+
+@dataclass(frozen=True)
+class Row:
+    """Tiles under one label. The label and the captions may have several lines."""
+
+    label: str
+    tiles: Sequence[Tile]
+
+
+def thumbnail(image: np.ndarray, side: int = TILE_SIDE) -> np.ndarray:
+    """Shrink to fit a square, or enlarge by a whole factor so that pixels stay sharp."""
+    height, width = image.shape[:2]
+    longest = max(height, width)
+    if longest <= side:
+        return image.repeat(side // longest, 0).repeat(side // longest, 1)
+    size = max(1, width * side // longest), max(1, height * side // longest)
+    return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.LANCZOS))
+
+
+@functools.cache
+def _font() -> ImageFont.FreeTypeFont:
+    """Pillow's own font lacks most accents. MMEngine installs matplotlib, which has DejaVu."""
+    import matplotlib
+
+    return ImageFont.truetype(Path(matplotlib.get_data_path(), 'fonts/ttf/DejaVuSans.ttf'), 12)
+
+
+def _lines(text: str) -> list[str]:
+    return [printable(line) for line in text.split('\n')] if text else []
+
+
+def _shorten(line: str, width: float) -> str:
+    """Cut the start: the end of a path or a name is what tells it from its neighbours."""
+    if _font().getlength(line) <= width:
+        return line
+    line = line[-int(width) // 2 :]
+    while line and _font().getlength(f'…{line}') > width:
+        line = line[1:]
+    return f'…{line}'
+
+
+def contact_sheet(
+    rows: Sequence[Row], title: str = '', side: int | None = TILE_SIDE, min_width: int = 0
+) -> Image.Image:
+    """Draw the rows on a grid.
+
+    Args:
+        side: Of the square that each image is fitted to. None keeps their sizes.
+        min_width: Of a cell, to leave room for captions.
+    """
+    images = [[thumbnail(t.image, side) if side else t.image for t in row.tiles] for row in rows]
+    height, width = np.max([image.shape[:2] for line in images for image in line], 0).tolist()
+    width = max(width, min_width)
+    captions = max(len(_lines(tile.caption)) for row in rows for tile in row.tiles)
+    labels = [_font().getlength(line) for row in rows for line in _lines(row.label)]
+    label_width = min(int(max(labels)) + 1, _MAX_LABEL_WIDTH) if labels else 0
+    left, top = _GAP + (label_width + _GAP if labels else 0), _GAP + (_LINE + _GAP if title else 0)
+    across, down = width + _GAP, height + captions * _LINE + _GAP
+    right = max(left + across * max(map(len, images)), int(_font().getlength(title)) + 2 * _GAP)
+    sheet = Image.new('RGB', (right, top + down * len(rows)), '#eceef1')
+    draw = ImageDraw.Draw(sheet)
+
+    def write(text: str, x: int, y: int, room: int) -> None:
+        for number, line in enumerate(_lines(text)):
+            draw.text((x, y + number * _LINE), _shorten(line, room), '#1c2430', _font())
+
+    write(title, _GAP, _GAP, right)
+    for number, (row, line) in enumerate(zip(rows, images)):
+        y = top + number * down
+        write(row.label, _GAP, y + (height - _LINE * len(_lines(row.label))) // 2, label_width)
+        for column, (tile, image) in enumerate(zip(row.tiles, line)):
+            x = left + column * across
+            sheet.paste(Image.fromarray(image), (x, y + height - len(image)))
+            write(tile.caption, x, y + height + 1, width)
+    return sheet
+
+
+def picture_format(path: StrPath) -> str:
+    if (suffix := Path(path).suffix.lower()) not in _FORMATS:
+        raise ConfigError(f'Cannot save a picture as "{path}". End the name with .png or .jpg.')
+    return _FORMATS[suffix]
+
+
+def save_picture(picture: Image.Image, path: StrPath) -> None:
+    form = picture_format(path)
+    if form == 'JPEG' and max(picture.size) > 65_500:
+        raise ConfigError(f'{path}: a picture of {picture.size} is too large for JPEG. Use .png.')
+    with atomic_path(path) as temporary:
+        picture.save(temporary, form, quality=88)
