@@ -81,10 +81,10 @@ def read_audio(path: StrPath, stream: int = 0) -> tuple[np.ndarray, int]:
     return audio, rate
 
 
-def resample(audio: np.ndarray, rate: float, new_rate: float, quality: str = 'HQ') -> np.ndarray:
+def resample(audio: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
     if rate == new_rate:
         return audio
-    return import_extra('soxr', 'audio').resample(audio.T, rate, new_rate, quality).T
+    return import_extra('soxr', 'audio').resample(audio.T, rate, new_rate).T
 
 
 def check_channels(found: int, wanted: int, what: object) -> None:

@@ -55,7 +55,7 @@ def pack_songs(
             with lock(path):
                 if not _is_current(path, recipe):
                     stems = _decode(song, sample_rate, channels, extra)
-                    _write(song, stems, path, sample_rate, recipe)
+                    _write(song, stems, extra, path, sample_rate, recipe)
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
             raise DataError(f'Cannot write {path} ({error}). Choose another folder.') from error
     return paths
@@ -83,7 +83,9 @@ def _decode(song: Song, sample_rate: int, channels: int, sums: Sums) -> dict[str
     return stems
 
 
-def _write(song: Song, stems: dict[str, np.ndarray], path: Path, rate: int, recipe: str) -> None:
+def _write(
+    song: Song, stems: dict[str, np.ndarray], sums: Sums, path: Path, rate: int, recipe: str
+) -> None:
     peak = max(max(audio.max(initial=0), -audio.min(initial=0)) for audio in stems.values())
     # One gain for the whole song keeps its balance for readers that ignore the attribute.
     gain = 1 / max(float(peak), 1)
@@ -95,8 +97,10 @@ def _write(song: Song, stems: dict[str, np.ndarray], path: Path, rate: int, reci
     with atomic_path(path, locked=True) as temporary, h5py.File(temporary, 'w') as file:
         for stem, audio in stems.items():
             file[stem] = np.rint(audio * np.float32(32767 * gain)).astype(np.int16)
+            if stem in sums and stem not in song.streams():
+                file[stem].attrs['mmdata_sum'] = 1
         file.attrs.update(
-            audio_name=np.bytes_(os.fsencode(song.name)),
+            audio_name=np.bytes_(os.fsencode(song.name.rpartition('/')[2])),
             sample_rate=np.int32(rate),
             mmdata_version=PACK_VERSION,
             mmdata_recipe=recipe,

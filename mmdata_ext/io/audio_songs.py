@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import os
 from collections.abc import Iterable
 from dataclasses import dataclass, field
@@ -28,11 +29,15 @@ _MAX_CHANNELS = 32
 
 @dataclass(frozen=True)
 class StoredSong:
-    """An HDF5 song, or an AudioSet pack. ``gain`` is what packing scaled the samples by."""
+    """An HDF5 song, or an AudioSet pack.
+
+    ``gain`` is what packing scaled the samples by, and ``sums`` are the arrays that it added up.
+    """
 
     arrays: dict[str, HDF5Array]
     sample_rate: int | None
     gain: float
+    sums: frozenset[str]
 
     @classmethod
     def open(cls, path: StrPath) -> StoredSong:
@@ -40,6 +45,7 @@ class StoredSong:
             arrays = {key: HDF5Array.of(file, key) for key in file if _holds_audio(file.get(key))}
             rate, version = file.attrs.get('sample_rate'), file.attrs.get('mmdata_version', 0)
             gain = float(file.attrs.get('mmdata_gain', 1))
+            sums = frozenset(key for key in arrays if file[key].attrs.get('mmdata_sum'))
         if version > PACK_VERSION:
             raise DataError(f'{path} was packed by a newer mmdata_ext. Upgrade, or pack it again.')
         if not arrays:
@@ -53,7 +59,7 @@ class StoredSong:
                 raise DataError(
                     f'{path}: "{key}" has the shape {array.shape}. Store it as (channels, samples).'
                 )
-        return cls(arrays, None if rate is None else int(rate), gain)
+        return cls(arrays, None if rate is None else int(rate), gain, sums)
 
 
 def _holds_audio(entry: object) -> bool:
@@ -96,6 +102,7 @@ class Song:
         return {
             stem: (stored.sample_rate, 1 if stem == CLIPS else len(array))
             for stem, array in stored.arrays.items()
+            if stem not in stored.sums
         }
 
 
@@ -121,7 +128,7 @@ def find_songs(folder: StrPath) -> list[Song]:
             '<song>.h5 or <song>.stem.mp4.'
         )
     songs.sort(key=lambda song: song.name)
-    for song, following in zip(songs, songs[1:]):
+    for song, following in itertools.pairwise(songs):
         if song.name == following.name:
             raise DataError(f'{song.path} and {following.path} are the same song. Keep one.')
     return songs

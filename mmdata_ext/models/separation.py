@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -52,7 +53,7 @@ class _UNet(nn.Module):
 
     def __init__(self, inputs: int, outputs: int, bands: int, widths: Sequence[int]) -> None:
         super().__init__()
-        steps = list(zip(widths, widths[1:]))
+        steps = list(itertools.pairwise(widths))
         self.stem = _block(inputs, widths[0])
         self.place = nn.Parameter(torch.zeros(widths[0], 1, bands))
         self.down = nn.ModuleList(nn.Sequential(_block(a, b, 2), _block(b, b)) for a, b in steps)

@@ -47,7 +47,7 @@ def _pieces(segment: np.void, channels: int) -> tuple[list[np.ndarray], int]:
     total = np.zeros((max(map(len, pieces)), max(stop - max(start, 0), 1)), np.float32)
     for piece in pieces:
         total[:, : piece.shape[1]] += piece
-    return [fit_length(resample(total, speed, 1, 'LQ'), samples - lead)], lead
+    return [fit_length(resample(total, speed, 1), samples - lead)], lead
 
 
 def _render(segments: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:

@@ -1,0 +1,44 @@
+# Source separation for any folder of stems: <data root>/{train,test}/<song>/<stem>.wav.
+# The sources, the sample rate and the channels are those of the training songs.
+_base_ = ['_base_/runtime.py']
+
+train_dataloader = dict(
+    batch_size=8,
+    dataset=dict(
+        type='StemDataset',
+        data_root='data/stems',
+        split='train',
+        segment_seconds=2,
+        remix=True,
+        pipeline=[
+            dict(type='RandomGain', db=9),
+            dict(type='RandomChannelSwap'),
+            dict(type='PackAudio'),
+        ],
+    ),
+)
+val_dataloader = dict(
+    batch_size=2,
+    dataset=dict(
+        type='StemDataset',
+        data_root='data/stems',
+        split='test',
+        test_mode=True,
+        segment_seconds=10,
+        pipeline=[dict(type='PackAudio')],
+    ),
+)
+test_dataloader = val_dataloader
+val_evaluator = dict(type='SDRMetric')
+test_evaluator = val_evaluator
+
+model = dict(type='MaskSeparator', sources='auto', sample_rate='auto', channels='auto')
+
+train_cfg = dict(by_epoch=False, max_iters=2000, val_interval=1000)
+optim_wrapper = dict(
+    optimizer=dict(type='AdamW', lr=3e-3, weight_decay=0.05), clip_grad=dict(max_norm=5)
+)
+param_scheduler = [
+    dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=50),
+    dict(type='CosineAnnealingLR', by_epoch=False),
+]

@@ -1,0 +1,68 @@
+import h5py
+import numpy as np
+
+from mmdata_ext.datasets import MUSDB18, StemDataset
+from mmdata_ext.io.files import stamp
+from tests.audio_support import RATE, sine, write_stem, write_tone_songs
+from tests.support import mmdata
+
+
+def test_packs_have_bytesep_layout_and_are_not_clipped(tmp_path):
+    for stem in ('a', 'b'):
+        write_stem(tmp_path / f'in/train/Ünï {"x" * 120}/{stem}.wav', sine(100, level=0.8))
+    assert mmdata('pack', tmp_path / 'in', '--out', tmp_path / 'out', '--sum', 'ab=a+b') == 0
+    (path,) = (tmp_path / 'out/train').glob('*.h5')
+    with h5py.File(path) as file:
+        assert set(file) == {'a', 'b', 'ab', 'mixture'}
+        assert (file.attrs['audio_name'].decode(), file.attrs['sample_rate']) == (path.stem, RATE)
+        assert file['a'].dtype == np.int16
+        np.testing.assert_allclose(file['a'][:] / 32767, sine(100, level=0.5), atol=1e-4)
+        np.testing.assert_allclose(file['mixture'][:] / 32767, sine(100, level=1), atol=1e-4)
+    item = StemDataset(tmp_path / 'out', segment_seconds=2)[0]
+    np.testing.assert_allclose(item['mixture'], sine(100, level=1.6), atol=1e-4)
+
+
+def test_datasets_use_the_cache_that_pack_filled(tmp_path, monkeypatch):
+    monkeypatch.setenv('MMDATA_CACHE', str(tmp_path / 'cache'))
+    root = write_tone_songs(tmp_path / 'songs')
+    assert mmdata('pack', root) == 0
+    packs = sorted((tmp_path / 'cache').rglob('*.h5'))
+    before = stamp(packs)
+    assert len(StemDataset(root, 'train')) and len(StemDataset(root, 'test'))
+    assert stamp(sorted((tmp_path / 'cache').rglob('*.h5'))) == before
+    packs[0].write_bytes(packs[0].read_bytes()[:9000])
+    assert mmdata('pack', root) == 0
+    assert packs[0].stat().st_size == packs[1].stat().st_size
+
+
+def test_bad_flags_are_refused(tmp_path):
+    root, out = write_tone_songs(tmp_path / 'songs'), tmp_path / 'out'
+    for flags in (
+        ['--out', root / 'packed'],
+        ['--out', out, '--sum', 'both'],
+        ['--out', out, '--sum', 'both=low+none'],
+        ['--sample-rate', '0'],
+    ):
+        assert mmdata('pack', root, *flags) != 0
+    assert not list(tmp_path.rglob('*.h5'))
+
+
+def test_the_real_musdb18_sample_has_its_streams_under_the_right_names(real_data, tmp_path):
+    assert mmdata('pack', real_data / 'musdb18-sample', '--out', tmp_path) == 0
+    with h5py.File(tmp_path / 'train/The Easton Ellises - Falcon 69.h5') as file:
+        audio = {name: file[name][:] / 32767 / file.attrs['mmdata_gain'] for name in file}
+    assert set(audio) == {'mixture', 'drums', 'bass', 'other', 'vocals', 'accompaniment'}
+    total = audio['vocals'] + audio['accompaniment']
+    assert np.corrcoef(total.ravel(), audio['mixture'].ravel())[0, 1] > 0.95
+
+    def share(name, low, high):
+        power = np.abs(np.fft.rfft(audio[name][0])) ** 2
+        hertz = np.fft.rfftfreq(audio[name].shape[1], 1 / 44100)
+        return power[(low <= hertz) & (hertz < high)].sum() / power.sum()
+
+    stems = ['drums', 'bass', 'other', 'vocals']
+    assert min(stems, key=lambda name: share(name, 1000, 22050)) == 'bass'
+    assert min(stems, key=lambda name: share(name, 0, 120)) == 'vocals'
+    assert max(stems, key=lambda name: audio[name].max() / audio[name].std()) == 'drums'
+    item = MUSDB18(real_data / 'musdb18-sample', segment_seconds=total.shape[1] / 44100)[0]
+    np.testing.assert_allclose(item['mixture'], total, atol=2e-4)

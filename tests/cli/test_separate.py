@@ -1,0 +1,79 @@
+import json
+
+import numpy as np
+import pytest
+import soundfile
+import torch
+
+from mmdata_ext.engine import load_config, load_model
+from tests.audio_support import sine, write_stem, write_tone_songs
+from tests.support import ROOT, mmdata, run
+
+CONFIG = ROOT / 'configs/separation_stems.py'
+SMALL = [
+    '--cfg-options',
+    'train_cfg.max_iters=60',
+    'train_dataloader.dataset.segment_seconds=0.5',
+    'default_hooks.checkpoint.interval=30',
+    'model.n_fft=256',
+    'model.bands=32',
+    'model.widths=[8,8]',
+    'optim_wrapper.optimizer.lr=0.05',
+]
+
+
+@pytest.fixture(scope='module')
+def songs(tmp_path_factory):
+    return write_tone_songs(tmp_path_factory.mktemp('songs'))
+
+
+@pytest.fixture(scope='module')
+def work_dir(songs, tmp_path_factory):
+    folder = tmp_path_factory.mktemp('work')
+    assert mmdata('train', CONFIG, '--data-root', songs, '--work-dir', folder, *SMALL) == 0
+    return folder
+
+
+@pytest.mark.parametrize(('rate', 'channels', 'seconds'), [(8000, 2, 21.3), (22050, 1, 1.1)])
+def test_stems_have_the_format_of_the_song(work_dir, tmp_path, rate, channels, seconds):
+    low, high = (sine(hertz, seconds, rate, channels=channels) for hertz in (140, 2200))
+    write_stem(tmp_path / 'song.wav', low + high, rate)
+    arguments = [CONFIG, work_dir, tmp_path / 'song.wav', '--out', tmp_path / 'out']
+    assert mmdata('separate', *arguments, *SMALL) == 0
+    total = 0
+    for name, truth in dict(low=low, high=high).items():
+        stem, stem_rate = soundfile.read(tmp_path / f'out/{name}.wav', always_2d=True)
+        assert (stem.T.shape, stem_rate) == (truth.shape, rate)
+        assert (stem.T - truth).std() < 0.3 * truth.std()
+        total += stem.T
+    np.testing.assert_allclose(total[:, 300:-300], (low + high)[:, 300:-300], atol=2e-3)
+
+
+def test_the_song_is_never_overwritten(work_dir, tmp_path):
+    write_stem(tmp_path / 'low.wav', sine(100))
+    assert mmdata('separate', CONFIG, work_dir, tmp_path / 'low.wav', '--out', tmp_path, *SMALL)
+    assert [path.name for path in tmp_path.iterdir()] == ['low.wav']
+
+
+def test_resuming_is_exact(songs, work_dir, tmp_path):
+    (middle,) = work_dir.glob('iter_30.pth')
+    arguments = ['--data-root', songs, '--work-dir', tmp_path, '--resume', middle]
+    assert mmdata('train', CONFIG, *arguments, *SMALL) == 0
+    cfg = load_config(
+        CONFIG, options={'model.n_fft': 256, 'model.bands': 32, 'model.widths': [8, 8]}
+    )
+    straight, resumed = (load_model(cfg, folder).state_dict() for folder in (work_dir, tmp_path))
+    torch.testing.assert_close(straight, resumed, rtol=0, atol=0)
+
+
+def test_two_ranks_pack_once_and_score_as_one_does(songs, tmp_path):
+    flags = ['--data-root', songs, *SMALL, 'train_cfg.max_iters=4']
+    flags += [f'{split}_dataloader.dataset.segment_seconds=1' for split in ('val', 'test')]
+    job = [ROOT / 'tools/train.py', CONFIG, '--work-dir', tmp_path / 'two', *flags]
+    done = run(*job, ranks=2, env={'MMDATA_CACHE': str(tmp_path / 'cache')})
+    assert done.stderr.count('0/3 [') == 1
+    assert mmdata('test', CONFIG, tmp_path / 'two', '--work-dir', tmp_path / 'one', *flags) == 0
+    one, two = (
+        json.loads((tmp_path / name / 'metrics.json').read_text()) for name in ('one', 'two')
+    )
+    assert one['sdr/low'] == pytest.approx(two['sdr/low'], abs=1e-4)
