@@ -1,0 +1,56 @@
+import importlib
+
+import pytest
+from mmengine import registry
+
+import mmdata_ext
+from mmdata_ext.engine.config import load_config, shipped_configs
+from tests.support import run
+
+OPTIONAL = 'av grain huggingface_hub jax keras mmdet mmpretrain safetensors soundfile soxr tensorflow timm torchvision'
+
+
+def test_importing_loads_no_optional_package():
+    loaded = run('-c', 'import sys, mmdata_ext; print(*sys.modules)').stdout.split()
+    assert 'mmdata_ext.engine' in loaded
+    assert not set(loaded) & set(OPTIONAL.split())
+
+
+@pytest.mark.parametrize(
+    'name',
+    [
+        'MNIST',
+        'FashionMNIST',
+        'PCAM',
+        'ReIDDataset',
+        'Omniglot',
+        'StemDataset',
+        'MUSDB18',
+        'GrainDataset',
+    ],
+)
+def test_datasets_resolve_bare_and_with_the_scope(name):
+    assert registry.DATASETS.get(name) is registry.DATASETS.get(f'mmdata_ext.{name}')
+    assert registry.DATASETS.get(name).__module__.startswith('mmdata_ext.')
+
+
+def test_no_transform_of_ours_hides_or_loses_to_another():
+    for name, ours in mmdata_ext.registry.TRANSFORMS.module_dict.items():
+        assert registry.TRANSFORMS.get(name) is ours
+
+
+@pytest.mark.parametrize(
+    'package', [name for name in mmdata_ext.__all__ if name.islower() and name[0] != '_']
+)
+def test_every_public_name_exists(package):
+    module = importlib.import_module(f'mmdata_ext.{package}')
+    assert module.__all__
+    assert [name for name in module.__all__ if not hasattr(module, name)] == []
+
+
+@pytest.mark.parametrize('name', sorted(path.stem for path in shipped_configs().glob('*.py')))
+def test_data_root_reaches_every_dataset_of_a_shipped_config(name):
+    cfg = load_config(name, data_root='my data, 2')
+    assert {cfg[f'{s}_dataloader'].dataset.data_root for s in ('train', 'val', 'test')} == {
+        'my data, 2'
+    }
