@@ -19,8 +19,10 @@ lint: setup
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# Two runs, because the core tests fork, which is unsafe once JAX or TensorFlow is imported.
 test-interop: .venv-interop/.ready
-	$(INTEROP_BIN)/pytest $(PYTEST_FLAGS)
+	$(INTEROP_BIN)/pytest $(PYTEST_FLAGS) tests/interop
+	$(INTEROP_BIN)/pytest $(PYTEST_FLAGS) --ignore tests/interop
 
 test-install: setup
 	PYTHON=$(PYTHON) bash tests/install.sh

@@ -7,7 +7,8 @@ import mmdata_ext
 from mmdata_ext.engine.config import load_config, shipped_configs
 from tests.support import run
 
-OPTIONAL = 'av grain huggingface_hub jax keras mmdet mmpretrain safetensors soundfile soxr tensorflow timm torchvision'
+OPTIONAL = """av grain huggingface_hub jax keras mmdet mmpretrain
+safetensors soundfile soxr tensorflow timm torchvision"""
 
 
 def test_importing_loads_no_optional_package():
