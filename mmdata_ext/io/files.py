@@ -148,7 +148,7 @@ def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
     folders: list[str] = []
     files: list[str] = []
     try:
-        with os.scandir(folder) as entries:
+        with os.scandir(os.fspath(folder)) as entries:
             for entry in entries:
                 name = entry.name.lower()
                 hidden = name.startswith('.') or name.endswith('zone.identifier')

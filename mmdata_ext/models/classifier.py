@@ -85,7 +85,7 @@ class Classifier(BaseModel):
     def extract_features(self, inputs: torch.Tensor) -> torch.Tensor:
         return pool_features(self.backbone(inputs))
 
-    def forward(  # type: ignore[override]
+    def forward(
         self, inputs: torch.Tensor, data_samples: dict[str, Any] | None = None, mode: str = 'tensor'
     ) -> Any:
         check_choice('mode', mode, ('tensor', 'loss', 'predict'))
