@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import argparse
 import contextlib
+import os
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 
@@ -30,6 +32,8 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def config_from(args: argparse.Namespace) -> Config:
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # for the modules that custom_imports names
     options = {}
     for option in args.cfg_options:
         key, equals, text = option.partition('=')

@@ -29,6 +29,8 @@ def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
         runner.set_randomness(**{**runner._randomness_cfg, 'seed': meta['seed']})
 
     schedulers = _flat(runner.param_schedulers)
+    for scheduler in schedulers:
+        scheduler.optimizer._global_step = 0  # or it warns that the optimizer has not stepped
     if (
         record.get('schedule', runner.schedule) == runner.schedule
         and 'param_schedulers' in checkpoint
@@ -76,8 +78,6 @@ def _with_settings_of(fresh: dict[str, Any], saved: dict[str, Any]) -> dict[str,
 def _replay(schedulers: list[Any], epochs: int, steps: int, epoch_length: int) -> None:
     """Step the schedulers in the order that training would have."""
     schedulers = [s for s in schedulers if not getattr(s, 'need_val_args', False)]
-    for scheduler in schedulers:
-        scheduler.optimizer._global_step = 0  # or it warns that the optimizer has not stepped
     for done in range(1, steps + 1):
         ends_epoch = done % epoch_length == 0 and done // epoch_length <= epochs
         for by_epoch in (False, True) if ends_epoch else (False,):

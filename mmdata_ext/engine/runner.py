@@ -8,6 +8,7 @@ import math
 import numbers
 import os
 import time
+from collections import Counter
 from pathlib import Path
 from typing import Any
 
@@ -46,6 +47,7 @@ _STREAM_LOOPS = {
     'ValLoop': 'mmdata_ext.StreamValLoop',
     'TestLoop': 'mmdata_ext.StreamTestLoop',
 }
+_runners_by_time: Counter[str] = Counter()
 
 
 def _type_name(config: dict, default: str) -> str:
@@ -66,6 +68,10 @@ class StreamRunner(Runner):
         if self.distributed:
             start_process_group(self.launcher, env_cfg.get('dist_cfg', {}))
         super().setup_env(env_cfg)
+        # The time names MMEngine's logger and message hub, which two runners must not share.
+        earlier = _runners_by_time[self.timestamp]
+        _runners_by_time[self.timestamp] += 1
+        self._timestamp: str = f'{self.timestamp}_{earlier}' if earlier else self.timestamp
 
     @property
     def data_seed(self) -> int:
