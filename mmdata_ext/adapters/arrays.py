@@ -102,7 +102,7 @@ def to_torch(leaf: Any) -> Any:
 
 def to_jax(leaf: Any) -> Any:
     jax = import_extra('jax', None)
-    if isinstance(leaf, jax.Array) or _is_jax_sparse(leaf):
+    if isinstance(leaf, jax.Array) or _is_a(leaf, 'jax.experimental.sparse', 'BCOO'):
         return leaf
     if is_sparse(leaf):
         indices, values, shape = _coordinates(leaf)

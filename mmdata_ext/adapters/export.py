@@ -17,7 +17,7 @@ def to_grain(source: Any, *, channels: str = 'first', **stream_options: Any) -> 
     Args:
         source: A ``Stream``, a dataset, a dataset config, or a dataloader config. A dataloader's
             ``batch_size`` is for one process, and its sampler's ``shuffle`` is followed.
-        channels: ``'last'`` gives packed images as N×H×W×C and audio as N×samples×channels.
+        channels: ``'last'`` gives packed images as (N, H, W, C) and audio as (N, samples, C).
         **stream_options: For the ``Stream``: ``batch_size``, ``seed``, ``shuffle``, ``rank``,
             ``world_size`` and ``last_batch``.
     """

@@ -47,12 +47,10 @@ class GrainAdapter:
 
     @property
     def batch_size(self) -> int | None:
-        """Rows in a full batch, or None if the batches looked at disagree."""
-        sizes = [leading_size(batch) for batch in self._peek()]
-        last = self._last_size()
-        if len(sizes) > 1 and len(sizes) == self._count:
-            sizes.pop()
-        if len(set(sizes)) != 1 or sizes[0] is None or (last or 0) > sizes[0]:
+        """Rows in a full batch, or None if the first two full ones disagree."""
+        head = self._peek()
+        sizes = [leading_size(batch) for batch in head[: 1 if len(head) == 2 else 2]]
+        if len(set(sizes)) != 1 or sizes[0] is None or (self._last_size() or 0) > sizes[0]:
             return None
         return sizes[0]
 
@@ -87,9 +85,7 @@ class GrainAdapter:
         tf = import_extra('tensorflow', None)
         if output_signature is None:
             if not self._peek():
-                raise DataError(
-                    'The Grain pipeline is empty, so TensorFlow cannot learn its types.'
-                )
+                raise DataError('The Grain pipeline is empty, so its types are unknown.')
             samples = self._peek() + self._last_batch()
             output_signature = map_leaves(arrays.tensorflow_spec, *samples, tuples=True)
         dataset = tf.data.Dataset.from_generator(

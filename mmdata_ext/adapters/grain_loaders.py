@@ -7,6 +7,7 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator
+from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,7 +38,9 @@ class TrainingLoader:
     that costs reads, but keeps the ranks in step and makes one saved state fit them all.
     """
 
-    sampler = batch_sampler = None  # MMEngine's DistSamplerSeedHook looks for these
+    # MMEngine's DistSamplerSeedHook looks for these.
+    sampler = None
+    batch_sampler = SimpleNamespace(sampler=None)
 
     def __init__(self, dataset: GrainDataset, batch_size: int, rank: int, world_size: int) -> None:
         self.dataset = dataset
@@ -66,12 +69,11 @@ class TrainingLoader:
     def signature(self) -> dict[str, Any]:
         indexed = self.dataset.random_access is not None
         return {
-            'dataset': 'GrainDataset',
-            'records': self._size,
-            'global_batch_size': self.batch_size,
-            'random_access': indexed,
-            'shuffle': indexed and self.dataset.shuffle,
-            'batched': self.dataset.batched,
+            'number of samples': self._size,
+            'global batch size': self.batch_size,
+            'steps in an epoch': self._steps,
+            'shuffling': indexed and self.dataset.shuffle,
+            'dataset fingerprint': f'Grain(indexed={indexed}, batched={self.dataset.batched})',
         }
 
     def state_dict(self) -> dict[str, Any]:
