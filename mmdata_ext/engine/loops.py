@@ -55,7 +55,12 @@ class _TrainLoop(_Loop):
         loop._decide_current_val_interval()
         due = done == total or (done >= loop.val_begin and done % loop.val_interval == 0)
         hub = self.runner.message_hub
-        if done and due and self.runner.val_loop and hub.get_info('last_validated_iter') != self._iter:
+        if (
+            done
+            and due
+            and self.runner.val_loop
+            and hub.get_info('last_validated_iter') != self._iter
+        ):
             hub.update_info('last_validated_iter', self._iter)
             self.runner.val_loop.run()
 

@@ -196,7 +196,9 @@ class StreamRunner(Runner):
                 path = latest_checkpoint(self.work_dir)
             if path is None and self._load_from:
                 path, resuming = find_checkpoint(self._load_from), False
-            return path and (str(path), path.read_bytes() if self.distributed else None, resuming)
+            if path is None:
+                return None
+            return (str(path), path.read_bytes() if self.distributed else None, resuming)
 
         if self._start_checkpoint is None and (chosen := from_rank_zero(read)):
             self._start_checkpoint = chosen[0], load_checkpoint(*chosen[:2]), chosen[2]

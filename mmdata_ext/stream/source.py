@@ -57,6 +57,7 @@ class Source:
         self.size = len(dataset)
         if not self.size:
             raise ConfigError(f'The {type(dataset).__name__} has no samples.')
+        self.positions: np.ndarray | None
         self.leaves, self.positions = (
             _flatten(dataset) if isinstance(dataset, _WRAPPERS) else ([dataset], None)
         )
