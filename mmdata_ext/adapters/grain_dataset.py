@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import importlib
+import inspect
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -33,6 +34,17 @@ def _import_source(name: str) -> Any:
             f'The source "{name}" of GrainDataset cannot be imported ({error}). Expected '
             '"module:function", with the folder of that module on PYTHONPATH.'
         ) from error
+
+
+def _call_source(function: Callable[..., Any], arguments: dict[str, Any]) -> Any:
+    signature = inspect.signature(function)
+    try:
+        signature.bind(**arguments)
+    except TypeError as error:
+        raise ConfigError(
+            f'The source of GrainDataset takes {signature}: {error}. Correct its "arguments".'
+        ) from error
+    return function(**arguments)
 
 
 @register(DATASETS)
@@ -76,7 +88,7 @@ class GrainDataset:
         if isinstance(source, str):
             source = _import_source(source)
         if callable(source):
-            source = source(**arguments)
+            source = _call_source(source, arguments)
         elif arguments:
             raise ConfigError(
                 f'GrainDataset got {sorted(arguments)}, but its source is no function to take them.'

@@ -7,7 +7,6 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator
-from types import SimpleNamespace
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -37,10 +36,6 @@ class TrainingLoader:
     rank is left with an empty batch. Without random access every rank reads the whole iterator:
     that costs reads, but keeps the ranks in step and makes one saved state fit them all.
     """
-
-    # MMEngine's DistSamplerSeedHook looks for these.
-    sampler = None
-    batch_sampler = SimpleNamespace(sampler=None)
 
     def __init__(self, dataset: GrainDataset, batch_size: int, rank: int, world_size: int) -> None:
         self.dataset = dataset

@@ -54,7 +54,7 @@ def random_access(pipeline: Any) -> Any:
 
 
 def _has_gaps(dataset: Any) -> bool:
-    return isinstance(dataset, _stage_types()[1]) or any(map(_has_gaps, dataset.parents))
+    return any(map(_has_gaps, dataset.parents)) or isinstance(dataset, _stage_types()[1])
 
 
 def gapless(pipeline: Any) -> Any:

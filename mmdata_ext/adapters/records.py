@@ -52,6 +52,7 @@ class RecordReader:
     def __init__(self, pipeline: Any, batched: bool) -> None:
         self.pipeline = pipeline
         self.batched = batched
+        self._iterator: Any = None
         self._open(0)
 
     def rest_of_pass(self) -> Iterator[Any]:
@@ -111,7 +112,7 @@ class RecordReader:
             size = len(indexed)
             span = pipelines.import_grain().MapDataset.range(number * size, (number + 1) * size)
             pipeline = span.map(indexed.__getitem__)
-        self._iterator: Any = pipelines.start(pipeline, _READ_AHEAD[self.batched])
+        self._iterator = pipelines.start(pipeline, _READ_AHEAD[self.batched])
         self._pass, self._offset = number, 0
         self._rows: list[Any] = []
         self._before = None

@@ -45,5 +45,5 @@ def leaves(tree: Any) -> Iterator[Any]:
 
 def leading_size(batch: Any) -> int | None:
     """The first axis of the first leaf that has one."""
-    shapes = (getattr(leaf, 'shape', ()) for leaf in leaves(batch))
+    shapes: Iterator[Any] = (getattr(leaf, 'shape', ()) for leaf in leaves(batch))
     return next((int(shape[0]) for shape in shapes if len(shape)), None)

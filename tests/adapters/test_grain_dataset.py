@@ -139,6 +139,8 @@ def test_bad_pipelines_say_why():
         GrainDataset(grain.MapDataset.range(3).map(lambda number: None))[0]
     with pytest.raises(ConfigError, match='too few'):
         build('map').make_loader(24, 0, 24, True)
+    with pytest.raises(ConfigError, match=r'takes \(kind\).*data_root'):
+        build('map', data_root='photos')
     with pytest.raises(ConfigError, match='PYTHONPATH'):
         GrainDataset('no_such_module:make')
 

@@ -1,0 +1,51 @@
+import pytest
+import timm
+import torch
+
+from mmdata_ext.errors import ConfigError
+from mmdata_ext.registry import MODELS
+
+BACKBONES = {
+    'mmpretrain.ResNet': dict(depth=18),
+    'mmpretrain.MobileNetV3': dict(arch='small'),
+    'mmpretrain.VisionTransformer': dict(
+        arch=dict(embed_dims=16, num_layers=1, num_heads=2, feedforward_channels=16), img_size=32
+    ),
+    'TimmBackbone': dict(model_name='mobilenetv3_small_050'),
+}
+
+
+@pytest.mark.parametrize('backbone', BACKBONES)
+@pytest.mark.parametrize('kind', ['Classifier', 'ReIDModel'])
+def test_our_models_train_and_predict_on_them(kind, backbone):
+    torch.manual_seed(0)
+    config = dict(type=backbone, **BACKBONES[backbone])
+    model = MODELS.build(dict(type=kind, backbone=config, num_classes=2))
+    model.init_weights()
+    labels = torch.tensor([0, 0, 1, 1])
+    images = torch.randint(0, 256, (4, 3, 32, 32), dtype=torch.uint8)
+    batch = dict(inputs=images, gt_label=labels, class_index=labels, sample_idx=torch.arange(4))
+    loss, _ = model.parse_losses(model(**model.data_preprocessor(batch, True), mode='loss'))
+    loss.backward()
+    first = next(m for m in model.backbone.modules() if isinstance(m, torch.nn.Conv2d))
+    assert first.weight.grad.abs().sum() > 0
+    assert [row['sample_idx'] for row in model.eval().test_step(batch)] == [0, 1, 2, 3]
+
+
+def test_timm_weights_give_timms_features(tmp_path):
+    theirs = timm.create_model('resnet18').eval()
+    torch.save(theirs.state_dict(), tmp_path / 'weights.pth')
+    images = torch.rand(2, 3, 64, 64)
+    maps = theirs.forward_features(images)
+    for config, expected in [
+        (dict(type='TimmBackbone', model_name='resnet18'), maps.mean((2, 3))),
+        (dict(type='ResNet', depth=18), maps),
+    ]:
+        ours = MODELS.build(dict(config, pretrained=str(tmp_path / 'weights.pth')))
+        ours.init_weights()
+        torch.testing.assert_close(ours.eval()(images), expected)
+
+
+def test_an_unknown_timm_model():
+    with pytest.raises(ConfigError, match='timm cannot build'):
+        MODELS.build(dict(type='TimmBackbone', model_name='no_such_net'))
