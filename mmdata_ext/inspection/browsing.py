@@ -50,8 +50,8 @@ def save_batch(cfg: Config, step: int, path: StrPath, seed: int | None = None) -
     title = f'Step {step}, seed {seed}'
     if source and isinstance(source.leaves[0], StemDataset):
         return _save_audio(batch, source.leaves[0], title, path)
-    last = getattr(getattr(source and source.leaves[0], 'pipeline', None), 'transforms', None)
-    stock_is_rgb = bool(last) and getattr(last[-1], 'channel_order', None) == 'rgb'
+    steps = getattr(getattr(source and source.leaves[0], 'pipeline', None), 'transforms', ())
+    stock_is_rgb = any(getattr(step, 'channel_order', None) == 'rgb' for step in steps)
     images = _images(batch, stock_is_rgb)
     facts = _describe_batch(batch, source, len(images))
     if shape := source and source.triplet_shape:
@@ -69,7 +69,7 @@ def save_batch(cfg: Config, step: int, path: StrPath, seed: int | None = None) -
         Row(label, tiles[at : at + width]) for label, at in zip(labels, range(0, len(tiles), width))
     ]
     side = min(256, max(96, *images[0].shape[:2]))
-    save_picture(contact_sheet(rows, title, side, min_width=96), path)
+    save_picture(contact_sheet(rows, title, side), path)
     return [path]
 
 
@@ -95,7 +95,8 @@ def _describe_batch(batch: Batch, source: Any, count: int) -> list[dict[str, Any
     if indices is None:
         indices = [sample.get('sample_idx') for sample in batch.get('data_samples', ())]
     known = source is not None and len(indices) == count and indices[0] is not None
-    if (known and source.positions is None) or (known and 'sample_idx' in batch):
+    # Under a wrapper, a data sample's index counts within its own dataset.
+    if known and (source.positions is None or 'sample_idx' in batch):
         facts = [describe(*source.locate(int(index))) for index in indices]
     else:
         facts = [{'label': '', 'name': '', 'camera': -1} for _ in range(count)]

@@ -15,6 +15,7 @@ from ..datasets import ReIDDataset, TableDataset
 from ..errors import MissingFileError, MMDataError
 from ..io.images import read_image
 from ..stream.source import Source
+from ..transforms.batch import RowsDropped
 from .findings import DataReport
 from .samples import label_name
 
@@ -33,9 +34,10 @@ def holds_images(leaf: Any) -> bool:
     return 'img_path' in leaf.table.names or 'img' in leaf.get_data_info(0)
 
 
-def _hash_file(path: str) -> bytes | MMDataError:
+def _hash_file(path: str) -> tuple[bytes, tuple[int, ...]] | MMDataError:
     try:
-        return content_hash(read_image(path))
+        image = read_image(path)
+        return content_hash(image), image.shape
     except MMDataError as error:
         return error.with_traceback(None)
 
@@ -54,6 +56,7 @@ class ImageSplit:
         self.is_reid = all(isinstance(leaf, ReIDDataset) for leaf in leaves)
         self.names: list[str] = []
         self.hashes: list[tuple[bytes, int] | None] = []
+        self._unlike: list[tuple[TableDataset, np.ndarray]] = []
         for number, leaf in enumerate(leaves):
             self._read(leaf, f'{split} ' + (f'set {number} ' if len(leaves) > 1 else ''))
         self.readable = np.array([value is not None for value in self.hashes])
@@ -96,9 +99,11 @@ class ImageSplit:
         for kind, missing in (('missing', True), ('undecodable', False)):
             items = [str(e) for e in errors if isinstance(e, MissingFileError) == missing]
             self.report.add(severity, kind, self.split, items)
+        by_shape = {read[p][1]: row for row, p in enumerate(paths) if isinstance(read[p], tuple)}
+        self._unlike.append((leaf, np.array(list(by_shape.values())[:4], np.int64)))
         self.names += [f'{p} (orientation {t})' if t else p for p, t in zip(paths, turns)]
         self.hashes += [
-            (read[p], t) if isinstance(read[p], bytes) else None for p, t in zip(paths, turns)
+            (read[p][0], t) if isinstance(read[p], tuple) else None for p, t in zip(paths, turns)
         ]
 
     def counts(self) -> dict[str, Any]:
@@ -121,6 +126,15 @@ class ImageSplit:
 
     def _warn(self, kind: str, items: Any) -> None:
         self.report.add('warning', kind, self.split, items)
+
+    def try_mixed_sizes(self) -> None:
+        """Put images of different sizes into one batch, as a job would sooner or later."""
+        for leaf, rows in self._unlike:
+            if len(rows) > 1:
+                try:
+                    leaf.prepare_batch(rows, rows.astype(np.uint64))
+                except RowsDropped:
+                    continue  # a transform may filter
 
     def check_duplicates(self, use_cameras: bool) -> None:
         groups = collections.defaultdict(list)

@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import copy
 import logging
-import re
 from collections.abc import Iterator
 from typing import Any
 
@@ -35,42 +34,44 @@ def check_data(cfg: Config) -> DataReport:
         raise ConfigError(f'{cfg.filename} has no dataloader, so there is nothing to check.')
     if 'val' in loaders and loaders['val'].get('dataset') == loaders.get('test', {}).get('dataset'):
         del loaders['val']
-    report, train = DataReport(), None
+    report = DataReport()
+    train: Any = None
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         for split, loader in loaders.items():
             with _recording(report, split):
                 survey = _survey(split, loader, _uses_cameras(cfg, split), report)
                 if split == 'train':
                     train = survey
-                elif survey is not None and type(survey) is type(train):
+                elif survey and type(survey) is type(train):
                     survey.compare_with(train)
-                if not report.has_errors(split):
+                if report.has_errors(split):
+                    continue
+                # The faults are listed by now. What else is logged, as by packing, is no fault.
+                with _recording(report, split, loudest='note'):
                     _try_loader(split, loader, report, whole=survey is None)
     return report
 
 
 @contextlib.contextmanager
-def _recording(report: DataReport, split: str) -> Iterator[None]:
+def _recording(report: DataReport, split: str, loudest: str = 'warning') -> Iterator[None]:
     """Turn what the readers log or raise into findings."""
+
+    def add(severity: str, kind: str, text: str) -> None:
+        if not any(text in finding.items for finding in report.findings):
+            report.add(severity, kind, split, [text])
 
     def record(entry: logging.LogRecord) -> bool:
         text = entry.getMessage()
-        known = any(text in finding.items for finding in report.findings)
-        if (
-            entry.levelno >= logging.INFO
-            and not known
-            and not re.match('Skipped: |The current default scope', text)
-        ):
-            severity = 'warning' if entry.levelno >= logging.WARNING else 'note'
-            report.add(severity, 'message', split, [text])
+        if entry.levelno >= logging.INFO and not text.startswith('Skipped: '):
+            add(loudest if entry.levelno >= logging.WARNING else 'note', 'message', text)
         return False
 
     logger = MMLogger.get_current_instance()
-    logger.addFilter(record)
+    logger.filters.insert(0, record)  # first, so that the innermost recording wins
     try:
         yield
     except MMDataError as error:
-        report.add('error', 'unusable', split, [' '.join(str(error).splitlines())])
+        add('error', 'unusable', ' '.join(str(error).splitlines()))
     finally:
         logger.removeFilter(record)
 
@@ -120,6 +121,9 @@ def _survey(split: str, loader: dict, use_cameras: bool, report: DataReport) -> 
     images.check_duplicates(use_cameras)
     if images.is_reid and split != 'train':
         images.check_queries(use_cameras)
+    if any(samplers) or (loader.get('batch_size') or loader.get('global_batch_size') or 1) > 1:
+        with _recording(report, split):
+            images.try_mixed_sizes()
     if any(samplers):
         shape = TripletShape.parse(next(filter(None, samplers)))
         images.check_identity_sizes(shape.ins_per_id)

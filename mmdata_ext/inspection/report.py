@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 
+from ..engine.config import leaf_datasets
 from ..evaluation import ClassificationMetric, ReIDMetric, SDRMetric, rank_queries
 from ..io.files import StrPath
 from ..stream.source import Source
@@ -22,6 +23,9 @@ def write_report(runner: Any, metrics: Mapping[str, Any], path: StrPath) -> None
     """Call this on rank 0, with what ``runner.test()`` returned."""
     page = Page(f'Test report: {Path(runner.cfg.filename or "model").stem}')
     dataset = runner.test_dataloader.dataset
+    leaves = leaf_datasets((runner.cfg.get('test_dataloader') or {}).get('dataset'))
+    places = (leaf.get('ann_file') or leaf.get('data_root') or leaf['type'] for leaf in leaves)
+    page.text(f'Data: {", ".join(dict.fromkeys(map(str, places))) or type(dataset).__name__}')
     page.text(f'Weights: {runner.cfg.get("load_from") or runner.work_dir}')
     numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
     page.figures({name: f'{value:.4f}' for name, value in numbers.items()})

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 from mmengine.config import Config
+from mmengine.model import BaseModel
 from tqdm import tqdm
 
 from ..engine import load_config, load_model
@@ -51,7 +52,7 @@ class Embedder:
         self.batch_size = check_count('batch_size', batch_size)
         cfg = config if isinstance(config, Config) else load_config(os.fspath(config))
         self._pipeline = _test_pipeline(cfg)
-        self.model = load_model(cfg, os.fspath(checkpoint))
+        self.model: BaseModel = load_model(cfg, os.fspath(checkpoint))
         state = hashlib.blake2b(digest_size=10)
         for _, tensor in sorted(self.model.state_dict().items()):
             state.update(tensor.detach().float().cpu().numpy().tobytes())
@@ -199,4 +200,4 @@ def draw_matches(results: dict[str, list[Match]], path: StrPath) -> None:
     title = 'Matches by cosine similarity'
     if len(rows) < len(results):
         title += f', for the first {len(rows)} of {len(results)} queries'
-    save_picture(contact_sheet(rows, title, side=None, min_width=96), path)
+    save_picture(contact_sheet(rows, title, side=None), path)

@@ -68,7 +68,7 @@ def bar_chart(header: Sequence[str], names: Sequence[str], values: np.ndarray) -
             return tag('td', '—')
         length = f'{min(1, abs(value) / longest):.0%}'
         colour = '#a9c8f0' if value >= 0 else '#f0b0b0'
-        bar = f'background:linear-gradient(90deg,{colour} {length},transparent {length})'
+        bar = f'background:linear-gradient(90deg,{colour} {length},transparent 0) no-repeat'
         return tag('td', f'{value:.2f}', style=bar)
 
     rows = [

@@ -17,7 +17,7 @@ from .tables import printable
 TILE_SIDE = 128
 
 _FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG'}
-_GAP, _LINE, _MAX_LABEL_WIDTH = 6, 16, 240
+_GAP, _LINE, _MAX_LABEL_WIDTH, _MAX_CAPTION_WIDTH = 6, 16, 240, 170
 
 
 @dataclass(frozen=True)
@@ -60,6 +60,11 @@ def _lines(text: str) -> list[str]:
     return [printable(line) for line in text.split('\n')] if text else []
 
 
+def _room(texts: Sequence[str], most: int) -> int:
+    widths = (int(_font().getlength(line)) + 1 for text in texts for line in _lines(text))
+    return min(max(widths, default=0), most)
+
+
 def _shorten(line: str, width: float) -> str:
     """Cut the start: the end of a path or a name is what tells it from its neighbours."""
     if _font().getlength(line) <= width:
@@ -71,21 +76,22 @@ def _shorten(line: str, width: float) -> str:
 
 
 def contact_sheet(
-    rows: Sequence[Row], title: str = '', side: int | None = TILE_SIDE, min_width: int = 0
+    rows: Sequence[Row], title: str = '', side: int | None = TILE_SIDE
 ) -> Image.Image:
     """Draw the rows on a grid.
 
     Args:
         side: Of the square that each image is fitted to. None keeps their sizes.
-        min_width: Of a cell, to leave room for captions.
     """
     images = [[thumbnail(t.image, side) if side else t.image for t in row.tiles] for row in rows]
     height, width = np.max([image.shape[:2] for line in images for image in line], 0).tolist()
-    width = max(width, min_width)
+    width = max(width, _room([t.caption for row in rows for t in row.tiles], _MAX_CAPTION_WIDTH))
     captions = max(len(_lines(tile.caption)) for row in rows for tile in row.tiles)
-    labels = [_font().getlength(line) for row in rows for line in _lines(row.label)]
-    label_width = min(int(max(labels)) + 1, _MAX_LABEL_WIDTH) if labels else 0
-    left, top = _GAP + (label_width + _GAP if labels else 0), _GAP + (_LINE + _GAP if title else 0)
+    label_width = _room([row.label for row in rows], _MAX_LABEL_WIDTH)
+    left, top = (
+        _GAP + (label_width + _GAP if label_width else 0),
+        _GAP + (_LINE + _GAP if title else 0),
+    )
     across, down = width + _GAP, height + captions * _LINE + _GAP
     right = max(left + across * max(map(len, images)), int(_font().getlength(title)) + 2 * _GAP)
     sheet = Image.new('RGB', (right, top + down * len(rows)), '#eceef1')
