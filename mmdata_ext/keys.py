@@ -7,6 +7,7 @@ versions, and golden tests pin it because a change would alter every user's batc
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import os
 import random
@@ -20,8 +21,9 @@ __all__ = ['fold', 'integers', 'make_key', 'permutation', 'spread', 'uniform']
 
 _MASK = 2**64 - 1
 _GAMMA, _MUL1, _MUL2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
+# Arrays of no dimensions, which numpy takes faster than scalars.
 _U_GAMMA, _U_MUL1, _U_MUL2, _U30, _U27, _U31, _U11 = (
-    np.uint64(value) for value in (_GAMMA, _MUL1, _MUL2, 30, 27, 31, 11)
+    np.array(value, np.uint64) for value in (_GAMMA, _MUL1, _MUL2, 30, 27, 31, 11)
 )
 
 
@@ -42,14 +44,20 @@ def _mix_in_place(x: np.ndarray) -> np.ndarray:
     return x
 
 
+@functools.lru_cache(maxsize=1024)
+def _hash(part: int | str) -> int:
+    if isinstance(part, str):
+        digest = hashlib.blake2b(part.encode(errors='surrogatepass'), digest_size=8).digest()
+        part = int.from_bytes(digest, 'little')
+    return _mix_int(int(part) & _MASK)
+
+
+@functools.lru_cache(maxsize=1024)
 def make_key(*parts: int | str) -> int:
     """Hash numbers and names, in order, into one key."""
     key = 0
     for part in parts:
-        if isinstance(part, str):
-            digest = hashlib.blake2b(part.encode(errors='surrogatepass'), digest_size=8).digest()
-            part = int.from_bytes(digest, 'little')
-        key = _mix_int(key ^ _mix_int(int(part) & _MASK))
+        key = _mix_int(key ^ _hash(part))
     return key
 
 

@@ -23,6 +23,9 @@ class BatchTransform(BaseTransform):
     however a batch is split over ranks.
     """
 
+    uses_keys = True
+    """False spares the pipeline from deriving keys for a transform that draws nothing."""
+
     @abstractmethod
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         """Return the new batch. The dict may be changed; the arrays in it may not."""

@@ -50,12 +50,16 @@ class RandomFlipImages(BatchTransform):
         if not isinstance(images, np.ndarray):
             batch['img'] = [np.flip(i, axis).copy() if c else i for i, c in zip(images, chosen)]
             return batch
-        flipped = images.copy()
         if images.ndim == 3:
+            flipped = images.copy()
             flipped[chosen] = np.flip(images[chosen], axis + 1)
         else:  # numpy is slow to reverse pixels of three bytes
-            for row in np.flatnonzero(chosen).tolist():
-                cv2.flip(images[row], axis, dst=flipped[row])
+            flipped = np.empty(images.shape, images.dtype)
+            for image, out, flip in zip(images, flipped, chosen.tolist()):
+                if flip:
+                    cv2.flip(image, axis, dst=out)
+                else:
+                    out[:] = image
         batch['img'] = flipped
         return batch
 

@@ -22,7 +22,8 @@ def _to_tensor(column: Any) -> Any:
     if isinstance(column, list):
         column = to_column(column)
     if isinstance(column, np.ndarray) and column.dtype.kind in 'biuf':
-        return torch.from_numpy(np.require(column, requirements='CW'))
+        flags = column.flags
+        return torch.from_numpy(column if flags.c_contiguous and flags.writeable else column.copy())
     return column
 
 
@@ -37,7 +38,7 @@ def _pack_images(batch: Batch, transform: BatchTransform, rgb: bool) -> torch.Te
             f'and {kinds[-1]}. Add ResizeImages(height=..., width=...) before it.'
         )
     if images.ndim == 3:
-        return _to_tensor(images).unsqueeze(1)
+        return _to_tensor(images[:, None])
     swapped = [order != rgb for order in is_rgb(batch)] if images.shape[3] == 3 else [False]
     if all(swapped) and images.dtype in (np.uint8, np.float32):
         strip = images.reshape(-1, *images.shape[2:])
@@ -58,6 +59,8 @@ class PackBatch(BatchTransform):
     Args:
         keep: More columns to keep, such as ``img_path``.
     """
+
+    uses_keys = False
 
     def __init__(self, keep: Sequence[str] = ()) -> None:
         self.keep = (keep,) if isinstance(keep, str) else tuple(keep)
@@ -83,6 +86,7 @@ class PackDataSamples(BatchTransform):
         meta_keys: Columns to copy into each sample's meta information, where present.
     """
 
+    uses_keys = False
     _SAMPLE_TYPES = {'mmpretrain': 'DataSample', 'mmdet': 'ReIDDataSample'}
 
     def __init__(

@@ -66,15 +66,16 @@ class Pipeline(Compose):
         """Apply the transforms that treat rows independently; :meth:`pack_group` does the rest."""
         position, end = 0, self._group_start()
         while position < end:
-            transform, stage_keys = self.transforms[position], fold(keys, position)
-            stop = position + 1
+            transform, stop = self.transforms[position], position + 1
             if isinstance(transform, BatchTransform):
-                batch = transform.apply(batch, stage_keys)
+                batch = transform.apply(
+                    batch, fold(keys, position) if transform.uses_keys else keys
+                )
             else:
                 while stop < end and not isinstance(self.transforms[stop], BatchTransform):
                     stop += 1
                 stage = self._chain(self.transforms[position:stop])
-                batch = from_rows(run_seeded(stage, to_rows(batch), stage_keys))
+                batch = from_rows(run_seeded(stage, to_rows(batch), fold(keys, position)))
             position = stop
         return batch
 
