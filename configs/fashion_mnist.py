@@ -18,6 +18,6 @@ model = dict(
     ),
 )
 
-train_cfg = dict(max_epochs=8)
+train_cfg = dict(max_epochs=6)
 optim_wrapper = dict(optimizer=dict(lr=4e-3))
 default_hooks = dict(checkpoint=dict(interval=500))

@@ -39,8 +39,12 @@ def read_attributes(path: StrPath) -> dict[str, Any]:
 
 
 def _open(path: StrPath) -> h5py.File:
-    # Locks fail on read-only and network mounts, and finished files are never written to.
-    return h5py.File(path, 'r', locking=False)
+    # The default comes first: HDF5 refuses two ways of locking one file in one process.
+    try:
+        return h5py.File(path, 'r')
+    except OSError:
+        # Locks fail on some network mounts, and finished files are never written to.
+        return h5py.File(path, 'r', locking=False)
 
 
 def _unreadable(path: StrPath, error: Exception) -> DataError:

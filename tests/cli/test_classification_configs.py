@@ -19,6 +19,8 @@ def test_pcam_learns_generated_patches(tmp_path):
     options = [
         f'{p}_dataloader.dataset.skip_integrity_check=True' for p in ('train', 'val', 'test')
     ]
+    # Small batches give batch norm's running statistics enough steps to settle.
+    options += ['train_dataloader.global_batch_size=8', 'train_cfg.max_epochs=3']
     command = ['train', ROOT / 'configs/pcam.py', '--data-root', tmp_path, '--work-dir', tmp_path]
     assert mmdata(*command, '--cfg-options', *options) == 0
     metrics = metrics_in(tmp_path)

@@ -60,6 +60,12 @@ def test_workers_read_what_the_parent_has_opened(tmp_path, start):
     assert [np.array_equal(batch['img'], patches) for batch in loader] == [True] * 3
 
 
+def test_the_user_can_hold_the_file_open_too(tmp_path):
+    write_pcam(tmp_path, **LAYOUTS[1])
+    with h5py.File(path_of(tmp_path, 'train', 'x')) as file:
+        assert np.array_equal(PCAM(tmp_path, **OWN)[5]['img'], file['x'][5])
+
+
 def test_a_recompressed_copy(tmp_path):
     write_sparse_patches(tmp_path, 'test', 32_768)
     with h5py.File(tmp_path / 'labels', 'w') as file:
