@@ -12,6 +12,8 @@ train_dataloader = dict(
         remix=True,
         pipeline=[
             dict(type='RandomGain', db=9),
+            # Or a few songs teach the model how wide each source is, and little else.
+            dict(type='RandomStereoWidth'),
             dict(type='RandomChannelSwap'),
             dict(type='PackAudio'),
         ],
@@ -36,7 +38,7 @@ model = dict(type='MaskSeparator', sources='auto', sample_rate='auto', channels=
 
 train_cfg = dict(by_epoch=False, max_iters=2000, val_interval=1000)
 optim_wrapper = dict(
-    optimizer=dict(type='AdamW', lr=3e-3, weight_decay=0.05), clip_grad=dict(max_norm=5)
+    optimizer=dict(type='AdamW', lr=6e-3, weight_decay=0.05), clip_grad=dict(max_norm=5)
 )
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=50),

@@ -6,18 +6,18 @@ import collections
 import itertools
 import os
 from collections.abc import Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from pathlib import Path
 
 import h5py
 import numpy as np
 
 from ..errors import DataError, MissingFileError
-from .audio import AUDIO_SUFFIXES, probe, read_audio
+from .audio import AUDIO_SUFFIXES, probe
 from .files import StrPath, require_folder, walk_files
 from .hdf5 import HDF5Array, open_hdf5
 
-__all__ = ['Song', 'SongReport', 'StemInfo', 'find_songs', 'survey_songs']
+__all__ = ['Song', 'StoredSong', 'find_songs']
 
 MP4_STREAMS = ('mixture', 'drums', 'bass', 'other', 'vocals')
 ACCOMPANIMENT = ('drums', 'bass', 'other')
@@ -147,71 +147,9 @@ def common_format(formats: Iterable[tuple[int | None, int]]) -> tuple[int | None
     return max(counts, key=lambda rate: (counts[rate], rate), default=None), max(channels)
 
 
-@dataclass(frozen=True)
-class StemInfo:
-    """``peak`` is 1 at full scale and 0 for silence. It is None for AudioSet packs."""
-
-    sample_rate: int | None
-    channels: int
-    samples: int
-    peak: float | None
-
-
-@dataclass
-class SongReport:
-    name: str
-    path: Path
-    stems: dict[str, StemInfo] = field(default_factory=dict)
-    errors: list[str] = field(default_factory=list)
-
-
-def _inspect(song: Song, stem: str) -> StemInfo:
-    if not song.is_packed:
-        audio, rate = read_audio(*song.streams()[stem])
-        return StemInfo(rate, len(audio), audio.shape[1], float(np.abs(audio).max()))
-    stored = StoredSong.open(song.path)
-    array = stored.arrays[stem]
-    if stem == CLIPS:
-        return StemInfo(stored.sample_rate, 1, len(array) * array.shape[1], None)
-    peak = np.abs(array[:], dtype=np.float32).max(initial=0) * full_scale(array) / stored.gain
-    return StemInfo(stored.sample_rate, len(array), array.shape[1], float(peak))
-
-
 def full_scale(array: HDF5Array) -> float:
     """What turns the stored numbers into floats."""
     return 1 / 32767 if array.dtype.kind == 'i' else 1.0
-
-
-def survey_songs(folder: StrPath, stems: Iterable[str] | None = None) -> list[SongReport]:
-    """Decode every song below ``folder``, and list its stems and all that is wrong with it.
-
-    Args:
-        stems: Those that each song must have. By default, all that any song has.
-    """
-    reports, present = [], []
-    for song in find_songs(folder):
-        report, names = SongReport(song.name, song.path), []
-        try:
-            names = list(StoredSong.open(song.path).arrays if song.is_packed else song.streams())
-        except (DataError, MissingFileError) as error:
-            report.errors.append(str(error))
-        for stem in names:
-            try:
-                report.stems[stem] = _inspect(song, stem)
-            except (DataError, MissingFileError) as error:
-                if str(error) not in report.errors:
-                    report.errors.append(str(error))
-        reports.append(report)
-        present.append(names)
-    wanted = list(stems or separable(stem for names in present for stem in names))
-    for report, names in zip(reports, present):
-        if names and CLIPS not in names:
-            report.errors += [
-                missing_stem(report.name, report.path, stem, names)
-                for stem in wanted
-                if stem not in with_sums(names)
-            ]
-    return reports
 
 
 def with_sums(stems: Iterable[str]) -> set[str]:

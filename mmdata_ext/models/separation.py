@@ -84,7 +84,7 @@ class MaskSeparator(BaseModel):
     """Shares each band of the mixture out among the sources, so the estimates sum to it.
 
     Stereo is masked as mid and side, since where a sound sits says much about its source. The
-    loss is the squared error of the complex spectrograms, in decibels for each example.
+    loss is the squared error of the complex spectrograms, in decibels relative to the mixture.
 
     Args:
         sources: Their names.
@@ -96,6 +96,7 @@ class MaskSeparator(BaseModel):
     """
 
     band: Tensor
+    pooling: Tensor
     window: Tensor
 
     def __init__(
@@ -103,9 +104,9 @@ class MaskSeparator(BaseModel):
         sources: Sequence[str],
         sample_rate: int = 44100,
         channels: int = 2,
-        n_fft: int = 2048,
+        n_fft: int = 4096,
         bands: int = 128,
-        widths: Sequence[int] = (16, 32, 48, 64),
+        widths: Sequence[int] = (8, 16, 32),
         data_preprocessor: dict | nn.Module | None = None,
         init_cfg: dict | None = None,
     ) -> None:
@@ -120,6 +121,7 @@ class MaskSeparator(BaseModel):
         self.bands = check_count('bands', bands)
         self.n_fft = check_count('n_fft', n_fft, least=2 * bands)
         self.register_buffer('band', _band_of_bins(n_fft // 2 + 1, bands), persistent=False)
+        self.register_buffer('pooling', F.one_hot(self.band).float(), persistent=False)
         # This window at half overlap keeps energy, so the loss tracks the waveform's error.
         self.register_buffer('window', torch.hann_window(n_fft).sqrt(), persistent=False)
         features = 5 if channels == 2 else channels
@@ -130,7 +132,8 @@ class MaskSeparator(BaseModel):
         """Left and right to mid and side, or back."""
         if self.channels != 2:
             return audio
-        return audio.new_tensor([[1, 1], [1, -1]]) * 0.5**0.5 @ audio
+        left, right = audio.unbind(-2)
+        return torch.stack([left + right, left - right], -2).mul_(0.5**0.5)
 
     def _spectrum(self, audio: Tensor) -> Tensor:
         """(N, channels, time, bins)."""
@@ -140,8 +143,8 @@ class MaskSeparator(BaseModel):
 
     def _pooled(self, a: Tensor, b: Tensor) -> Tensor:
         """The real inner product of two spectra within each band."""
-        product = (a.real * b.real).addcmul_(a.imag, b.imag)
-        return product.new_zeros(*a.shape[:-1], self.bands).index_add_(-1, self.band, product)
+        with torch.autocast(a.device.type, enabled=False):  # powers overflow half precision
+            return (a.real * b.real).addcmul_(a.imag, b.imag) @ self.pooling
 
     def _masks(self, spectrum: Tensor, power: Tensor) -> Tensor:
         """(N, sources, channels, time, bands)."""
@@ -170,14 +173,18 @@ class MaskSeparator(BaseModel):
     def loss(self, mixture: Tensor, targets: Sequence[Tensor]) -> Tensor:
         spectrum = self._spectrum(mixture)
         power = self._pooled(spectrum, spectrum)
-        floor = 1e-2 * power.sum((1, 2, 3)) + 1e-6
+        energy = power.sum((1, 2, 3))
+        # Quiet examples count for less, as they do in a song's SDR.
+        scale = energy + 0.1 * energy.mean() + 1e-6
         decibels = []
         for mask, target in zip(self._masks(spectrum, power).unbind(1), targets):
             wanted = self._spectrum(target)
             # |mask X - S|^2, expanded so that no gradient flows at the size of the spectrum.
             error = (mask * (mask * power - 2 * self._pooled(spectrum, wanted))).sum((1, 2, 3))
-            error = error + torch.view_as_real(wanted).square().sum((1, 2, 3, 4))
-            decibels.append(10 * torch.log10((error + floor) / (100 * floor)))
+            error = (
+                error + torch.linalg.vector_norm(torch.view_as_real(wanted), dim=(1, 2, 3, 4)) ** 2
+            )
+            decibels.append(10 * torch.log10((error / scale).mean() + 1e-4))
         return torch.stack(decibels).mean()
 
     def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:

@@ -5,6 +5,7 @@ from .audio import (
     RandomGain,
     RandomPitchShift,
     RandomSignFlip,
+    RandomStereoWidth,
     SegmentTransform,
 )
 from .base import BatchTransform
@@ -37,6 +38,7 @@ __all__ = [
     'RandomPitchShift',
     'RandomQuarterTurn',
     'RandomSignFlip',
+    'RandomStereoWidth',
     'ResizeImages',
     'SegmentTransform',
 ]

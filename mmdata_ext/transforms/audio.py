@@ -35,11 +35,10 @@ def blank_segments(shape: tuple[int, ...], channels: int, samples: int) -> np.nd
             ('position', np.float64),  # of the start, from 0 to 1 of the room within the bounds
             ('aligned', np.bool_),  # with the same segment of the other sources
             ('speed', np.float64),
-            ('gain', np.float32, (channels,)),
-            ('channel', np.int64, (channels,)),  # which of the file's channels plays on each
+            ('gain', np.float32, (channels, channels)),  # by output channel, then the file's
         ],
     )
-    segments['speed'], segments['gain'], segments['channel'] = 1, 1, np.arange(channels)
+    segments['speed'], segments['gain'] = 1, np.eye(channels)
     segments['clip'], segments['samples'] = -1, samples
     return segments
 
@@ -146,7 +145,7 @@ class RandomGain(SegmentTransform):
         return as_range('db', value)
 
     def edit(self, segments: np.ndarray, setting: Any, keys: np.ndarray) -> None:
-        segments['gain'] *= 10 ** (between(setting, uniform(keys, 1)) / 20)
+        segments['gain'] *= 10 ** (between(setting, uniform(keys)) / 20)[..., None, None]
 
 
 @register(TRANSFORMS)
@@ -157,9 +156,30 @@ class RandomChannelSwap(SegmentTransform):
         super().__init__(prob)
 
     def edit(self, segments: np.ndarray, setting: Any, keys: np.ndarray) -> None:
-        chosen = uniform(keys, 1) < setting
-        for field in ('channel', 'gain'):
-            segments[field] = np.where(chosen, segments[field][..., ::-1], segments[field])
+        chosen = uniform(keys) < setting
+        segments['gain'][chosen] = segments['gain'][chosen][:, ::-1]
+
+
+@register(TRANSFORMS)
+class RandomStereoWidth(SegmentTransform):
+    """Scale what differs between the channels of a segment, with probability ``prob``.
+
+    Args:
+        width: (low, high), where 0 is mono and 1 is unchanged; or a dict of those by source.
+    """
+
+    def __init__(self, width: Any = (0, 1), prob: float = 0.5) -> None:
+        super().__init__(width)
+        self.prob = check_probability('prob', prob)
+
+    def parse(self, value: Any) -> tuple[float, float]:
+        return as_range('width', value, centre=1)
+
+    def edit(self, segments: np.ndarray, setting: Any, keys: np.ndarray) -> None:
+        draws = uniform(keys, 2)
+        chosen = draws[..., 0] < self.prob
+        gains, width = segments['gain'][chosen], between(setting, draws[chosen][:, 1, None, None])
+        segments['gain'][chosen] = width * gains + (1 - width) * gains.mean(1, keepdims=True)
 
 
 @register(TRANSFORMS)
@@ -176,4 +196,4 @@ class RandomSignFlip(SegmentTransform):
 
     def edit(self, segments: np.ndarray, setting: Any, keys: np.ndarray) -> None:
         draws = segments['gain'].shape[-1] if self.per_channel else 1
-        segments['gain'] *= np.where(uniform(keys, draws) < setting, -1, 1)
+        segments['gain'] *= np.where(uniform(keys, draws) < setting, -1, 1)[..., None]

@@ -8,6 +8,7 @@ import operator
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import cv2
 import numpy as np
 
 from ..io.audio import fit_length, resample
@@ -50,22 +51,34 @@ def _pieces(segment: np.void, channels: int) -> tuple[list[np.ndarray], int]:
     return [fit_length(resample(total, speed, 1), samples - lead)], lead
 
 
-def _render(segments: np.ndarray, out: np.ndarray, scratch: np.ndarray) -> None:
+def _add_up(terms: list[tuple[np.ndarray, float, int]], out: np.ndarray) -> None:
+    """Fill one channel from (samples, weight, start) terms."""
+    whole = [len(samples) == len(out) for samples, _, _ in terms[:2]]
+    if whole == [True, True] and terms[0][0].dtype == terms[1][0].dtype == np.int16:
+        # OpenCV converts, scales and adds in one pass, where numpy needs three.
+        (a, a_weight, _), (b, b_weight, _), *terms = terms
+        cv2.addWeighted(a[None], a_weight, b[None], b_weight, 0, out[None], cv2.CV_32F)
+    elif whole[:1] == [True]:
+        (samples, weight, _), *terms = terms
+        np.multiply(samples, weight, out=out, dtype=np.float32)
+    else:
+        out.fill(0)
+    for samples, weight, start in terms:
+        out[start : start + len(samples)] += np.multiply(samples, weight, dtype=np.float32)
+
+
+def _render(segments: np.ndarray, out: np.ndarray) -> None:
     """Sum the segments into ``out``, a channel at a time so that the work stays in cache."""
-    blank = True
+    channels: list[list] = [[] for _ in out]
     for segment in segments:
         pieces, lead = _pieces(segment, len(out))
         gains = segment['gain'] * np.float32(segment['track'].scale)
         for piece in pieces:
-            size = piece.shape[1]
-            if blank and size < out.shape[1]:
-                out.fill(0)
-            for row, channel, gain in zip(out[:, lead : lead + size], segment['channel'], gains):
-                samples = piece[channel if len(piece) > 1 else 0]
-                np.multiply(samples, gain, out=row if blank else scratch[:size])
-                if not blank:
-                    row += scratch[:size]
-            blank = False
+            weights = gains if len(piece) > 1 else gains.sum(1, keepdims=True)
+            for terms, row in zip(channels, weights.tolist()):
+                terms += [(samples, weight, lead) for samples, weight in zip(piece, row) if weight]
+    for terms, channel in zip(channels, out):
+        _add_up(terms, channel)
 
 
 class MixSegments(BatchTransform):
@@ -79,10 +92,10 @@ class MixSegments(BatchTransform):
         first = next(iter(sources.values()))[0, 0]
         shape = (len(keys), len(first['gain']), int(first['samples']))
         audio = {name: np.empty(shape, np.float32) for name in sources}
-        mixture, scratch = np.empty(shape, np.float32), np.empty(shape[2], np.float32)
+        mixture = np.empty(shape, np.float32)
         for row, total in enumerate(mixture):
             for name, segments in sources.items():
-                _render(segments[row], audio[name][row], scratch)
+                _render(segments[row], audio[name][row])
             head, *rest = (column[row] for column in audio.values())
             np.add(head, rest[0] if rest else 0, out=total)
             for source in rest[1:]:

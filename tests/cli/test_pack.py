@@ -1,3 +1,6 @@
+import re
+
+import av
 import h5py
 import numpy as np
 
@@ -19,7 +22,7 @@ def test_packs_have_bytesep_layout_and_are_not_clipped(tmp_path):
         np.testing.assert_allclose(file['a'][:] / 32767, sine(100, level=0.5), atol=1e-4)
         np.testing.assert_allclose(file['mixture'][:] / 32767, sine(100, level=1), atol=1e-4)
     item = StemDataset(tmp_path / 'out', segment_seconds=2)[0]
-    np.testing.assert_allclose(item['mixture'], sine(100, level=1.6), atol=1e-4)
+    np.testing.assert_allclose(item['mixture'], sine(100, level=1.6), atol=2e-4)
 
 
 def test_datasets_use_the_cache_that_pack_filled(tmp_path, monkeypatch):
@@ -54,15 +57,14 @@ def test_the_real_musdb18_sample_has_its_streams_under_the_right_names(real_data
     assert set(audio) == {'mixture', 'drums', 'bass', 'other', 'vocals', 'accompaniment'}
     total = audio['vocals'] + audio['accompaniment']
     assert np.corrcoef(total.ravel(), audio['mixture'].ravel())[0, 1] > 0.95
-
-    def share(name, low, high):
-        power = np.abs(np.fft.rfft(audio[name][0])) ** 2
-        hertz = np.fft.rfftfreq(audio[name].shape[1], 1 / 44100)
-        return power[(low <= hertz) & (hertz < high)].sum() / power.sum()
-
-    stems = ['drums', 'bass', 'other', 'vocals']
-    assert min(stems, key=lambda name: share(name, 1000, 22050)) == 'bass'
-    assert min(stems, key=lambda name: share(name, 0, 120)) == 'vocals'
-    assert max(stems, key=lambda name: audio[name].max() / audio[name].std()) == 'drums'
+    # The file names its own streams, in a box that the packer does not read.
+    (source,) = (real_data / 'musdb18-sample/train').glob('*.stem.mp4')
+    names = re.findall(rb'"name": "(\w+)"', source.read_bytes())
+    assert len(names) == 4
+    for index, name in enumerate(names, 1):
+        with av.open(source) as container:
+            stream = np.hstack([frame.to_ndarray() for frame in container.decode(audio=index)])
+        stem = name.decode().lower().replace('vox', 'vocals')
+        np.testing.assert_allclose(audio[stem], stream, atol=1e-4)
     item = MUSDB18(real_data / 'musdb18-sample', segment_seconds=total.shape[1] / 44100)[0]
     np.testing.assert_allclose(item['mixture'], total, atol=2e-4)

@@ -18,6 +18,7 @@ AUGMENTATIONS = [
     dict(type='RandomGain'),
     dict(type='RandomChannelSwap'),
     dict(type='RandomSignFlip'),
+    dict(type='RandomStereoWidth'),
 ]
 
 
@@ -57,6 +58,7 @@ def test_an_explicit_request_equals_plain_h5py(songs, tmp_path):
     ranges = dict(
         a=[(songs / '0.h5', 'a', 10, 4010), (songs / '2.h5', 'b', 26000, 30000)],
         b=[(songs / '1.h5', 'b', 0, 100), (songs / '1.h5', 'a', 7, 9000)],
+        c=[(songs / '0.h5', 'a', 1, 4001), (songs / '2.h5', 'b', 5, 4005)] * 2,
         audioset=[(clips, 'waveform', 1000, 5000, 33), (clips, 'waveform', 7000, 8000, 0)],
     )
     fields = ('hdf5_path', 'key_in_hdf5', 'begin_sample', 'end_sample', 'index_in_hdf5')

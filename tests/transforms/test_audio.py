@@ -36,6 +36,13 @@ def test_gain_spans_its_range_and_is_drawn_for_each_segment(batch):
     assert abs(weights[0] - weights[1]) > 0.01
 
 
+def test_stereo_width_scales_the_side_and_keeps_the_mid(batch):
+    plain, narrow = batch()['hiss'], batch(dict(type='RandomStereoWidth'))['hiss']
+    np.testing.assert_allclose(narrow.sum(1), plain.sum(1), atol=1e-6)
+    widths = np.diff(narrow, axis=1).std(2) / np.diff(plain, axis=1).std(2)
+    assert widths.min() < 0.2 and 10 < (widths == 1).sum() < 30
+
+
 def test_channel_swap(batch):
     swapped = batch(dict(type='RandomChannelSwap', prob=1))['hiss']
     np.testing.assert_array_equal(swapped, batch()['hiss'][:, ::-1])
