@@ -97,7 +97,9 @@ class StemDataset(TableDataset):
             None if num_segments is None else check_count('num_segments', num_segments)
         )
         self.draws_from_keys = not test_mode
-        super().__init__(data_root=str(data_root), data_prefix={}, test_mode=test_mode, **kwargs)
+        super().__init__(
+            data_root=str(data_root or ''), data_prefix={}, test_mode=test_mode, **kwargs
+        )
 
     def build_pipeline(self, transforms: Sequence[dict | Callable]) -> Pipeline:
         steps = Pipeline(transforms).transforms

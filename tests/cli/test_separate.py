@@ -77,3 +77,17 @@ def test_two_ranks_pack_once_and_score_as_one_does(songs, tmp_path):
         json.loads((tmp_path / name / 'metrics.json').read_text()) for name in ('one', 'two')
     )
     assert one['sdr/low'] == pytest.approx(two['sdr/low'], abs=1e-4)
+
+
+def test_the_musdb18_config_trains_on_the_real_sample(real_data, tmp_path):
+    (song,) = (real_data / 'musdb18-sample/train').glob('*.stem.mp4')
+    for name in ('train/Any - Song', 'train/Leaf - Summerghost'):
+        (tmp_path / name).parent.mkdir(exist_ok=True)
+        (tmp_path / f'{name}.stem.mp4').symlink_to(song)
+    config, work = ROOT / 'configs/separation_musdb18.py', tmp_path / 'work'
+    options = ['train_cfg.max_iters=1', 'model.bands=32', 'train_dataloader.batch_size=1']
+    options = ['--cfg-options', *options, 'train_dataloader.num_workers=0']
+    assert mmdata('train', config, '--data-root', tmp_path, '--work-dir', work, *options) == 0
+    assert 'museval_sdr/vocals' in json.loads((work / 'metrics.json').read_text())
+    assert mmdata('separate', config, work, song, '--out', tmp_path / 'out', *options) == 0
+    assert soundfile.info(tmp_path / 'out/accompaniment.wav').duration == pytest.approx(6, abs=0.1)
