@@ -179,4 +179,9 @@ class ReIDDataset(TableDataset):
         batch, _ = read_redrawing(self.prepare_batch, rows, keys, groups, self.max_refetch)
         if self.pipeline.packs_groups:
             return self.pipeline.pack_group(batch, keys)
+        if isinstance(batch.get('data_samples'), list):
+            raise ConfigError(
+                'With triplet_sampler, a data sample for each image needs a Stream. Train with '
+                '"mmdata train", or keep TransformBroadcaster and mmdet\'s PackReIDInputs.'
+            )
         return {name: to_list(c) if isinstance(c, np.ndarray) else c for name, c in batch.items()}
