@@ -63,6 +63,7 @@ class _Samples:
     def tile(self, row: int, lead: str, right: bool | None = None, kind: str = '') -> Tile:
         facts = self.describe(row)
         camera = f'\ncamera {facts["camera"]}' if facts['camera'] >= 0 else ''
+        kind = kind or ('ID ' if facts['label'].isdigit() else '')
         image = thumbnail(picture(*self._locate(row)))
         return Tile(image, f'{lead}\n{kind}{facts["label"]}{camera}', right, facts['path'])
 

@@ -229,3 +229,46 @@ def test_the_separation_report_has_each_song(songs, tmp_path):
     np.testing.assert_allclose(
         values[0].mean(0), [metrics['sdr/bass'], metrics['sdr/voice']], atol=0.01
     )
+
+
+def test_the_report_leaves_out_matches_from_the_querys_camera(trained, tmp_path):
+    for person, folder in enumerate(sorted(write_identities(tmp_path / 'all', 3).iterdir()), 1):
+        for number, file in enumerate(sorted(folder.iterdir())):
+            part = tmp_path / 'market' / ('bounding_box_test' if number else 'query')
+            part.mkdir(parents=True, exist_ok=True)
+            file.rename(part / f'{person}_c{number // 3 + 1}_{number}.png')
+    arguments = ['--data-root', tmp_path / 'market', '--work-dir', tmp_path, '--report']
+    assert mmdata('test', 'reid_triplet', trained / 'run', *arguments) == 0
+    rows = re.findall('<section>(.*?)</section>', (tmp_path / 'report.html').read_text())
+    assert len(rows) == 3
+    for row in rows:
+        query, *matches = re.findall(r' title=".*?/(\d)_c(\d)_\d.png"', row)
+        assert query not in matches
+        assert f'first right match at rank {matches.index((query[0], "2")) + 1}<' in row
+
+
+def test_a_grain_dataset_can_be_checked_browsed_and_reported(tmp_path, capsys):
+    pytest.importorskip('grain')
+    data = dict(
+        type='GrainDataset',
+        source=f'{__name__}:records',
+        pipeline=[dict(type='PackBatch')],
+        metainfo=dict(classes=['<i>cat', 'dog']),
+    )
+    loader = dict(batch_size=4, dataset=data)
+    cfg = load_config('mnist')
+    cfg.train_dataloader = cfg.val_dataloader = cfg.test_dataloader = loader
+    cfg.train_cfg.max_epochs, cfg.work_dir = 1, str(tmp_path / 'run')
+    cfg.dump(config := str(tmp_path / 'grain_config.py'))
+    assert mmdata('check', config) == 0
+    assert 'train: 10 samples' in capsys.readouterr().out
+    assert mmdata('browse', config, '--out', tmp_path / 'b.png') == 0
+    assert mmdata('train', config) == mmdata('test', config, '--report') == 0
+    assert 'scope="row">&lt;i&gt;cat<' in (tmp_path / 'run/report.html').read_text()
+
+
+def records():
+    import grain
+
+    rows = [{'img': np.full((28, 28), 20 * n, np.uint8), 'gt_label': n % 2} for n in range(10)]
+    return grain.MapDataset.source(rows).filter(bool).to_iter_dataset()
