@@ -52,17 +52,18 @@ model = dict(
     backbone=dict(
         type='ConvNet',
         in_channels=1,
-        widths=(24, 48, 64, 128, 128),
-        pools=(2, 2, 1, 2, 1),
-        grid=4,
-        embedding=256,
+        widths=(24, 48, 64, 96, 128, 128),
+        pools=(2, 2, 1, 2, 1, 2),
+        grid=2,
+        embedding=128,
     ),
     num_classes='auto',
-    triplet=dict(margin=0.3),
+    triplet=dict(margin=0.3, normalize=True, weight=10),
+    orientations=8,  # an embedding joins those of the eight orientations
 )
 
-train_cfg = dict(by_epoch=False, max_iters=2500, val_interval=1250)
-optim_wrapper = dict(optimizer=dict(type='AdamW', lr=3e-3, weight_decay=0.05))
+train_cfg = dict(by_epoch=False, max_iters=3000, val_interval=1500)
+optim_wrapper = dict(optimizer=dict(type='AdamW', lr=5e-3, weight_decay=0.2))
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=100),
     dict(type='CosineAnnealingLR', by_epoch=False),

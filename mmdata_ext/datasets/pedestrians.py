@@ -201,7 +201,7 @@ def _photograph(person: _Person | None, camera: _Camera, rng: np.random.RandomSt
         if rng.rand() < 0.4:  # a pole, in place of something low
             left, top, width = rng.uniform(5, 55), 0, rng.uniform(4, 9)
         scene.box(rng.uniform(40, 200, 3), left, top, left + width, _HEIGHT)
-    shade = np.linspace(*rng.uniform(0.8, 1.15, 2), _HEIGHT)[:, None, None]
+    shade = np.linspace(rng.uniform(0.8, 1.15), rng.uniform(0.8, 1.15), _HEIGHT)[:, None, None]
     lit = cv2.GaussianBlur(image, (0, 0), camera.blur) * (shade * camera.cast)
     noise = rng.randint(-6, 7, (_HEIGHT, _WIDTH, 1), np.int8)
     return (lit + noise).clip(0, 255).astype(np.uint8)

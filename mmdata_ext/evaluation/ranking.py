@@ -110,7 +110,7 @@ def rank_queries(
 
 def _embeddings(what: str, values: Any, device: str | torch.device) -> torch.Tensor:
     if not isinstance(values, torch.Tensor):
-        values = torch.from_numpy(np.require(values, np.float32, 'CW'))
+        values = torch.from_numpy(np.require(values, np.float32, ['C', 'W']))
     values = values.detach().to(device, torch.float32)
     if values.ndim != 2:
         raise ConfigError(f'The {what} must be N×D embeddings, not {tuple(values.shape)}.')

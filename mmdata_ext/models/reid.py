@@ -28,6 +28,8 @@ class ReIDModel(BaseModel):
         triplet: Arguments of ``BatchHardTripletLoss``, or the config of a loss with a ``type``
             that takes (features, labels).
         label_smoothing: Of the cross-entropy.
+        orientations: 4 embeds each quarter turn of an image and joins the results; 8 adds their
+            mirror images. It suits a model that was trained on all of them. Training is unchanged.
         data_preprocessor: By default an ``ImagePreprocessor`` that scales pixels to 0..1.
     """
 
@@ -37,6 +39,7 @@ class ReIDModel(BaseModel):
         num_classes: int,
         triplet: Mapping[str, Any] | None = None,
         label_smoothing: float = 0.1,
+        orientations: int = 1,
         data_preprocessor: dict | nn.Module | None = None,
         init_cfg: dict | None = None,
     ) -> None:
@@ -46,6 +49,9 @@ class ReIDModel(BaseModel):
                 **(data_preprocessor or {}),
             }
         super().__init__(data_preprocessor, init_cfg)
+        if orientations not in (1, 4, 8):
+            raise ConfigError(f'orientations must be 1, 4 or 8, not {orientations!r}.')
+        self.orientations = orientations
         self.label_smoothing = check_probability('label_smoothing', label_smoothing)
         self.triplet = MODELS.build({'type': BatchHardTripletLoss, **(triplet or {})})
         self.backbone = build_backbone(backbone)
@@ -63,16 +69,21 @@ class ReIDModel(BaseModel):
             ``embedding`` and its columns. For ``'loss'``, the losses; it reads ``class_index``.
         """
         check_choice('mode', mode, ('tensor', 'predict', 'loss'))
-        features = pool_features(self.backbone(inputs))
         if mode == 'loss':
-            return self._losses(features, data_samples or {})
-        embeddings = nn.functional.normalize(self.neck(features).float())
+            return self._losses(pool_features(self.backbone(inputs)), data_samples or {})
+        views = [self._embed(inputs, orientation) for orientation in range(self.orientations)]
+        embeddings = torch.cat(views, 1) / len(views) ** 0.5
         if mode == 'tensor':
             return embeddings
         columns = {'embedding': embeddings.detach().cpu().numpy()}
         for name, column in (data_samples or {}).items():
             columns[name] = column.tolist() if isinstance(column, torch.Tensor) else column
         return [dict(zip(columns, values)) for values in zip(*columns.values())]
+
+    def _embed(self, inputs: torch.Tensor, orientation: int) -> torch.Tensor:
+        if orientation:
+            inputs = (inputs.flip(3) if orientation >= 4 else inputs).rot90(orientation, (2, 3))
+        return nn.functional.normalize(self.neck(pool_features(self.backbone(inputs))).float())
 
     def _losses(self, features: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
         labels = columns.get('class_index', columns.get('gt_label'))

@@ -45,6 +45,15 @@ def test_triplet_acts_before_the_neck_and_the_classifier_after_it(model, autocas
     assert model.neck.weight.grad.any() and model.neck.bias.grad is None
 
 
+def test_orientations_join_the_embeddings_of_all_eight_views(model):
+    inputs = torch.rand(2, 3, 8, 8)
+    views = [image.rot90(turns, (2, 3)) for image in (inputs, inputs.mT) for turns in range(4)]
+    expected = sum(torch.dot(*model.eval()(view)) for view in views) / 8
+    joined = ReIDModel(model.backbone, num_classes=12, orientations=8).eval()(inputs)
+    assert joined.shape == (2, 8 * 6)
+    torch.testing.assert_close(torch.dot(*joined), expected)
+
+
 def test_too_few_classes_is_explained(model):
     with pytest.raises(ConfigError, match="num_classes='auto'"):
         model(**model.data_preprocessor(batch([0, 12])), mode='loss')
