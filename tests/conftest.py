@@ -4,6 +4,7 @@ from pathlib import Path
 
 import pytest
 import torch
+from mmengine.logging import MMLogger
 
 collect_ignore = [] if importlib.util.find_spec('mmpretrain') else ['interop']
 
@@ -17,6 +18,15 @@ def private_environment(tmp_path_factory):
         patch.setenv('MMDATA_CACHE', str(tmp_path_factory.mktemp('cache')))
         patch.setenv('MMDATA_MIRROR', 'http://127.0.0.1:9')
         yield
+
+
+@pytest.fixture
+def log(caplog):
+    """``caplog`` for MMEngine's current logger, which does not propagate."""
+    logger = MMLogger.get_current_instance()
+    logger.addHandler(caplog.handler)
+    yield caplog
+    logger.removeHandler(caplog.handler)
 
 
 @pytest.fixture(scope='session')

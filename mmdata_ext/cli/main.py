@@ -39,7 +39,8 @@ def explain(error: Exception) -> str | None:
     if isinstance(error, MMDataError | OSError):
         return str(error)
     if isinstance(error, TypeError | KeyError | ValueError) and _CONFIG_MISTAKE.search(str(error)):
-        return f'{str(error.args[0]).partition(" Please check")[0].rstrip(".")}. Check the config and --cfg-options.'
+        problem = str(error.args[0]).partition(' Please check')[0].rstrip('.')
+        return f'{problem}. Check the config and --cfg-options.'
     return None
 
 

@@ -78,7 +78,7 @@ class ImageCache:
                 return target
             size, free = int(np.prod(self.shape)), shutil.disk_usage(target.parent).free
             if size > (free if required else min(free // 2, AUTO_LIMIT_BYTES)):
-                sizes = f'it needs {size / 1e9:.1f} GB in {target.parent}, with {free / 1e9:.1f} GB free'
+                sizes = f'it needs {size / 1e9:.1f} GB, and {target.parent} has {free / 1e9:.1f}'
                 if required:
                     raise DataError(
                         f'The image cache does not fit: {sizes}. Set MMDATA_CACHE, or cache=False.'

@@ -122,7 +122,8 @@ def _identity_folders(root: Path, parents: Sequence[str]) -> Annotations:
         folders, files = list_folder(root / parent)
         if loose := list(filter(is_image_name, files)):
             warn(
-                f'{root / parent}: left out {len(loose)} image(s) in no identity folder, such as {loose[0]}.'
+                f'{root / parent}: left out {len(loose)} image(s) in no identity folder, '
+                f'such as {loose[0]}.'
             )
         for name in folders:
             images = find_images(root / parent / name)

@@ -1,0 +1,135 @@
+import json
+import shutil
+
+import pytest
+import torch
+
+from mmdata_ext.io.checkpoints import load_checkpoint
+from tests.support import ROOT, mmdata, run, write_identities
+
+TRAIN = ROOT / 'tools' / 'train.py'
+BY_STEP = [
+    'train_cfg.by_epoch=False',
+    'train_cfg.max_epochs=None',
+    'train_cfg.max_iters=21',
+    'train_cfg.val_interval=7',
+]
+
+
+def train(config, folder, *more):
+    return mmdata('train', config, '--work-dir', folder, *more)
+
+
+def assert_same_end(left, right, name='iter_21.pth'):
+    weights = [load_checkpoint(folder / name)['state_dict'] for folder in (left, right)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    assert (left / 'metrics.json').read_text() == (right / 'metrics.json').read_text()
+
+
+@pytest.fixture(scope='module')
+def whole(config, tmp_path_factory):
+    folder = tmp_path_factory.mktemp('whole')
+    assert train(config, folder, '--cfg-options', 'default_hooks.checkpoint.max_keep_ckpts=-1') == 0
+    return folder
+
+
+def stopped_at(step, source, folder):
+    folder.mkdir()
+    shutil.copy(source / f'iter_{step}.pth', folder)
+    return folder
+
+
+@pytest.mark.parametrize('ranks', [0, 2])
+def test_a_killed_run_resumes_bit_equal(config, tmp_path, ranks):
+    options = ['--cfg-options', 'train_dataloader.num_workers=1'] if ranks else []
+    run(TRAIN, config, '--work-dir', tmp_path / 'whole', ranks=ranks)
+    killed = run(
+        TRAIN,
+        config,
+        '--work-dir',
+        tmp_path / 'a',
+        ranks=ranks,
+        env={'KILL_AT_STEP': '12'},
+        check=False,
+    )
+    assert killed.returncode and not (tmp_path / 'a' / 'metrics.json').exists()
+    moved = (tmp_path / 'a').rename(tmp_path / 'b')
+    resumed = run(TRAIN, config, '--work-dir', moved, '--resume', *options, ranks=ranks)
+    assert 'Resuming at step 10' in resumed.stdout
+    assert_same_end(tmp_path / 'whole', moved)
+    assert len(list(moved.glob('best_*'))) == 1
+
+
+@pytest.mark.parametrize(
+    ('options', 'step'),
+    [
+        ([], 7),
+        ([], 21),
+        (BY_STEP, 10),
+        (['optim_wrapper.accumulative_counts=3'], 9),
+        (['randomness.seed=None'], 4),
+    ],
+)
+def test_resuming_is_exact(config, tmp_path, options, step):
+    every_step = [
+        'default_hooks.checkpoint.interval=1',
+        'default_hooks.checkpoint.max_keep_ckpts=-1',
+    ]
+    flags = ['--cfg-options', *every_step, 'default_hooks.checkpoint.save_best=None', *options]
+    assert train(config, tmp_path / 'a', *flags) == 0
+    assert train(config, stopped_at(step, tmp_path / 'a', tmp_path / 'b'), '--resume', *flags) == 0
+    assert_same_end(tmp_path / 'a', tmp_path / 'b')
+
+
+def test_a_cut_checkpoint_is_passed_over(config, whole, tmp_path, capsys):
+    folder = stopped_at(5, whole, tmp_path / 'cut')
+    (folder / 'iter_10.pth').write_bytes((whole / 'iter_10.pth').read_bytes()[:5000])
+    assert train(config, folder, '--resume') == 0
+    assert 'iter_10.pth is cut short' in capsys.readouterr().out
+    assert_same_end(whole, folder)
+
+
+def test_resuming_a_copy_leaves_the_original_alone(config, whole, tmp_path):
+    before = sorted(whole.glob('*.pth'))
+    assert train(config, tmp_path, '--resume', whole / 'iter_10.pth') == 0
+    assert sorted(whole.glob('*.pth')) == before
+    assert_same_end(whole, tmp_path)
+
+
+def test_a_longer_run_follows_its_own_schedule(config, whole, tmp_path):
+    flags = [
+        '--cfg-options',
+        'train_cfg.max_epochs=5',
+        'default_hooks.checkpoint.max_keep_ckpts=-1',
+    ]
+    assert train(config, tmp_path / 'a', *flags) == 0
+    assert train(config, stopped_at(21, whole, tmp_path / 'b'), '--resume', *flags) == 0
+    rates = [
+        load_checkpoint(tmp_path / name / 'iter_25.pth')['optimizer']['param_groups'][0]['lr']
+        for name in 'ab'
+    ]
+    assert rates[0] == rates[1] > 0
+
+
+def test_changed_data_is_refused_but_moved_data_is_not(config, whole, tmp_path, capsys):
+    folder = stopped_at(20, whole, tmp_path / 'run')
+    assert (
+        train(
+            config,
+            folder,
+            '--resume',
+            '--cfg-options',
+            'train_dataloader.dataset.triplet_sampler.num_ids=2',
+        )
+        == 1
+    )
+    assert 'global batch size was 8 and is now 4' in capsys.readouterr().err
+    assert (
+        train(config, folder, '--resume', '--data-root', write_identities(tmp_path / 'more', 13))
+        == 1
+    )
+    assert 'number of samples was 54 and is now 60' in capsys.readouterr().err
+    assert (
+        train(config, folder, '--resume', '--data-root', write_identities(tmp_path / 'same')) == 0
+    )
+    assert 0 < json.loads((folder / 'metrics.json').read_text())['mAP'] <= 1
