@@ -141,8 +141,7 @@ def audio(scratch: Path) -> Iterator[Row]:
         batch = np.empty((3, 16, 2, samples), np.float32)
         for first, second, mixture in batch.swapaxes(0, 1):
             for tracks, out in zip(stems, (first, second)):
-                np.multiply(segment(tracks), np.float32(3e-5), out=out)
-                out += np.multiply(segment(tracks), np.float32(3e-5), out=mixture)
+                cv2.addWeighted(segment(tracks), 3e-5, segment(tracks), 3e-5, 0, out, cv2.CV_32F)
             np.add(first, second, out=mixture)
         return batch
 

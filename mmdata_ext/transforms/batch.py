@@ -73,7 +73,7 @@ def take_rows(batch: Batch, rows: np.ndarray) -> Batch:
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
-    merged = {}
+    merged: Batch = {}
     for name in dict.fromkeys(itertools.chain.from_iterable(batches)):
         if any(name not in batch for batch in batches):
             raise ConfigError(
