@@ -38,7 +38,7 @@ def is_endless(pipeline: Any) -> bool:
 
 
 @functools.cache
-def _stage_types() -> tuple[type, tuple[type, ...]]:
+def _stage_types() -> tuple[Any, Any]:
     """The class of ``to_iter_dataset()``, and those that leave gaps. Not all have public names."""
     grain = import_grain()
     probe = grain.MapDataset.range(1)
@@ -48,9 +48,10 @@ def _stage_types() -> tuple[type, tuple[type, ...]]:
 
 def random_access(pipeline: Any) -> Any:
     """The ``MapDataset`` with the same elements, or None."""
-    if type(pipeline) is _stage_types()[0]:
-        return pipeline.parents[0]
-    return pipeline if is_map(pipeline) else None
+    if is_map(pipeline):
+        return pipeline
+    only_iterates = type(pipeline) is _stage_types()[0]
+    return pipeline.parents[0] if only_iterates else None
 
 
 def _has_gaps(dataset: Any) -> bool:

@@ -23,6 +23,10 @@ train_dataloader = dict(dataset=ours)
 val_dataloader = test_dataloader = dict(dataset=ours)
 train_cfg = dict(max_epochs=1)
 """
+SHORT = """
+train_dataloader = dict(batch_size=16, num_workers=0, dataset=dict(ours, indices=5000))
+val_dataloader = dict(num_workers=0, dataset=dict(ours, indices=500))
+"""
 BATCH_LENET = """, pipeline=[
     dict(type='mmdata_ext.ResizeImages', height=32, width=32),
     dict(type='mmdata_ext.PackDataSamples'),
@@ -64,11 +68,12 @@ def lenet(real_data, tmp_path_factory):
     data = str(shutil.copytree(real_data / 'mnist', folder / 'mnist'))
     plain, batched = (LENET.format(folder=data, more=more) for more in ('', BATCH_LENET))
     variants = {
-        'theirs': plain.replace('mmdata_ext.MNIST', 'MNIST'),
-        'stock_runner': plain,
-        'our_runner': plain + OUR_RUNNER,
-        'stock_runner_packed': batched,
-        'our_runner_packed': batched + OUR_RUNNER,
+        'whole': plain,
+        'theirs': plain.replace('mmdata_ext.MNIST', 'MNIST') + SHORT,
+        'stock_runner': plain + SHORT,
+        'our_runner': plain + SHORT + OUR_RUNNER,
+        'stock_runner_packed': batched + SHORT,
+        'our_runner_packed': batched + SHORT + OUR_RUNNER,
     }
     return train(folder, stock('mmpretrain', 'lenet/lenet5_mnist.py'), variants)
 
@@ -100,9 +105,13 @@ def owners(variant, library):
 @pytest.mark.parametrize(
     'variant', ['stock_runner', 'our_runner', 'stock_runner_packed', 'our_runner_packed']
 )
-def test_lenet_learns_real_mnist_in_one_epoch(lenet, variant):
+def test_lenet_learns_from_a_part(lenet, variant):
     assert lenet[variant]['classes'] == owners(variant, 'mmpretrain')
-    assert lenet[variant]['val/accuracy/top1'] > 90
+    assert lenet[variant]['val/accuracy/top1'] > 75
+
+
+def test_lenet_learns_real_mnist_in_one_epoch(lenet):
+    assert lenet['whole']['val/accuracy/top1'] > 90
 
 
 def test_lenet_trains_exactly_as_on_their_dataset(lenet):
