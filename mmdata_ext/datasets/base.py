@@ -156,7 +156,9 @@ class TableDataset(BaseDataset):
         if self._overrides('prepare_data'):
             return from_rows(run_seeded(self.prepare_data, rows.tolist(), keys))
         with self._naming_broken_files():
-            return self.pipeline.run(self._inputs(rows, keys), keys)
+            # Not inherited: a subclass may hand out pixels that it keeps.
+            private = '_copies_pixels' in vars(type(self))
+            return self.pipeline.run(self._inputs(rows, keys), keys, private)
 
     def _inputs(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
         if self._overrides('get_data_info'):

@@ -64,6 +64,7 @@ class PCAM(PublishedDataset):
 
     METAINFO = {'classes': ('normal', 'tumor')}
     SUBFOLDERS = ('pcam',)
+    _copies_pixels = True
     FILES = {
         split: [_remote(f'{stem}_x'), _remote(f'{stem}_y')]
         for split, stem in (('train', 'train'), ('val', 'valid'), ('test', 'test'))

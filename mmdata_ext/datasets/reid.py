@@ -47,6 +47,8 @@ class ReIDDataset(TableDataset):
         **kwargs: As for :class:`TableDataset`.
     """
 
+    _copies_pixels = True
+
     def __init__(
         self,
         triplet_sampler: Mapping[str, int] | None = None,

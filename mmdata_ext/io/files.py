@@ -111,6 +111,10 @@ def atomic_path(path: StrPath, locked: bool = False) -> Iterator[Path]:
                 with temporary.open('rb+') as written:
                     os.fsync(written.fileno())
         os.replace(temporary, path)
+    except OSError as error:
+        if str(error.filename) == str(temporary):
+            error.filename, error.filename2 = str(path), None  # the name that the user knows
+        raise
     finally:
         remove(temporary)
 

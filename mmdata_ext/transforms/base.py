@@ -30,6 +30,14 @@ class BatchTransform(BaseTransform):
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         """Return the new batch. The dict may be changed; the arrays in it may not."""
 
+    def _apply_in_place(self, batch: Batch, keys: np.ndarray) -> Batch:
+        """Used for ``apply`` while nothing else holds ``img``, if the class has ``_keeps_private``.
+
+        That flag promises that nothing holds the new ``img`` either. A subclass does not inherit
+        it: it may keep a second reference, or override ``apply``.
+        """
+        return self.apply(batch, keys)
+
     def transform(self, results: dict) -> dict:
         """Transform one sample as a batch of one, so that a stock ``Compose`` can call this."""
         return to_rows(self.apply(from_rows([results]), draw_keys(1)))[0]

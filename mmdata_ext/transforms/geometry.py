@@ -18,6 +18,8 @@ from .batch import Batch
 class ResizeImages(BatchTransform):
     """Resize to one size: by area when both sides shrink, else bilinear. Sets ``img_shape``."""
 
+    _keeps_private = True
+
     def __init__(self, *, height: int, width: int) -> None:
         self.height = check_count('height', height)
         self.width = check_count('width', width)
@@ -39,28 +41,27 @@ class ResizeImages(BatchTransform):
 class RandomFlipImages(BatchTransform):
     """Mirror each image with probability ``prob``, in the ``direction`` given."""
 
+    _keeps_private = True
+
     def __init__(self, prob: float = 0.5, direction: str = 'horizontal') -> None:
         check_choice('direction', direction, ('horizontal', 'vertical'))
         self.prob = check_probability('prob', prob)
         self.direction = direction
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+        batch['img'] = images_of(batch, self).copy()
+        return self._apply_in_place(batch, keys)
+
+    def _apply_in_place(self, batch: Batch, keys: np.ndarray) -> Batch:
         images, chosen = images_of(batch, self), uniform(keys) < self.prob
         axis = int(self.direction == 'horizontal')
         if not isinstance(images, np.ndarray):
             batch['img'] = [np.flip(i, axis).copy() if c else i for i, c in zip(images, chosen)]
-            return batch
-        if images.ndim == 3:
-            flipped = images.copy()
-            flipped[chosen] = np.flip(images[chosen], axis + 1)
+        elif images.ndim == 3:
+            images[chosen] = np.flip(images[chosen], axis + 1)
         else:  # numpy is slow to reverse pixels of three bytes
-            flipped = np.empty(images.shape, images.dtype)
-            for image, out, flip in zip(images, flipped, chosen.tolist()):
-                if flip:
-                    cv2.flip(image, axis, dst=out)
-                else:
-                    out[:] = image
-        batch['img'] = flipped
+            for row in np.flatnonzero(chosen).tolist():
+                cv2.flip(images[row], axis, dst=images[row])
         return batch
 
 

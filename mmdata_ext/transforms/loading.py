@@ -23,6 +23,8 @@ class LoadImages(BatchTransform):
         color: ``'color'`` for (H, W, 3) or ``'gray'`` for (H, W).
     """
 
+    _keeps_private = True
+
     def __init__(self, color: str = 'color') -> None:
         check_choice('color', color, ('color', 'gray'))
         self.color = color

@@ -62,15 +62,19 @@ class Pipeline(Compose):
             return None
         return self.pack_group(batch, keys) if self.packs_groups else to_rows(batch)[0]
 
-    def run(self, batch: Batch, keys: np.ndarray) -> Batch:
-        """Apply the transforms that treat rows independently; :meth:`pack_group` does the rest."""
+    def run(self, batch: Batch, keys: np.ndarray, private: bool = False) -> Batch:
+        """Apply the transforms that treat rows independently; :meth:`pack_group` does the rest.
+
+        ``private`` says that ``img`` is a fresh copy, which may be overwritten. A second copy of
+        a large batch costs more, in page faults, than flipping it.
+        """
         position, end = 0, self._group_start()
         while position < end:
             transform, stop = self.transforms[position], position + 1
+            private = private and '_keeps_private' in vars(type(transform))
             if isinstance(transform, BatchTransform):
-                batch = transform.apply(
-                    batch, fold(keys, position) if transform.uses_keys else keys
-                )
+                apply = transform._apply_in_place if private else transform.apply
+                batch = apply(batch, fold(keys, position) if transform.uses_keys else keys)
             else:
                 while stop < end and not isinstance(self.transforms[stop], BatchTransform):
                     stop += 1

@@ -9,6 +9,7 @@ from mmdata_ext import Stream
 from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.stream import StreamLoader
+from mmdata_ext.transforms import BatchTransform
 from mmdata_ext.transforms.batch import concatenate
 from tests.support import assert_batches_equal, write_identities
 
@@ -99,6 +100,20 @@ def test_an_error_in_a_worker_arrives_as_itself(tmp_path):
     )
     with pytest.raises(DataError, match=r'^The image .*gone\.jpg does not exist'):
         list(StreamLoader(Stream(dataset, 1), num_workers=1))
+
+
+def test_flipping_in_place_changes_no_result_and_no_second_view(folder):
+    class KeepOriginal(BatchTransform):
+        def apply(self, batch, keys):
+            return {**batch, 'original': batch['img']}
+
+    def first_batch(*steps):
+        dataset = ReIDDataset(data_root=folder, pipeline=[dict(type='LoadImages'), *steps])
+        return Stream(dataset, 9)[0]
+
+    flip, plain = dict(type='RandomFlipImages', prob=1.0), first_batch()['img']
+    np.testing.assert_array_equal(first_batch(flip)['img'], plain[:, :, ::-1])
+    np.testing.assert_array_equal(first_batch(KeepOriginal(), flip)['original'], plain)
 
 
 def test_any_map_style_dataset():
