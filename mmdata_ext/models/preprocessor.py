@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from mmengine.model import BaseDataPreprocessor
@@ -73,6 +74,11 @@ class ImagePreprocessor(BaseDataPreprocessor):
                 f'The images have {channels} channel(s), but data_preprocessor has '
                 f'{len(self._scale)} values of mean and std. Give one for each channel.'
             )
+        if channels == 1 and images.is_cpu and images.dtype == torch.uint8 and images.numel():
+            # OpenCV converts, scales and shifts in one pass, where torch takes two.
+            flat, factor, shift = images.numpy().reshape(1, -1), self._scale[0], self._bias[0]
+            scaled = cv2.addWeighted(flat, factor, flat, 0, shift, dtype=cv2.CV_32F)
+            return torch.from_numpy(scaled.reshape(images.shape))
         result = images.to(torch.float32, copy=True)
         if len(self._scale) == 1:
             bias = self._tiled(0, result.device)[1]
