@@ -41,7 +41,8 @@ model = dict(
     data_preprocessor=dict(
         type='ImagePreprocessor', mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375)
     ),
-    backbone=dict(type='ResNet', depth=50, last_stride=1, pretrained='hf://timm/resnet50.tv_in1k'),
+    # The paper starts from torchvision's ImageNet weights, which are hf://timm/resnet50.tv_in1k.
+    backbone=dict(type='ResNet', depth=50, last_stride=1, pretrained='hf://timm/resnet50.a1_in1k'),
     num_classes='auto',
     triplet=dict(margin=0.3),
     label_smoothing=0.1,

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 import torch
@@ -11,7 +11,15 @@ import torch
 from ..errors import ConfigError, DataError, check_choice, check_count, warn
 from ..registry import METRICS, register
 from .base import SampleMetric
-from .ranking import rank_queries
+from .ranking import QueryScores, rank_queries
+
+
+class Ranking(NamedTuple):
+    scores: QueryScores
+    ids: np.ndarray
+    cameras: np.ndarray
+    queries: np.ndarray
+    gallery: np.ndarray
 
 
 @register(METRICS)
@@ -51,7 +59,15 @@ class ReIDMetric(SampleMetric):
                 sample = {**sample, 'embedding': sample['embedding'].detach().float().cpu().numpy()}
             self.results.append(sample)
 
-    def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
+    def rank(self, results: list[dict[str, Any]]) -> Ranking:
+        """Each query's scores, with the labels that they were computed from."""
+        indices = [int(row['sample_idx']) for row in results if 'sample_idx' in row]
+        if len(set(indices)) < len(indices):
+            raise ConfigError(
+                'ReIDMetric got one sample_idx twice. Under a stock DataLoader, concatenated sets '
+                'each number their own samples and identities. Evaluate them with "mmdata test", '
+                "or use one set with split='test'."
+            )
         ids = np.array([int(row.get('class_index', row.get('gt_label', 0))) for row in results])
         cameras = np.array(
             [int(row.get('camera', -1)) if self.use_cameras else -1 for row in results]
@@ -74,9 +90,13 @@ class ReIDMetric(SampleMetric):
             own_rows=np.where(in_gallery, np.cumsum(in_gallery) - 1, -1)[queries],
             distance=self.distance,
         )
+        return Ranking(scores, ids, cameras, queries, gallery)
+
+    def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
+        scores, ids, _, queries, gallery = self.rank(results)
         valid = scores.valid
         if not valid.any():
-            reason = _why_no_match(ids[queries], ids[gallery], in_gallery[queries])
+            reason = _why_no_match(ids[queries], ids[gallery], np.isin(queries, gallery))
             raise DataError(f'None of the {len(queries)} queries has a match to find: {reason}')
         if not valid.all():
             warn(f'Skipped {(~valid).sum()} of {len(valid)} queries that have no match to find.')

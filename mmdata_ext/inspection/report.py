@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..engine.config import leaf_datasets
-from ..evaluation import ClassificationMetric, ReIDMetric, SDRMetric, rank_queries
+from ..evaluation import ClassificationMetric, ReIDMetric, SDRMetric
 from ..io.files import StrPath
 from ..stream.source import Source
 from ..visualization import Page, Row, Tile, bar_chart, confusion_table, line_chart
@@ -71,21 +71,7 @@ class _Samples:
 def _add_retrieval(page: Page, metric: ReIDMetric, samples: _Samples) -> None:
     results = metric.last_results
     features = np.array([row['embedding'] for row in results], np.float32)
-    ids = np.array([int(row.get('class_index', row.get('gt_label', 0))) for row in results])
-    cameras = np.array([int(r.get('camera', -1)) if metric.use_cameras else -1 for r in results])
-    in_gallery = np.array([bool(row.get('is_gallery', True)) for row in results])
-    queries = np.flatnonzero([bool(row.get('is_query', True)) for row in results])
-    gallery = np.flatnonzero(in_gallery)
-    scores = rank_queries(
-        features[queries],
-        features[gallery],
-        ids[queries],
-        ids[gallery],
-        cameras[queries],
-        cameras[gallery],
-        own_rows=np.where(in_gallery, np.cumsum(in_gallery) - 1, -1)[queries],
-        distance=metric.distance,
-    )
+    scores, ids, cameras, queries, gallery = metric.rank(results)
     valid = np.flatnonzero(scores.valid)
     text = (
         f'The share of the {len(valid):,} queries that have a right match by each rank, '

@@ -7,7 +7,7 @@ import torch
 from mmengine.runner import Runner
 
 from mmdata_ext.engine import StreamRunner, load_config, load_model
-from mmdata_ext.errors import DataError
+from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.io.checkpoints import load_checkpoint
 from tests.support import ROOT, command, environment, free_port, mmdata, run, write_identities
 
@@ -93,6 +93,19 @@ def test_the_stock_runner_and_dataloader_work(config, tmp_path):
         )
         == 0
     )
+
+
+def test_a_concatenation_is_evaluated_by_our_runner_and_refused_by_the_stock_one(
+    config, trained, tmp_path
+):
+    cfg = load_config(config, options={'work_dir': str(tmp_path), 'model.num_classes': 9})
+    parts = [dict(cfg.val_dataloader.dataset, split=split) for split in ('query', 'gallery')]
+    cfg.val_dataloader.dataset = dict(type='ConcatDataset', datasets=parts)
+    cfg.val_dataloader.sampler = dict(type='DefaultSampler', shuffle=False)
+    with pytest.raises(ConfigError, match='stock DataLoader'):
+        Runner.from_cfg(cfg).val()
+    cfg.load_from = str(trained / 'iter_21.pth')
+    assert StreamRunner.from_cfg(cfg).val() == metrics(trained)
 
 
 def test_validating_alone_works_with_save_best(config, trained, tmp_path):
