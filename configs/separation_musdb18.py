@@ -22,7 +22,7 @@ train_dataloader = dict(
 val_dataloader = dict(dataset=dict(**songs, split='val'))
 test_dataloader = dict(dataset=dict(**songs, split='test'))
 
-model = dict(bands=512, widths=(32, 64, 96, 128))
+model = dict(bands=512, widths=(32, 64, 96, 128, 192), centre=False, noise=0)
 
 train_cfg = dict(max_iters=100_000, val_interval=5000)
 optim_wrapper = dict(optimizer=dict(lr=1e-3))

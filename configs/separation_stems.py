@@ -13,7 +13,7 @@ train_dataloader = dict(
         pipeline=[
             dict(type='RandomGain', db=9),
             # Or a few songs teach the model how wide each source is, and little else.
-            dict(type='RandomStereoWidth'),
+            dict(type='RandomStereoWidth', width=(0, 0.5)),
             dict(type='RandomChannelSwap'),
             dict(type='PackAudio'),
         ],
@@ -34,13 +34,22 @@ test_dataloader = val_dataloader
 val_evaluator = dict(type='SDRMetric')
 test_evaluator = val_evaluator
 
-model = dict(type='MaskSeparator', sources='auto', sample_rate='auto', channels='auto')
+# Small, regularised and briefly trained, which suits a handful of songs. With many more, start
+# from the model and schedule of separation_musdb18.py.
+model = dict(
+    type='MaskSeparator',
+    sources='auto',
+    sample_rate='auto',
+    channels='auto',
+    centre=True,
+    noise=0.5,
+)
 
-train_cfg = dict(by_epoch=False, max_iters=2000, val_interval=1000)
+train_cfg = dict(by_epoch=False, max_iters=500, val_interval=500)
 optim_wrapper = dict(
     optimizer=dict(type='AdamW', lr=6e-3, weight_decay=0.05), clip_grad=dict(max_norm=5)
 )
 param_scheduler = [
-    dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=50),
+    dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=15),
     dict(type='CosineAnnealingLR', by_epoch=False),
 ]

@@ -49,7 +49,7 @@ def _block(inputs: int, outputs: int, stride: int = 1) -> nn.Module:
 
 
 class _UNet(nn.Module):
-    """Works on (N, C, time, bands). A GRU over time sees all bands of the smallest scale."""
+    """Works on (N, C, time, bands). ``place`` tells the convolutions which band they are in."""
 
     def __init__(self, inputs: int, outputs: int, bands: int, widths: Sequence[int]) -> None:
         super().__init__()
@@ -59,10 +59,6 @@ class _UNet(nn.Module):
         self.down = nn.ModuleList(nn.Sequential(_block(a, b, 2), _block(b, b)) for a, b in steps)
         self.narrow = nn.ModuleList(nn.Conv2d(b, a, 1) for a, b in steps)
         self.up = nn.ModuleList(_block(a, a) for a, _ in steps)
-        flat = widths[-1] * -(-bands // 2 ** len(steps))
-        self.squeeze = nn.Sequential(nn.Linear(flat, 128), nn.LayerNorm(128))
-        self.gru = nn.GRU(128, 64, batch_first=True, bidirectional=True)
-        self.expand = nn.Linear(128, flat)
         self.head = nn.Conv2d(widths[0], outputs, 1)
 
     def forward(self, x: Tensor) -> Tensor:
@@ -71,9 +67,6 @@ class _UNet(nn.Module):
         for down in self.down:
             skips.append(x)
             x = down(x)
-        frames = x.permute(0, 2, 3, 1)
-        context = self.expand(self.gru(self.squeeze(frames.flatten(2)))[0])
-        x = x + context.view(frames.shape).permute(0, 3, 1, 2)
         for skip, narrow, up in reversed(list(zip(skips, self.narrow, self.up))):
             x = up(skip + F.interpolate(narrow(x), size=skip.shape[2:]))
         return self.head(x)
@@ -93,6 +86,9 @@ class MaskSeparator(BaseModel):
         n_fft: Samples in a window. The hop is half of it.
         bands: The frequency bins are pooled into this many.
         widths: Channels at each scale of the U-Net.
+        centre: Subtract each band's mean level over time. This hides the tone colour, by which
+            the model would recognise a few training songs instead of learning their sources.
+        noise: Added to the normalised features in training, as a standard deviation.
     """
 
     band: Tensor
@@ -107,6 +103,8 @@ class MaskSeparator(BaseModel):
         n_fft: int = 4096,
         bands: int = 128,
         widths: Sequence[int] = (8, 16, 32),
+        centre: bool = False,
+        noise: float = 0.0,
         data_preprocessor: dict | nn.Module | None = None,
         init_cfg: dict | None = None,
     ) -> None:
@@ -115,7 +113,7 @@ class MaskSeparator(BaseModel):
             raise ConfigError(
                 f'MaskSeparator needs a list of two or more sources, not {sources!r}.'
             )
-        self.sources = list(sources)
+        self.sources, self.centre, self.noise = list(sources), centre, noise
         self.sample_rate = check_count('sample_rate', sample_rate)
         self.channels = check_count('channels', channels)
         self.bands = check_count('bands', bands)
@@ -149,15 +147,18 @@ class MaskSeparator(BaseModel):
     def _masks(self, spectrum: Tensor, power: Tensor) -> Tensor:
         """(N, sources, channels, time, bands)."""
         floor = 1e-6 * power.mean((1, 2, 3), keepdim=True) + 1e-12
-        features = torch.log(power / floor + 1)
+        levels = torch.log(power / floor + 1)
+        features = levels - levels.mean(2, keepdim=True) if self.centre else levels
         if self.channels == 2:
             mid, side = spectrum[:, :1], spectrum[:, 1:]
             total = power.sum(1, keepdim=True) + floor
             pan = self._pooled(mid, side) / total
-            extra = (features[:, :1] - features[:, 1:], pan, pan.abs())
+            extra = (levels[:, :1] - levels[:, 1:], pan, pan.abs())
             features = torch.cat([features, *extra], 1)
         by_band = features.transpose(2, 3)
         features = self.norm(by_band.flatten(1, 2)).view(by_band.shape).transpose(2, 3)
+        if self.training and self.noise:
+            features = features + self.noise * torch.randn_like(features)
         logits = self.net(features).float().contiguous()
         return logits.unflatten(1, (len(self.sources), self.channels)).softmax(1)
 
