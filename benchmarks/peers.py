@@ -126,11 +126,15 @@ def _skip_init(package: str) -> None:
     sys.modules[package] = importlib.util.module_from_spec(spec)
 
 
-def bytesep_audio(songs: list[Path], samples: int, batch_size: int) -> Job:
+def make_bytesep_importable() -> None:
     _skip_init('bytesep')
     lightning = types.ModuleType('pytorch_lightning.core.datamodule')
     vars(lightning)['LightningDataModule'] = object  # the base of a class that is not used here
     sys.modules[lightning.__name__] = lightning
+
+
+def bytesep_audio(songs: list[Path], samples: int, batch_size: int) -> Job:
+    make_bytesep_importable()
     from bytesep.data import augmentors, batch_data_preprocessors, data_modules, samplers
 
     names, index = data.SOURCES, songs[0].parent.with_name('index.pkl')

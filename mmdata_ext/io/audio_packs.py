@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -47,15 +48,18 @@ def pack_songs(
             paths.append(cache_dir('stems') / f'{name}.h5')
         else:
             paths.append(out / f'{song.name}.h5')
+            _refuse_foreign(paths[-1])
         if not _is_current(paths[-1], recipe):
             jobs.append((song, paths[-1], recipe, extra))
     for song, path, recipe, extra in tqdm(jobs, 'Packing songs', unit='song', disable=not jobs):
         try:
             path.parent.mkdir(parents=True, exist_ok=True)
-            with lock(path):
+            # bytesep opens every file in a folder, so a lock file must not lie in ``out``.
+            with contextlib.nullcontext() if out else lock(path):
                 if not _is_current(path, recipe):
                     stems = _decode(song, sample_rate, channels, extra)
-                    _write(song, stems, extra, path, sample_rate, recipe)
+                    with atomic_path(path, locked=not out) as temporary:
+                        _write(song, stems, extra, temporary, sample_rate, recipe)
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
             raise DataError(f'Cannot write {path} ({error}). Choose another folder.') from error
     return paths
@@ -63,6 +67,15 @@ def pack_songs(
 
 def _is_current(path: Path, recipe: str) -> bool:
     return read_attributes(path).get('mmdata_recipe') == recipe
+
+
+def _refuse_foreign(path: Path) -> None:
+    attributes = read_attributes(path)
+    if attributes and 'mmdata_version' not in attributes:
+        raise DataError(
+            f'{path} was not written by "mmdata pack", and would be lost. Move it away, or choose '
+            'another --out.'
+        )
 
 
 def _decode(song: Song, sample_rate: int, channels: int, sums: Sums) -> dict[str, np.ndarray]:
@@ -94,7 +107,7 @@ def _write(
             f'"{song.name}" peaks {20 * np.log10(peak):.2f} dB above full scale. It is stored that '
             'much quieter instead of clipped, and StemDataset restores the level.'
         )
-    with atomic_path(path, locked=True) as temporary, h5py.File(temporary, 'w') as file:
+    with h5py.File(path, 'w') as file:
         for stem, audio in stems.items():
             file[stem] = np.rint(audio * np.float32(32767 * gain)).astype(np.int16)
             if stem in sums and stem not in song.streams():

@@ -6,7 +6,7 @@ import numpy as np
 
 from mmdata_ext.datasets import MUSDB18, StemDataset
 from mmdata_ext.io.files import stamp
-from tests.audio_support import RATE, sine, write_stem, write_tone_songs
+from tests.audio_support import RATE, noise, sine, write_h5, write_stem, write_tone_songs
 from tests.support import mmdata
 
 
@@ -14,7 +14,7 @@ def test_packs_have_bytesep_layout_and_are_not_clipped(tmp_path):
     for stem in ('a', 'b'):
         write_stem(tmp_path / f'in/train/Ünï {"x" * 120}/{stem}.wav', sine(100, level=0.8))
     assert mmdata('pack', tmp_path / 'in', '--out', tmp_path / 'out', '--sum', 'ab=a+b') == 0
-    (path,) = (tmp_path / 'out/train').glob('*.h5')
+    (path,) = (tmp_path / 'out/train').iterdir()  # bytesep opens whatever lies there
     with h5py.File(path) as file:
         assert set(file) == {'a', 'b', 'ab', 'mixture'}
         assert (file.attrs['audio_name'].decode(), file.attrs['sample_rate']) == (path.stem, RATE)
@@ -36,6 +36,18 @@ def test_datasets_use_the_cache_that_pack_filled(tmp_path, monkeypatch):
     packs[0].write_bytes(packs[0].read_bytes()[:9000])
     assert mmdata('pack', root) == 0
     assert packs[0].stat().st_size == packs[1].stat().st_size
+
+
+def test_out_replaces_our_own_packs_only(tmp_path, capsys):
+    root, out = write_tone_songs(tmp_path / 'songs'), tmp_path / 'out'
+    assert mmdata('pack', root, '--out', out) == 0
+    assert mmdata('pack', root, '--out', out, '--channels', '1') == 0
+    assert StemDataset(out, 'test')[0]['low'].shape[0] == 1
+    theirs = write_h5(out / 'test/song 3.h5', vocals=noise(0))
+    before = theirs.read_bytes()
+    assert mmdata('pack', root, '--out', out) != 0
+    assert 'song 3.h5 was not written by' in capsys.readouterr().err
+    assert theirs.read_bytes() == before
 
 
 def test_bad_flags_are_refused(tmp_path):
