@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -120,6 +120,12 @@ class StemDataset(TableDataset):
     def list_songs(self, root: Path, split: str | None) -> list[Song]:
         """The songs of a split. Override this for another way to divide them."""
         return songs_of_split(root, split, self.test_mode)
+
+    def needed_stems(self) -> Iterator[tuple[Song, Sequence[str]]]:
+        """Each source's songs, unread, with its stems: none while these are yet to be inferred."""
+        for spec in self._specs.values() or [SourceSpec((), {})]:
+            for song in self._songs_of(spec):
+                yield song, spec.stems
 
     def _songs_of(self, spec: SourceSpec, reference: bool = False) -> list[Song]:
         """``reference`` asks for the songs that settle the format, alike for every split."""

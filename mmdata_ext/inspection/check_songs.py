@@ -10,7 +10,6 @@ import numpy as np
 from tqdm import tqdm
 
 from ..datasets import StemDataset
-from ..datasets.stems_sources import SourceSpec
 from ..errors import DataError, MissingFileError
 from ..io.audio import read_audio
 from ..io.audio_songs import CLIPS, Song, StoredSong, full_scale, missing_stem, separable, with_sums
@@ -56,9 +55,8 @@ class SongSplit:
         self._by_content: dict[bytes, list[str]] = collections.defaultdict(list)
         needed: dict[Song, set[str]] = {}
         for dataset in datasets:
-            for spec in dataset._specs.values() or [SourceSpec((), {})]:
-                for song in dataset._songs_of(spec):
-                    needed.setdefault(song, set()).update(spec.stems)
+            for song, wanted in dataset.needed_stems():
+                needed.setdefault(song, set()).update(wanted)
         self.songs = list(needed)
         self._rate = datasets[0].sample_rate
         present = {
