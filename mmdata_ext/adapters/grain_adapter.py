@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Callable, Iterator
 from typing import Any
 
@@ -127,6 +128,7 @@ class GrainAdapter:
         if iterator is None:
             iterator = pipelines.start(self.dataset, _READ_AHEAD)
         count, head, last = 0, [], []
+        exiting = sys.is_finalizing  # Keras keeps a pass open until modules are torn down
         try:
             for batch in itertools.chain(seen, iterator):
                 count, last = count + 1, [batch]
@@ -137,7 +139,8 @@ class GrainAdapter:
             self._count, self._last = count, _own(last)
             self._head = head if self._head is None else self._head
         finally:
-            pipelines.stop(iterator)
+            if not exiting():
+                pipelines.stop(iterator)
 
 
 def _own(batch: Any) -> Any:
