@@ -50,7 +50,7 @@ def lay_out_data(folder, code, request):
         shutil.copy(folder / 'my_photos/person00/0.png', folder / 'query.png')
 
 
-@pytest.mark.parametrize('page', filter(blocks_of, PAGES), ids=lambda page: page.name)
+@pytest.mark.parametrize('page', list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, request):
     blocks = blocks_of(page)
     lay_out_data(tmp_path, ''.join(code for _, code in blocks), request)
