@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw
 
 from ..errors import ConfigError
 from ..io.files import StrPath, atomic_path
+from .fonts import typeset
 from .tables import printable
 
 TILE_SIDE = 128
@@ -48,12 +48,9 @@ def thumbnail(image: np.ndarray, side: int = TILE_SIDE) -> np.ndarray:
     return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.LANCZOS))
 
 
-@functools.cache
-def _font() -> ImageFont.FreeTypeFont:
-    """Pillow's own font lacks most accents. MMEngine installs matplotlib, which has DejaVu."""
-    import matplotlib
-
-    return ImageFont.truetype(Path(matplotlib.get_data_path(), 'fonts/ttf/DejaVuSans.ttf'), 12)
+def _width(line: str) -> int:
+    text, font = typeset(line)
+    return int(font.getlength(text)) + 1
 
 
 def _lines(text: str) -> list[str]:
@@ -61,16 +58,16 @@ def _lines(text: str) -> list[str]:
 
 
 def _room(texts: Sequence[str], most: int) -> int:
-    widths = (int(_font().getlength(line)) + 1 for text in texts for line in _lines(text))
+    widths = (_width(line) for text in texts for line in _lines(text))
     return min(max(widths, default=0), most)
 
 
 def _shorten(line: str, width: float) -> str:
     """Cut the start: the end of a path or a name is what tells it from its neighbours."""
-    if _font().getlength(line) <= width:
+    if _width(line) <= width:
         return line
     line = line[-int(width) // 2 :]
-    while line and _font().getlength(f'…{line}') > width:
+    while line and _width(f'…{line}') > width:
         line = line[1:]
     return f'…{line}'
 
@@ -93,13 +90,14 @@ def contact_sheet(
         _GAP + (_LINE + _GAP if title else 0),
     )
     across, down = width + _GAP, height + captions * _LINE + _GAP
-    right = max(left + across * max(map(len, images)), int(_font().getlength(title)) + 2 * _GAP)
+    right = max(left + across * max(map(len, images)), _width(printable(title)) + 2 * _GAP)
     sheet = Image.new('RGB', (right, top + down * len(rows)), '#eceef1')
     draw = ImageDraw.Draw(sheet)
 
     def write(text: str, x: int, y: int, room: int) -> None:
         for number, line in enumerate(_lines(text)):
-            draw.text((x, y + number * _LINE), _shorten(line, room), '#1c2430', _font())
+            shown, font = typeset(_shorten(line, room))
+            draw.text((x, y + number * _LINE), shown, '#1c2430', font)
 
     write(title, _GAP, _GAP, right)
     for number, (row, line) in enumerate(zip(rows, images)):

@@ -59,3 +59,9 @@ def test_a_tone_is_drawn_at_its_frequency_and_time():
     brightness = spectrogram(np.stack([tone, -tone])).sum(2)
     assert brightness[:, 200].argmax() == 127 - int(1010 / 4000 * 128)
     assert brightness[:, :100].max() < 10
+
+
+def test_names_in_any_script_can_be_told_apart_on_a_sheet():
+    names = ['李雷', '韩梅', '한국', '\U00013000', '\U00013001']
+    tiles = [Tile(np.zeros((8, 8), np.uint8))]
+    assert len({contact_sheet([Row(name, tiles)]).tobytes() for name in names}) == len(names)
