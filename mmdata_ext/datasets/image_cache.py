@@ -13,7 +13,7 @@ import numpy as np
 import PIL
 from tqdm import tqdm
 
-from ..errors import ConfigError, DataError, inform
+from ..errors import ConfigError, DataError, inform, warn
 from ..io import files
 from ..io.hdf5 import HDF5Array, read_attributes
 from ..io.ranks import prepare_once
@@ -59,6 +59,13 @@ class ImageCache:
         if path is None:
             return None
         cache._pixels, cache._sizes = HDF5Array.open(path, 'pixels'), HDF5Array.open(path, 'sizes')
+        broken = np.flatnonzero(~cache._sizes.take(np.arange(len(table))).all(1))
+        if len(broken):  # said here, since a job may not reach them for an hour
+            first = table[int(broken[0])]['img_path']
+            warn(
+                f'{len(broken)} image(s) cannot be read, such as {first}. "mmdata check" lists '
+                'them. Unless skip_broken=True, the job stops when it reaches one.'
+            )
         return cache
 
     _pixels: HDF5Array

@@ -48,12 +48,13 @@ def test_it_is_rebuilt_only_when_an_image_changes(folder):
 
 
 @pytest.mark.parametrize('cache', [False, True])
-def test_a_broken_image_is_named_or_skipped_and_counted(folder, cache):
+def test_a_broken_image_is_named_or_skipped_and_counted(folder, cache, log):
     path = build(folder)[0]['img_path']
     with open(path, 'wb') as file:
         file.write(b'not an image')
     with pytest.raises(DataError, match=path):
         everything(build(folder, cache=cache))
+    assert (f'1 image(s) cannot be read, such as {path}' in log.text) == cache
     dataset = build(folder, cache=cache, skip_broken=True)
     shuffled, ordered = everything(dataset), Stream(dataset, 54, shuffle=False)[0]
     assert (len(shuffled['img']), len(ordered['img'])) == (54, 53)
