@@ -24,6 +24,10 @@ class Stock(BaseDataset):
     def load_data_list(self):
         return list(ROWS)
 
+    def _copy_without_annotation(self):
+        # MMEngine's default memo is shared between calls, so a reused id() copies a stale object.
+        return super()._copy_without_annotation({})
+
 
 def items(dataset):
     return [dataset[i] for i in range(len(dataset))]
