@@ -6,6 +6,8 @@ import pytest
 import torch
 from mmengine.logging import MMLogger
 
+from mmdata_ext.keys import seed_globals
+
 collect_ignore = [] if importlib.util.find_spec('mmpretrain') else ['interop']
 
 torch.set_num_threads(1)
@@ -18,6 +20,11 @@ def private_environment(tmp_path_factory):
         patch.setenv('MMDATA_CACHE', str(tmp_path_factory.mktemp('cache')))
         patch.setenv('MMDATA_MIRROR', 'http://127.0.0.1:9')
         yield
+
+
+@pytest.fixture(autouse=True)
+def seeded():
+    seed_globals(0)
 
 
 @pytest.fixture
