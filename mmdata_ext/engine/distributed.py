@@ -1,20 +1,17 @@
-"""Start the process group, and keep ranks in step when one of them fails."""
+"""Start the process group."""
 
 from __future__ import annotations
 
 import datetime
 import os
-from collections.abc import Callable, Mapping
-from typing import Any, TypeVar
+from collections.abc import Mapping
+from typing import Any
 
 import torch
 import torch.distributed as dist
-from mmengine.dist import broadcast_object_list, init_dist, is_main_process
+from mmengine.dist import init_dist
 
 from ..errors import ConfigError
-from ..io.ranks import describe_error, rebuild_error
-
-_Result = TypeVar('_Result')
 
 
 def detect_launcher() -> str:
@@ -39,18 +36,3 @@ def start_process_group(launcher: str, dist_cfg: Mapping[str, Any]) -> None:
         raise ConfigError(
             f'--launcher {launcher} needs CUDA. On the CPU, start the job with torchrun.'
         )
-
-
-def from_rank_zero(compute: Callable[[], _Result]) -> _Result:
-    """Run ``compute`` on rank 0. Every rank gets its result, or its error."""
-    outcome: list[Any] = [None, None]
-    if is_main_process():
-        try:
-            outcome[0] = compute()
-        except Exception as error:
-            broadcast_object_list([None, describe_error(error)])
-            raise
-    broadcast_object_list(outcome)
-    if outcome[1]:
-        raise rebuild_error(outcome[1])
-    return outcome[0]

@@ -28,6 +28,7 @@ from ..io.checkpoints import (
     weights_of,
 )
 from ..io.files import atomic_path, write_text
+from ..io.ranks import from_rank_zero
 from ..registry import RUNNERS, register
 from ..stream.source import Source
 from . import loaders
@@ -38,7 +39,7 @@ from .checkpoints import (
     load_all_weights,
     open_questions,
 )
-from .distributed import from_rank_zero, start_process_group
+from .distributed import start_process_group
 from .resume import resume
 
 _STREAM_LOOPS = {

@@ -10,7 +10,7 @@ from mmengine import dist
 from mmengine.evaluator import BaseMetric
 
 from ..errors import DataError
-from ..io.ranks import describe_error, rebuild_error
+from ..io.ranks import from_rank_zero
 
 
 class SampleMetric(BaseMetric):
@@ -38,17 +38,7 @@ class SampleMetric(BaseMetric):
         own = list(self.results)
         self.results.clear()
         parts = dist.gather_object(own) if dist.get_world_size() > 1 else [own]
-        outcome: list[Any] = [None, None]
-        if dist.is_main_process():
-            try:
-                outcome[0] = self._compute(_merge(parts, size))
-            except Exception as error:
-                dist.broadcast_object_list([None, describe_error(error)])
-                raise
-        dist.broadcast_object_list(outcome)
-        if outcome[1]:
-            raise rebuild_error(outcome[1])
-        return outcome[0]
+        return from_rank_zero(lambda: self._compute(_merge(parts, size)))
 
     def _compute(self, results: list[dict[str, Any]]) -> dict[str, float]:
         if not results:

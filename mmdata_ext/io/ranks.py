@@ -1,8 +1,8 @@
-"""Prepare files once for all the ranks of a job.
+"""Do work once for all the ranks of a job, and give each of them any error.
 
-The barrier lives in the process group's key-value store, not in a collective. A collective
-would time out under a long download, could not carry an error, and would hang a rank that
-builds a dataset alone.
+The barrier for files lives in the process group's key-value store, not in a collective. A
+collective would time out under a long download, could not carry an error, and would hang a rank
+that builds a dataset alone.
 """
 
 from __future__ import annotations
@@ -13,10 +13,10 @@ import os
 import threading
 import time
 from collections.abc import Callable, Iterable, Iterator
-from typing import TypeVar
+from typing import Any, TypeVar
 
 import torch.distributed as dist
-from mmengine.dist import master_only
+from mmengine.dist import broadcast_object_list, is_main_process, master_only
 
 from .. import errors
 
@@ -48,6 +48,21 @@ def describe_error(error: BaseException) -> str:
 def rebuild_error(description: str) -> errors.MMDataError:
     name, message = json.loads(description)
     return getattr(errors, name if name in errors.__all__ else 'MMDataError')(message)
+
+
+def from_rank_zero(compute: Callable[[], _Result]) -> _Result:
+    """Run ``compute`` on rank 0. Every rank gets its result, or its error."""
+    outcome: list[Any] = [None, None]
+    if is_main_process():
+        try:
+            outcome[0] = compute()
+        except Exception as error:
+            broadcast_object_list([None, describe_error(error)])
+            raise
+    broadcast_object_list(outcome)
+    if outcome[1]:
+        raise rebuild_error(outcome[1])
+    return outcome[0]
 
 
 class _Barrier:
