@@ -13,6 +13,7 @@ from torch.nn import functional as F
 from ..errors import ConfigError, check_choice, check_count, check_probability
 from ..registry import MODELS, register
 from .backbones import build_backbone, feature_width, pool_features
+from .preprocessor import build_preprocessor
 
 
 @register(MODELS)
@@ -73,10 +74,7 @@ class Classifier(BaseModel):
         data_preprocessor: dict | nn.Module | None = None,
         init_cfg: dict | None = None,
     ) -> None:
-        if not isinstance(data_preprocessor, nn.Module):
-            config = {'type': 'ImagePreprocessor', **(data_preprocessor or {})}
-            data_preprocessor = MODELS.build(config)
-        super().__init__(data_preprocessor, init_cfg)
+        super().__init__(build_preprocessor(data_preprocessor), init_cfg)
         self.num_classes = check_count('num_classes', num_classes, least=2)
         self.label_smoothing = check_probability('label_smoothing', label_smoothing)
         self.backbone = build_backbone(backbone)

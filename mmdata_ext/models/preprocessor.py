@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import torch
 from mmengine.model import BaseDataPreprocessor
+from torch import nn
 
 from ..errors import ConfigError
 from ..registry import MODELS, register
@@ -102,6 +103,13 @@ class ImagePreprocessor(BaseDataPreprocessor):
             )
             self._tiles[width, device] = scale, bias
         return self._tiles[width, device]
+
+
+def build_preprocessor(config: Mapping[str, Any] | nn.Module | None) -> nn.Module:
+    """A model's ``data_preprocessor``. Without a ``type``, it is an ``ImagePreprocessor``."""
+    if isinstance(config, nn.Module):
+        return config
+    return MODELS.build({'type': 'mmdata_ext.ImagePreprocessor', **(config or {})})
 
 
 def _stack(column: Any) -> Any:

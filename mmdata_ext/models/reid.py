@@ -13,6 +13,7 @@ from ..errors import ConfigError, check_choice, check_count, check_probability
 from ..registry import MODELS, register
 from .backbones import build_backbone, feature_width, pool_features
 from .losses import BatchHardTripletLoss
+from .preprocessor import build_preprocessor
 
 
 @register(MODELS)
@@ -43,12 +44,7 @@ class ReIDModel(BaseModel):
         data_preprocessor: dict | nn.Module | None = None,
         init_cfg: dict | None = None,
     ) -> None:
-        if not isinstance(data_preprocessor, nn.Module):
-            data_preprocessor = {
-                'type': 'mmdata_ext.ImagePreprocessor',
-                **(data_preprocessor or {}),
-            }
-        super().__init__(data_preprocessor, init_cfg)
+        super().__init__(build_preprocessor(data_preprocessor), init_cfg)
         if orientations not in (1, 4, 8):
             raise ConfigError(f'orientations must be 1, 4 or 8, not {orientations!r}.')
         self.orientations = orientations
