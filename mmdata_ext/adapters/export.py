@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import ConfigError, check_choice
 from ..stream import Stream
+from ..stream.loader import asks_to_shuffle
 
 
 def to_grain(source: Any, *, channels: str = 'first', **stream_options: Any) -> Any:
@@ -16,7 +17,7 @@ def to_grain(source: Any, *, channels: str = 'first', **stream_options: Any) -> 
 
     Args:
         source: A ``Stream``, a dataset, a dataset config, or a dataloader config. A dataloader's
-            ``batch_size`` is for one process, and its sampler's ``shuffle`` is followed.
+            ``batch_size`` is for one process, and its or its sampler's ``shuffle`` is followed.
         channels: ``'last'`` gives packed images as (N, H, W, C) and audio as (N, samples, C).
         **stream_options: For the ``Stream``: ``batch_size``, ``seed``, ``shuffle``, ``rank``,
             ``world_size`` and ``last_batch``.
@@ -42,7 +43,7 @@ def to_grain(source: Any, *, channels: str = 'first', **stream_options: Any) -> 
 
 
 def _loader_options(loader: Mapping[str, Any], world_size: int) -> dict[str, Any]:
-    options = {'shuffle': (loader.get('sampler') or {}).get('shuffle', True)}
+    options: dict[str, Any] = {'shuffle': asks_to_shuffle(loader)}
     if loader.get('global_batch_size') or loader.get('batch_size'):
         options['batch_size'] = loader.get('global_batch_size') or loader['batch_size'] * world_size
     if loader.get('drop_last'):

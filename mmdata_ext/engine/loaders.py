@@ -11,6 +11,7 @@ from mmengine.dist import get_dist_info
 from ..errors import ConfigError, check_choice, check_count
 from ..registry import DATASETS
 from ..stream import Stream, StreamLoader
+from ..stream.loader import asks_to_shuffle
 from ..stream.source import Source
 
 _WORKER_KEYS = ('multiprocessing_context', 'prefetch_factor', 'timeout')
@@ -83,7 +84,7 @@ def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> An
         batch_size = batch_size or world_size
     elif loader_cfg.get('batch_size') == 1:
         batch_size = None  # mmdet's configs count one group as one sample
-    shuffle = loader_cfg.get('shuffle', (loader_cfg.get('sampler') or {}).get('shuffle', True))
+    shuffle = asks_to_shuffle(loader_cfg)
     last_batch = 'drop' if loader_cfg.get('drop_last') else 'balance'
     stream = Stream(dataset, batch_size, seed, rank, world_size, shuffle, last_batch)
     if stream.sampler.smallest_batch < world_size:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 import cv2
@@ -13,6 +13,11 @@ from torch.utils.data import DataLoader
 from ..errors import MMDataError
 from ..transforms.batch import Batch
 from .stream import Stream
+
+
+def asks_to_shuffle(loader_cfg: Mapping[str, Any]) -> bool:
+    """A dataloader config's own ``shuffle``, or else its sampler's. The default is True."""
+    return loader_cfg.get('shuffle', (loader_cfg.get('sampler') or {}).get('shuffle', True))
 
 
 class _Steps(torch.utils.data.Dataset):

@@ -96,3 +96,11 @@ def test_bad_arguments(config):
         to_grain(config, batch_size=5, channels='middle')
     with pytest.raises(ConfigError, match='dataloader config'):
         to_grain({'batch_size': 5})
+
+
+@pytest.mark.parametrize('ordered', [dict(shuffle=False), dict(sampler=dict(shuffle=False))])
+def test_a_dataloader_config_can_turn_shuffling_off(ordered):
+    rows = [dict(number=number) for number in range(20)]
+    loader = dict(dataset=rows, batch_size=8)
+    assert to_grain(loader)[0]['number'].tolist() != list(range(8))
+    assert to_grain({**loader, **ordered})[0]['number'].tolist() == list(range(8))
