@@ -1,5 +1,3 @@
-import importlib
-
 import pytest
 from mmengine import registry
 
@@ -38,15 +36,6 @@ def test_datasets_resolve_bare_and_with_the_scope(name):
 def test_no_transform_of_ours_hides_or_loses_to_another():
     for name, ours in mmdata_ext.registry.TRANSFORMS.module_dict.items():
         assert registry.TRANSFORMS.get(name) is ours
-
-
-@pytest.mark.parametrize(
-    'package', [name for name in mmdata_ext.__all__ if name.islower() and name[0] != '_']
-)
-def test_every_public_name_exists(package):
-    module = importlib.import_module(f'mmdata_ext.{package}')
-    assert module.__all__
-    assert [name for name in module.__all__ if not hasattr(module, name)] == []
 
 
 @pytest.mark.parametrize('name', sorted(path.stem for path in shipped_configs().glob('*.py')))

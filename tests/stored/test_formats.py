@@ -23,14 +23,17 @@ def test_a_checkpoint_gives_the_embedding_that_it_gave_when_written():
     torch.testing.assert_close(embedding, expected, atol=1e-5, rtol=0)
 
 
-def test_a_checkpoint_resumes(tmp_path):
+def test_a_checkpoint_resumes_to_the_weights_that_its_release_reached(tmp_path):
     write_identities(tmp_path / 'people')
     shutil.copy(V1 / 'iter_2.pth', tmp_path)
     flags = '--work-dir', '.', '--resume'
     done = run('-m', 'mmdata_ext', 'train', V1 / 'job.py', *flags, cwd=tmp_path)
     assert 'Resuming at step 2.' in done.stdout
-    moments = load_checkpoint(tmp_path / 'iter_4.pth')['optimizer']['state']
-    assert {int(state['step']) for state in moments.values()} == {4}
+    last = load_checkpoint(tmp_path / 'iter_4.pth')
+    assert {int(state['step']) for state in last['optimizer']['state'].values()} == {4}
+    released = {k: torch.tensor(v) for k, v in np.load(V1 / 'weights_at_step_4.npz').items()}
+    # Another processor rounds differently. One other sample moves a weight by about 1e-2.
+    torch.testing.assert_close(dict(last['state_dict']), released, atol=1e-5, rtol=0)
 
 
 def test_a_pack_opens_at_its_true_level():
