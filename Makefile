@@ -3,7 +3,7 @@ PYTEST_FLAGS ?= -n 2 --dist loadfile
 BIN := .venv/bin
 INTEROP_BIN := .venv-interop/bin
 
-.PHONY: setup train test lint test-interop test-install bench
+.PHONY: setup train test test-slow lint test-interop test-install bench
 
 setup: .venv/.ready
 
@@ -11,7 +11,10 @@ train: setup
 	$(BIN)/python tools/train.py configs/reid_triplet.py
 
 test: setup
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest $(PYTEST_FLAGS) -m 'not slow'
+
+test-slow: setup
+	$(BIN)/pytest $(PYTEST_FLAGS) -m slow
 
 lint: setup
 	$(BIN)/ruff check .
@@ -22,7 +25,7 @@ lint: setup
 # Two runs, because the core tests fork, which is unsafe once JAX or TensorFlow is imported.
 test-interop: .venv-interop/.ready
 	$(INTEROP_BIN)/pytest $(PYTEST_FLAGS) tests/interop
-	$(INTEROP_BIN)/pytest $(PYTEST_FLAGS) --ignore tests/interop
+	$(INTEROP_BIN)/pytest $(PYTEST_FLAGS) --ignore tests/interop -m 'not slow'
 
 test-install: setup
 	PYTHON=$(PYTHON) bash tests/install.sh

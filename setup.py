@@ -9,5 +9,5 @@ setup(
         'mmdata_ext.configs._base_',
     ],
     package_dir={'mmdata_ext.configs': 'configs'},
-    package_data={'mmdata_ext': ['py.typed']},
+    package_data={'mmdata_ext': ['py.typed', 'visualization/templates/*']},
 )

@@ -112,7 +112,7 @@ def _renew_lock() -> None:
     _globals_lock = threading.RLock()
 
 
-if hasattr(os, 'register_at_fork'):
+if os.name == 'posix':
     os.register_at_fork(after_in_child=_renew_lock)
 
 

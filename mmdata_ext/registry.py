@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-from typing import TypeVar
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
 import mmengine.registry
 from mmengine.registry import Registry
+
+from .errors import warn
 
 __all__ = [
     'DATASETS',
@@ -16,6 +18,7 @@ __all__ = [
     'MODELS',
     'OPTIM_WRAPPERS',
     'RUNNERS',
+    'TASKS',
     'TRANSFORMS',
     'register',
 ]
@@ -37,16 +40,28 @@ MODELS = _CHILDREN['MODELS']
 OPTIM_WRAPPERS = _CHILDREN['OPTIM_WRAPPERS']
 RUNNERS = _CHILDREN['RUNNERS']
 TRANSFORMS = _CHILDREN['TRANSFORMS']
+TASKS = Registry('task', scope='mmdata_ext')
 
 
-def register(registry: Registry) -> Callable[[_Class], _Class]:
-    """Register a class as ``mmdata_ext.Name``, and as ``Name`` unless the root has that name."""
+def register(registry: Registry, name: str | None = None) -> Callable[[_Class], _Class]:
+    """Register a class as ``mmdata_ext.Name``, and as ``Name`` unless another library has that.
+
+    Registering a name again replaces the class, as running a notebook's cell twice needs.
+    """
 
     def add(cls: _Class) -> _Class:
-        registry.register_module(module=cls)
-        root = registry.root
-        if cls.__name__ not in root.module_dict:
-            root.register_module(module=cls)
+        key = name or cls.__name__
+        if earlier := registry.module_dict.get(key):
+            warn(f'{cls} replaces {earlier} as the {registry.name} "{key}".')
+        for holder in (registry, registry.root):
+            if holder.module_dict.get(key, earlier) is earlier:
+                holder.register_module(key, force=True, module=cls)
         return cls
 
     return add
+
+
+def type_of(registry: Registry, config: Any, default: Any = None) -> Any:
+    """The class or function that a config names, whether by a string or by itself."""
+    kind = config.get('type', default) if isinstance(config, Mapping) else config
+    return registry.get(kind) if isinstance(kind, str) else kind

@@ -2,11 +2,15 @@ import importlib.util
 import os
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from mmengine.logging import MMLogger
+from PIL import Image
 
+from mmdata_ext.inference import Embedder
 from mmdata_ext.keys import seed_globals
+from tests.support import SCRIPT, mmdata, write_identities
 
 collect_ignore = [] if importlib.util.find_spec('mmpretrain') else ['interop']
 
@@ -42,3 +46,24 @@ def real_data():
     if not folder:
         pytest.skip('set MMDATA_TEST_DATA to a folder of the real data sets')
     return Path(folder)
+
+
+@pytest.fixture(scope='session')
+def trained(tmp_path_factory):
+    """The folder ``people`` and the work folder ``run``, with its report."""
+    root = tmp_path_factory.mktemp('trained')
+    people = write_identities(root / 'people')
+    noise = np.random.default_rng(1)
+    for number, folder in enumerate(sorted(people.iterdir())):
+        (folder / '0.png').rename(folder / f'{SCRIPT}.png')
+        Image.fromarray(noise.integers(0, 256, (32, 16, 3), np.uint8)).save(folder / '5.png')
+        folder.rename(people / f'=1+{number} <b>x')
+    common = ['reid_triplet', '--data-root', people, '--work-dir', root / 'run']
+    assert mmdata('train', *common, '--cfg-options', 'train_cfg.max_iters=4') == 0
+    assert mmdata('test', *common, '--report') == 0
+    return root
+
+
+@pytest.fixture(scope='session')
+def embedder(trained):
+    return Embedder('reid_triplet', trained / 'run', batch_size=7)

@@ -13,6 +13,7 @@ from PIL import Image
 from mmdata_ext.cli import main
 
 ROOT = Path(__file__).resolve().parents[1]
+SCRIPT = '"><img src=x onerror=document.body.remove()>'
 
 
 def free_port():

@@ -5,12 +5,14 @@ import mmdata_ext
 from mmdata_ext.engine.config import load_config, shipped_configs
 from tests.support import run
 
-OPTIONAL = """av grain huggingface_hub jax keras mmdet mmpretrain
-safetensors soundfile soxr tensorflow timm torchvision"""
+OPTIONAL = """av grain huggingface_hub jax keras mmdet mmpretrain onnx onnxruntime pyarrow
+pytorch_metric_learning s3fs safetensors soundfile soxr tensorflow timm torchvision transformers"""
 
 
 def test_importing_loads_no_optional_package():
-    loaded = run('-c', 'import sys, mmdata_ext; print(*sys.modules)').stdout.split()
+    # MMEngine itself imports transformers, where that is installed.
+    code = 'import sys, mmengine.runner; old = {*sys.modules}; import mmdata_ext; '
+    loaded = run('-c', code + 'print(*sys.modules.keys() - old)').stdout.split()
     assert 'mmdata_ext.engine' in loaded
     assert not set(loaded) & set(OPTIONAL.split())
 

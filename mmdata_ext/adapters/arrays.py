@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..core.batch import to_tensor
 from ..errors import DataError, import_extra
 
 
@@ -97,7 +98,7 @@ def to_torch(leaf: Any) -> Any:
         return leaf
     if leaf.dtype.name == 'bfloat16':
         return torch.from_numpy(np.array(leaf, np.float32)).bfloat16()
-    return torch.from_numpy(np.require(leaf, leaf.dtype.newbyteorder('='), 'W'))
+    return to_tensor(leaf)
 
 
 def to_jax(leaf: Any) -> Any:

@@ -6,8 +6,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from ..errors import ConfigError, check_choice
-from ..stream import Stream
-from ..stream.loader import asks_to_shuffle
+from ..stream import Stream, config
 
 
 def to_grain(source: Any, *, channels: str = 'first', **stream_options: Any) -> Any:
@@ -32,20 +31,7 @@ def to_grain(source: Any, *, channels: str = 'first', **stream_options: Any) -> 
             )
         return StreamDataset(source, channels)
     if isinstance(source, Mapping) and 'type' not in source:
-        if 'dataset' not in source:
-            raise ConfigError(
-                'to_grain needs a dataset config, which has "type", or a dataloader config, which '
-                f'has "dataset". This one has {sorted(source)}.'
-            )
-        implied = _loader_options(source, stream_options.get('world_size', 1))
-        source, stream_options = source['dataset'], {**implied, **stream_options}
+        dataset = config.build_dataset(source)
+        stated = config.stream_options(source, dataset, stream_options.get('world_size', 1))
+        source, stream_options = dataset, {**stated, **stream_options}
     return StreamDataset(Stream(source, **stream_options), channels)
-
-
-def _loader_options(loader: Mapping[str, Any], world_size: int) -> dict[str, Any]:
-    options: dict[str, Any] = {'shuffle': asks_to_shuffle(loader)}
-    if loader.get('global_batch_size') or loader.get('batch_size'):
-        options['batch_size'] = loader.get('global_batch_size') or loader['batch_size'] * world_size
-    if loader.get('drop_last'):
-        options['last_batch'] = 'drop'
-    return options

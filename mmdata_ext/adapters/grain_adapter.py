@@ -9,6 +9,7 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
+from ..core.batch import unchanged
 from ..errors import ConfigError, DataError, import_extra
 from . import arrays, pipelines
 from .trees import leading_size, map_leaves
@@ -75,7 +76,7 @@ class GrainAdapter:
 
     def get_torch_dataloader(self) -> DataLoader:
         """Numeric leaves become tensors, and sparse ones COO tensors. Nothing is batched again."""
-        return DataLoader(_TorchBatches(self), batch_size=None, collate_fn=_unchanged)
+        return DataLoader(_TorchBatches(self), batch_size=None, collate_fn=unchanged)
 
     def get_tf_dataset(self, output_signature: Any = None) -> Any:
         """A ``tf.data.Dataset``. Lists become tuples, and None an empty ``Optional``.
@@ -145,10 +146,6 @@ class GrainAdapter:
 
 def _own(batch: Any) -> Any:
     return map_leaves(arrays.detach, batch)
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
 
 
 class _TorchBatches(IterableDataset):

@@ -12,14 +12,15 @@ from typing import Any
 
 import numpy as np
 
+from ..core.batch import Batch, RowsDropped, from_rows
+from ..core.protocols import TrainingLoader
 from ..errors import ConfigError, DataError, check_choice, check_count, inform
 from ..keys import draw_keys
 from ..registry import DATASETS, register
-from ..transforms.batch import Batch, RowsDropped, from_rows
 from ..transforms.pipeline import Pipeline
 from . import pipelines
 from .arrays import to_torch
-from .grain_loaders import EvaluationLoader, TrainingLoader
+from .grain_loaders import GrainEvaluationLoader, GrainTrainingLoader
 from .records import RecordReader
 
 _GIVE_LENGTH = 'Give GrainDataset a length: the number of records in one epoch.'
@@ -135,9 +136,11 @@ class GrainDataset:
 
     def make_loader(
         self, global_batch_size: int, rank: int, world_size: int, training: bool
-    ) -> TrainingLoader | EvaluationLoader:
+    ) -> TrainingLoader | GrainEvaluationLoader:
         size = check_count('The batch size of a GrainDataset', global_batch_size)
-        return (TrainingLoader if training else EvaluationLoader)(self, size, rank, world_size)
+        if training:
+            return GrainTrainingLoader(self, size, rank, world_size)
+        return GrainEvaluationLoader(self, size, rank, world_size)
 
     def open(self) -> RecordReader:
         return RecordReader(self.source, self.batched)

@@ -7,21 +7,34 @@ import functools
 import itertools
 import sys
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
+from ..core.batch import Batch
 from ..errors import ConfigError, DataError, warn
 from ..keys import make_key, permutation, spread
-from ..transforms.batch import Batch
 from . import pipelines
 from .records import RecordReader
 
-if TYPE_CHECKING:
-    from .grain_dataset import GrainDataset
-
 _STATE_VERSION = 1
 _READ_AHEAD = 4  # batches
+
+
+class Records(Protocol):
+    """What the loaders need of a dataset."""
+
+    random_access: Any
+    batched: bool
+    shuffle: bool
+
+    def __len__(self) -> int: ...
+
+    def open(self) -> RecordReader: ...
+
+    def read(self, indices: np.ndarray) -> list[Any]: ...
+
+    def make_batch(self, records: list[Any], indices: np.ndarray, keys: np.ndarray) -> Batch: ...
 
 
 @functools.lru_cache(maxsize=2)
@@ -29,7 +42,7 @@ def _order(seed: int, epoch: int, size: int) -> np.ndarray:
     return permutation(make_key(seed, 'grain order', epoch), size)
 
 
-class TrainingLoader:
+class GrainTrainingLoader:
     """Gives each rank its slice of every global batch.
 
     An epoch's records are spread evenly over its steps, so that none is repeated or dropped and no
@@ -37,7 +50,7 @@ class TrainingLoader:
     that costs reads, but keeps the ranks in step and makes one saved state fit them all.
     """
 
-    def __init__(self, dataset: GrainDataset, batch_size: int, rank: int, world_size: int) -> None:
+    def __init__(self, dataset: Records, batch_size: int, rank: int, world_size: int) -> None:
         self.dataset = dataset
         self.batch_size, self.rank, self.world_size = batch_size, rank, world_size
         self.seed = 0
@@ -136,10 +149,10 @@ class TrainingLoader:
                 yield records[slice(*self._my_slots(step))], self._my_positions(step)
 
 
-class EvaluationLoader:
+class GrainEvaluationLoader:
     """Gives whole batches to the ranks in turn: each record once, with no padding."""
 
-    def __init__(self, dataset: GrainDataset, batch_size: int, rank: int, world_size: int) -> None:
+    def __init__(self, dataset: Records, batch_size: int, rank: int, world_size: int) -> None:
         self.dataset = dataset
         self.batch_size = max(1, batch_size // world_size)
         self._starts = range(0, len(dataset), self.batch_size)

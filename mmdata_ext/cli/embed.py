@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 
 from ..errors import ConfigError
-from ..inspection import Embedder
+from ..inference import Embedder
 from .options import add_config_arguments, config_from
 
 

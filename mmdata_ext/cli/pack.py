@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..datasets.stems_sources import split_folders
+from ..datasets.stems.sources import split_folders
 from ..errors import ConfigError, DataError, check_count, warn
 from ..io.audio_packs import pack_songs
 from ..io.audio_songs import (

@@ -5,7 +5,7 @@ from __future__ import annotations
 import argparse
 import os
 
-from ..inspection import Embedder, draw_matches
+from ..inference import Embedder, draw_matches
 from ..visualization import format_table, write_csv
 from ..visualization.sheets import picture_format
 from .embed import add_model_arguments

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
+from ..inspection import write_report
 from .options import add_config_arguments, add_job_arguments, job_config_from, require_keys, running
 
 
@@ -39,8 +40,6 @@ def run(args: argparse.Namespace) -> None:
     with running(cfg) as runner:
         metrics = runner.test()
         if args.report is not None and runner.rank == 0:
-            from ..inspection.report import write_report
-
             path = Path(args.report or Path(runner.work_dir, 'report.html'))
             write_report(runner, metrics, path)
             runner.logger.info(f'Wrote {path}')

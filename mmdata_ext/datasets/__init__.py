@@ -1,14 +1,10 @@
 """The datasets, and the table and base class to build one on."""
 
+from ..core.table import Constant, Table, TextColumn
 from .base import TableDataset
-from .mnist import MNIST, FashionMNIST, idx_files
-from .omniglot import Omniglot
-from .pcam import PCAM
-from .published import PublishedDataset
-from .reid import ReIDDataset
-from .stems import StemDataset
-from .stems_musdb import MUSDB18
-from .table import Constant, Table, TextColumn
+from .images import ReIDDataset
+from .published import MNIST, PCAM, FashionMNIST, Omniglot, PublishedDataset, idx_files
+from .stems import MUSDB18, StemDataset
 
 __all__ = [
     'MNIST',

@@ -11,12 +11,17 @@ from typing import Any
 import numpy as np
 from mmengine.dataset import BaseDataset, Compose
 
-from ..errors import DataError, warn
+from ..core.batch import Batch, RowsDropped, from_rows, to_rows
+from ..core.protocols import Traits
+from ..core.redraw import note_all_skipped
+from ..core.table import FINGERPRINT_VERSION, Table
+from ..errors import ConfigError, DataError, warn
 from ..keys import draw_keys
-from ..transforms.batch import Batch, RowsDropped, from_rows, to_rows
 from ..transforms.pipeline import Pipeline, run_seeded
-from .redraw import note_all_skipped
-from .table import Table
+
+
+def class_name(classes: Sequence[Any], label: int) -> str:
+    return str(classes[label] if 0 <= label < len(classes) else label)
 
 
 class TableDataset(BaseDataset):
@@ -32,8 +37,18 @@ class TableDataset(BaseDataset):
             effect, because a table is already shared between workers.
     """
 
+    TASK = Traits.task
+    """The registered ``Task`` that checks, browses and reports it."""
     draws_from_keys = False
     """True if a sample comes from its key alone, so that rows need no shuffling."""
+    copies_pixels = False
+    """Promises that ``read_rows`` gives a fresh ``img``, which the pipeline may overwrite."""
+    _fingerprint_version = FINGERPRINT_VERSION
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # Not inherited: a subclass may hand out pixels that it keeps.
+        cls.copies_pixels = vars(cls).get('copies_pixels', False)
 
     def __init__(self, *args: Any, skip_broken: bool = False, **kwargs: Any) -> None:
         self.skip_broken = skip_broken
@@ -122,13 +137,51 @@ class TableDataset(BaseDataset):
 
     def fingerprint(self) -> str:
         """Differs when the samples do. Resuming compares it."""
-        return self.table.fingerprint()
+        return self.table.fingerprint(self._fingerprint_version)
+
+    def fingerprint_as_of(self, version: int) -> str:
+        self.full_init()
+        view = copy.copy(self)  # an override of ``fingerprint`` takes no version
+        view._fingerprint_version = version
+        return view.fingerprint()
+
+    def declared_traits(self) -> Traits:
+        return Traits(
+            task=self.TASK,
+            draws_from_keys=self.draws_from_keys,
+            test_mode=self.test_mode,
+            skip_broken=self.skip_broken,
+            max_refetch=self.max_refetch,
+            transforms=tuple(self.pipeline.transforms),
+            pack_group=self.pipeline.pack_group if self.pipeline.packs_groups else None,
+        )
+
+    def read_column(self, name: str) -> Any:
+        return self.table.column(name) if name in self.table.names else None
+
+    def annotations_of(self, row: int) -> dict[str, Any]:
+        return self.table[row]
+
+    def name_of_label(self, label: int) -> str:
+        return class_name(self._metainfo.get('classes') or (), label)
 
     def read_rows(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
         """The columns that enter the pipeline."""
         batch = self.table.gather(rows)
         batch['sample_idx'] = rows.copy()
         return batch
+
+    def __getitem__(self, idx: Any) -> Any:
+        if isinstance(idx, slice):
+            raise ConfigError(
+                f'A dataset takes one index, not {idx}. For several samples, use '
+                f'dataset.get_subset(range(len(dataset))[{idx.start or ""}:{idx.stop or ""}]).'
+            )
+        return self._item(idx)
+
+    def _item(self, idx: Any) -> Any:
+        self.full_init()
+        return super().__getitem__(idx)
 
     def _row(self, idx: int) -> np.ndarray:
         if not -len(self) <= idx < len(self):
@@ -151,14 +204,17 @@ class TableDataset(BaseDataset):
             note_all_skipped(dropped)
             return None
 
+    def read_batch(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
+        if self._overrides('__getitem__'):
+            return from_rows(run_seeded(self.__getitem__, rows.tolist(), keys))
+        return self.prepare_batch(rows, keys)
+
     def prepare_batch(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
         """Read and transform ``rows``. Raises ``RowsDropped`` for those to be replaced."""
         if self._overrides('prepare_data'):
             return from_rows(run_seeded(self.prepare_data, rows.tolist(), keys))
         with self._naming_broken_files():
-            # Not inherited: a subclass may hand out pixels that it keeps.
-            private = '_copies_pixels' in vars(type(self))
-            return self.pipeline.run(self._inputs(rows, keys), keys, private)
+            return self.pipeline.run(self._inputs(rows, keys), keys, self.copies_pixels)
 
     def _inputs(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
         if self._overrides('get_data_info'):
@@ -166,6 +222,7 @@ class TableDataset(BaseDataset):
         return self.read_rows(rows, keys)
 
     def _overrides(self, method: str) -> bool:
+        """Whether a subclass took over this part of MMEngine's per-sample contract."""
         return getattr(type(self), method) is not getattr(TableDataset, method)
 
     @contextlib.contextmanager

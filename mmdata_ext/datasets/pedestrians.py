@@ -12,9 +12,9 @@ from pathlib import Path
 import cv2
 import numpy as np
 
+from ..core.ranks import prepare_once
 from ..errors import inform
 from ..io.files import atomic_path, cache_dir, lock
-from ..io.ranks import prepare_once
 
 # Raise the number whenever the pictures change, so that older caches are left behind.
 _FOLDER = 'pedestrians-v1'

@@ -7,10 +7,10 @@ from collections.abc import Iterator
 
 import torch
 from mmengine.config import Config
-from mmengine.optim import OptimWrapper
+from mmengine.optim import AmpOptimWrapper, OptimWrapper
 
 from ..errors import ConfigError
-from ..registry import OPTIM_WRAPPERS, register
+from ..registry import OPTIM_WRAPPERS, register, type_of
 
 
 @register(OPTIM_WRAPPERS)
@@ -24,8 +24,11 @@ class CPUAmpOptimWrapper(OptimWrapper):
 
 
 def enable_amp(cfg: Config) -> None:
-    kind = cfg.optim_wrapper.get('type', 'OptimWrapper')
-    if getattr(kind, '__name__', kind) not in ('OptimWrapper', 'AmpOptimWrapper'):
+    if type_of(OPTIM_WRAPPERS, cfg.optim_wrapper, OptimWrapper) not in (
+        OptimWrapper,
+        AmpOptimWrapper,
+    ):
+        kind = cfg.optim_wrapper.type
         raise ConfigError(f'--amp cannot change optim_wrapper.type={kind}. Leave the flag out.')
     if torch.cuda.is_available():
         cfg.optim_wrapper.type = 'AmpOptimWrapper'

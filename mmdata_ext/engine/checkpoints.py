@@ -13,8 +13,9 @@ from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, DefaultScope
 
-from ..errors import ConfigError, DataError, MissingFileError, inform, warn
-from ..io.checkpoints import load_checkpoint, locate_weights, run_record, weights_of
+from ..errors import DataError, MissingFileError, inform, warn
+from ..io.checkpoints import load_checkpoint, locate_weights, run_record
+from ..models.weights import load_all_weights
 
 
 def _readable_checkpoints(folder: Path) -> list[tuple[tuple[float, int], bool, Path]]:
@@ -84,27 +85,6 @@ def fill_in(node: Any, facts: Mapping[str, Any]) -> Any:
         if isinstance(node, list | tuple)
         else node
     )
-
-
-def load_all_weights(model: torch.nn.Module, checkpoint: dict[str, Any], path: Any) -> None:
-    """MMEngine only warns of a weight that does not fit, and would evaluate a random one."""
-    weights, expected = weights_of(checkpoint), model.state_dict()
-    unfit = [
-        name
-        for name, value in expected.items()
-        if getattr(weights.get(name), 'shape', None) != getattr(value, 'shape', None)
-        and not name.endswith('num_batches_tracked')
-    ]
-    if unfit:
-        raise ConfigError(
-            f"{path} does not fit this config's model: {len(unfit)} weight(s) are missing or have "
-            f'another shape, such as {unfit[0]}. Use the config that it was trained with.'
-        )
-    unused = model.load_state_dict(weights, strict=False).unexpected_keys
-    if unused:
-        warn(
-            f'{path} has {len(unused)} weight(s) that the model does not use, such as {unused[0]}.'
-        )
 
 
 def load_model(cfg: Config, checkpoint: str | os.PathLike) -> torch.nn.Module:

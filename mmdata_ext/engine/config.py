@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import os
+import re
+import tempfile
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
-from ..errors import ConfigError, MissingFileError, suggest
+from ..errors import ConfigError, MissingFileError, import_extra, suggest
 
 DATALOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 
@@ -43,6 +46,54 @@ def find_config(name: str | os.PathLike) -> Path:
     return shipped[short]
 
 
+def _package_config(base: str) -> Path:
+    package, _, name = base.partition('::')
+    if package == 'mmdata_ext':
+        return shipped_configs() / name
+    folder = Path(import_extra(package, None).__path__[0])
+    return (
+        folder / '.mim/configs' / name
+        if (folder / '.mim').is_dir()
+        else folder.parent / 'configs' / name
+    )
+
+
+def _readable(path: Path, scratch: str) -> Path:
+    """The file, or a copy whose ``_base_`` is plain paths. MMEngine's own look-up of a package
+    needs ``pkg_resources``, knows a fixed list of packages, and cannot be overridden."""
+    if not path.is_file():
+        raise MissingFileError(
+            f'{path} does not exist. In _base_, a shipped config is "mmdata_ext::<name>.py".'
+        )
+    changes = {}
+    for base in [] if Config._is_lazy_import(str(path)) else Config._get_base_files(str(path)):
+        package, is_foreign, _ = base.partition('::')
+        found = _readable(_package_config(base) if is_foreign else path.parent / base, scratch)
+        if is_foreign and package != 'mmdata_ext':  # its types are that package's
+            scoped = Config._dict_to_config_dict(Config._file2dict(str(found))[0], package)
+            found = Path(tempfile.mkdtemp(dir=scratch), found.name)
+            Config(scoped).dump(found)
+        changes[base] = found.absolute()
+    if all(found == (path.parent / base).absolute() for base, found in changes.items()):
+        return path
+    copy = Path(tempfile.mkdtemp(dir=scratch), path.name)
+    Config._substitute_predefined_vars(str(path.absolute()), str(copy))
+    text = copy.read_text(encoding='utf-8')
+    for base, found in changes.items():
+        text = re.sub(
+            f'([\'"]){re.escape(base)}\\1', json.dumps(str(found)).replace('\\', '\\\\'), text
+        )
+    copy.write_text(text, encoding='utf-8')
+    return copy
+
+
+def read_config(path: Path) -> Config:
+    with tempfile.TemporaryDirectory() as scratch:
+        cfg = Config.fromfile(str(_readable(path, scratch)))
+    object.__setattr__(cfg, '_filename', str(path))
+    return cfg
+
+
 def load_config(
     name: str | os.PathLike,
     data_root: str | os.PathLike | None = None,
@@ -57,7 +108,7 @@ def load_config(
     """
     path = find_config(name)
     try:
-        cfg = Config.fromfile(str(path))
+        cfg = read_config(path)
     except Exception as error:  # a config is a program
         raise ConfigError(
             f'Cannot read the config {path}: {type(error).__name__}: {error}'

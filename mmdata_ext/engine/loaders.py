@@ -6,13 +6,15 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
+from mmengine.dataset import DefaultSampler, InfiniteSampler, default_collate, pseudo_collate
 from mmengine.dist import get_dist_info
+from mmengine.registry import DATA_SAMPLERS, FUNCTIONS, Registry
 
+from ..core.protocols import OwnLoaders
 from ..errors import ConfigError, check_choice, check_count
-from ..registry import DATASETS
+from ..registry import type_of
 from ..stream import Stream, StreamLoader
-from ..stream.loader import asks_to_shuffle
-from ..stream.source import Source
+from ..stream.config import build_dataset, global_batch_size, stream_options
 
 _WORKER_KEYS = ('multiprocessing_context', 'prefetch_factor', 'timeout')
 _OWN_KEYS = (
@@ -26,32 +28,20 @@ _OWN_KEYS = (
 )
 # Stock configs carry these. Workers always persist, and a Stream samples and collates.
 _STOCK_KEYS = ('sampler', 'batch_sampler', 'collate_fn', 'persistent_workers')
-_REPLACEABLE = {
-    'sampler': ('DefaultSampler', 'InfiniteSampler'),
-    'collate_fn': ('pseudo_collate', 'default_collate'),
-    'batch_sampler': (),
-    'worker_init_fn': (),
-    'num_batch_per_epoch': (),
+_REPLACEABLE: dict[str, tuple[Registry, tuple]] = {
+    'sampler': (DATA_SAMPLERS, (DefaultSampler, InfiniteSampler)),
+    'collate_fn': (FUNCTIONS, (pseudo_collate, default_collate, torch.utils.data.default_collate)),
+    'batch_sampler': (DATA_SAMPLERS, ()),
+    'worker_init_fn': (FUNCTIONS, ()),
+    'num_batch_per_epoch': (FUNCTIONS, ()),
 }
-
-
-def build_dataset(loader_cfg: Mapping[str, Any]) -> Any:
-    if 'dataset' not in loader_cfg:
-        raise ConfigError('A dataloader config needs dataset=dict(type=..., ...).')
-    dataset = loader_cfg['dataset']
-    if isinstance(dataset, Mapping):
-        dataset = DATASETS.build(dataset)
-    if hasattr(dataset, 'full_init'):
-        dataset.full_init()
-    return dataset
 
 
 def custom_part(loader_cfg: Mapping[str, Any]) -> str | None:
     """The key, if any, that only torch's own sampling can honour."""
-    for key, replaceable in _REPLACEABLE.items():
+    for key, (registry, replaceable) in _REPLACEABLE.items():
         value = loader_cfg.get(key)
-        kind = value.get('type') if isinstance(value, Mapping) else value
-        if value is not None and getattr(kind, '__name__', kind) not in replaceable:
+        if value is not None and type_of(registry, value) not in replaceable:
             return key
     return None
 
@@ -64,10 +54,14 @@ def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> An
     """
     for key in loader_cfg:
         check_choice('A key of a dataloader', key, (*_OWN_KEYS, *_WORKER_KEYS, *_STOCK_KEYS))
+    if None not in (loader_cfg.get('batch_size'), loader_cfg.get('global_batch_size')):
+        raise ConfigError(
+            'A dataloader takes batch_size (for each process) or global_batch_size, not both. '
+            'Set the other to None.'
+        )
     rank, world_size = get_dist_info()
-    dataset = build_dataset(loader_cfg)
-    batch_size = _global_batch_size(loader_cfg, world_size)
-    if hasattr(dataset, 'make_loader'):
+    dataset, batch_size = build_dataset(loader_cfg), global_batch_size(loader_cfg, world_size)
+    if isinstance(dataset, OwnLoaders):
         loader = dataset.make_loader(batch_size or world_size, rank, world_size, training)
         if loader is not None:
             return loader
@@ -80,28 +74,11 @@ def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> An
         stream = Stream(dataset, max((batch_size or 1) // world_size, 1), seed, shuffle=False)
         return StreamLoader(stream, steps=range(rank, len(stream), world_size), **options)
 
-    if Source(dataset).triplet_shape is None:
-        batch_size = batch_size or world_size
-    elif loader_cfg.get('batch_size') == 1:
-        batch_size = None  # mmdet's configs count one group as one sample
-    shuffle = asks_to_shuffle(loader_cfg)
-    last_batch = 'drop' if loader_cfg.get('drop_last') else 'balance'
-    stream = Stream(dataset, batch_size, seed, rank, world_size, shuffle, last_batch)
+    stated = {'last_batch': 'balance', **stream_options(loader_cfg, dataset, world_size)}
+    stream = Stream(dataset, seed=seed, rank=rank, world_size=world_size, **stated)
     if stream.sampler.smallest_batch < world_size:
         raise ConfigError(
             f"An epoch's last batch has {stream.sampler.smallest_batch} sample(s) for {world_size} "
             'processes. Set train_dataloader.drop_last=True, or raise the batch size.'
         )
     return StreamLoader(stream, **options)
-
-
-def _global_batch_size(loader_cfg: Mapping[str, Any], world_size: int) -> int | None:
-    each, total = loader_cfg.get('batch_size'), loader_cfg.get('global_batch_size')
-    if each is not None and total is not None:
-        raise ConfigError(
-            'A dataloader takes batch_size (for each process) or global_batch_size, not both. '
-            'Set the other to None.'
-        )
-    if each is not None:
-        return check_count('batch_size', each) * world_size
-    return None if total is None else check_count('global_batch_size', total)

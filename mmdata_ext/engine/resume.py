@@ -4,9 +4,10 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..core.protocols import TrainingLoader
 from ..errors import ConfigError
 from ..io.checkpoints import run_record
-from .checkpoints import load_all_weights
+from ..models.weights import load_all_weights
 
 
 def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
@@ -17,7 +18,7 @@ def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
             f'use --cfg-options load_from={path}.'
         )
     meta, record, loader = checkpoint['meta'], run_record(checkpoint), runner.train_dataloader
-    if hasattr(loader, 'signature') and record.get('data'):
+    if isinstance(loader, TrainingLoader) and record.get('data'):
         _refuse_changes(record['data'], loader.signature(), path)
         loader.load_state_dict(record['loader'])
     load_all_weights(runner.bare_model, checkpoint, path)

@@ -15,10 +15,13 @@ from typing import Any
 import torch
 from mmengine.dist import get_rank, master_only
 from mmengine.fileio import LocalBackend, get_file_backend
+from mmengine.hooks import CheckpointHook
 from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
-from mmengine.runner import Runner
+from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner, TestLoop, ValLoop
 from mmengine.runner.checkpoint import load_state_dict
 
+from ..core.protocols import TrainingLoader
+from ..core.ranks import from_rank_zero
 from ..errors import ConfigError
 from ..io.checkpoints import (
     FORMAT_VERSION,
@@ -28,32 +31,27 @@ from ..io.checkpoints import (
     weights_of,
 )
 from ..io.files import atomic_path, write_text
-from ..io.ranks import from_rank_zero
-from ..registry import RUNNERS, register
-from ..stream.source import Source
+from ..models.weights import load_all_weights
+from ..registry import HOOKS, LOOPS, RUNNERS, register, type_of
+from ..stream.config import build_dataset
+from ..stream.leaves import facts_of
 from . import loaders
 from .checkpoints import (
     fill_in,
     find_checkpoint,
     latest_checkpoint,
-    load_all_weights,
     open_questions,
 )
 from .distributed import start_process_group
 from .resume import resume
 
 _STREAM_LOOPS = {
-    'EpochBasedTrainLoop': 'mmdata_ext.StreamEpochLoop',
-    'IterBasedTrainLoop': 'mmdata_ext.StreamIterLoop',
-    'ValLoop': 'mmdata_ext.StreamValLoop',
-    'TestLoop': 'mmdata_ext.StreamTestLoop',
+    EpochBasedTrainLoop: 'mmdata_ext.StreamEpochLoop',
+    IterBasedTrainLoop: 'mmdata_ext.StreamIterLoop',
+    ValLoop: 'mmdata_ext.StreamValLoop',
+    TestLoop: 'mmdata_ext.StreamTestLoop',
 }
 _runners_by_time: Counter[str] = Counter()
-
-
-def _type_name(config: dict, default: str) -> str:
-    kind = config.get('type', default)
-    return getattr(kind, '__name__', kind)
 
 
 @register(RUNNERS)
@@ -114,7 +112,7 @@ class StreamRunner(Runner):
     def register_default_hooks(self, hooks: Any = None) -> None:
         hooks = {'checkpoint': dict(type='CheckpointHook', interval=1), **(hooks or {})}
         saving = hooks['checkpoint']
-        if isinstance(saving, dict) and _type_name(saving, '') == 'CheckpointHook':
+        if isinstance(saving, dict) and type_of(HOOKS, saving) is CheckpointHook:
             hooks['checkpoint'] = {**saving, 'type': 'mmdata_ext.SafeCheckpointHook'}
         super().register_default_hooks(hooks)
 
@@ -122,11 +120,9 @@ class StreamRunner(Runner):
         self._facts: dict[str, Any] = {}
         if open_questions(model):
             if isinstance(self._train_dataloader, dict):
-                dataset = loaders.build_dataset(self._train_dataloader)
+                dataset = build_dataset(self._train_dataloader)
                 self._train_dataloader: Any = {**self._train_dataloader, 'dataset': dataset}
-                self._facts = (
-                    dataset.facts() if hasattr(dataset, 'facts') else Source(dataset).facts()
-                )
+                self._facts = facts_of(dataset)
             elif start := self._checkpoint_to_start_from():
                 self._facts = run_record(start[1]).get('facts', {})
             model = fill_in(model, self._facts)
@@ -145,12 +141,12 @@ class StreamRunner(Runner):
             model, broadcast_buffers=False, find_unused_parameters=unused
         )
 
-    def _stream_loop(self, loop: Any, stage: str, default_type: str) -> Any:
+    def _stream_loop(self, loop: Any, stage: str, default_type: type) -> Any:
         """Build a stage's loader, and swap a stock loop for ours."""
         if not isinstance(loop, dict):
             return loop
-        loader, training = getattr(self, f'_{stage}_dataloader'), stage == 'train'
-        kind = _type_name(loop, default_type)
+        loader, training = vars(self)[f'_{stage}_dataloader'], stage == 'train'
+        kind = type_of(LOOPS, loop, default_type)
         if isinstance(loader, dict):
             if custom := loaders.custom_part(loader):
                 self.logger.warning(
@@ -160,27 +156,27 @@ class StreamRunner(Runner):
             else:
                 loader = loaders.build_loader(loader, self.data_seed, training)
                 setattr(self, f'_{stage}_dataloader', loader)
-        if kind not in _STREAM_LOOPS or (training and not hasattr(loader, 'batches')):
+        if kind not in _STREAM_LOOPS or (training and not isinstance(loader, TrainingLoader)):
             return loop
         return {**{k: v for k, v in loop.items() if k != 'by_epoch'}, 'type': _STREAM_LOOPS[kind]}
 
     def build_train_loop(self, loop: Any) -> Any:
         by_epoch = isinstance(loop, dict) and loop.get('by_epoch', 'max_epochs' in loop)
-        if isinstance(loop, dict) and _type_name(loop, 'EpochBasedTrainLoop') in _STREAM_LOOPS:
+        if isinstance(loop, dict) and type_of(LOOPS, loop, EpochBasedTrainLoop) in _STREAM_LOOPS:
             loop = {key: value for key, value in loop.items() if value is not None}
             if {'max_epochs', 'max_iters'} <= loop.keys():
                 raise ConfigError(
                     'train_cfg has both max_epochs and max_iters. Change the one that the config '
                     'uses, or set it to None and switch by_epoch.'
                 )
-        default = 'EpochBasedTrainLoop' if by_epoch else 'IterBasedTrainLoop'
+        default = EpochBasedTrainLoop if by_epoch else IterBasedTrainLoop
         return super().build_train_loop(self._stream_loop(loop, 'train', default))
 
     def build_val_loop(self, loop: Any) -> Any:
-        return super().build_val_loop(self._stream_loop(loop, 'val', 'ValLoop'))
+        return super().build_val_loop(self._stream_loop(loop, 'val', ValLoop))
 
     def build_test_loop(self, loop: Any) -> Any:
-        return super().build_test_loop(self._stream_loop(loop, 'test', 'TestLoop'))
+        return super().build_test_loop(self._stream_loop(loop, 'test', TestLoop))
 
     def _checkpoint_to_start_from(self) -> tuple[str, dict[str, Any], bool] | None:
         """Its path, its content and whether to resume it.
@@ -244,9 +240,9 @@ class StreamRunner(Runner):
             'started': self.started,
             'facts': self._facts,
             'schedule': self.schedule,
-            'data': loader.signature() if hasattr(loader, 'signature') else {},
-            'loader': loader.state_dict() if hasattr(loader, 'state_dict') else {},
         }
+        if isinstance(loader, TrainingLoader):
+            record |= {'data': loader.signature(), 'loader': loader.state_dict()}
         kwargs['meta'] = {**(kwargs.get('meta') or {}), META_KEY: record}
         if not isinstance(get_file_backend(out_dir), LocalBackend):
             return super().save_checkpoint(out_dir, filename, *args, **kwargs)

@@ -1,4 +1,4 @@
-"""evaluation"""
+"""A metric for each task, whose value does not depend on the number of processes."""
 
 from .base import SampleMetric
 from .classification import ClassificationMetric

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import itertools
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, ClassVar
 
 from mmengine import dist
 from mmengine.evaluator import BaseMetric
 
+from ..core.ranks import from_rank_zero
 from ..errors import DataError
-from ..io.ranks import from_rank_zero
 
 
 class SampleMetric(BaseMetric):
@@ -23,6 +23,8 @@ class SampleMetric(BaseMetric):
         last_results: On rank 0, the results that the latest evaluation was computed from.
     """
 
+    TASK: ClassVar[str | None] = None
+    """The registered ``Task`` that draws its results in the report, beside the dataset's."""
     default_prefix = ''
 
     def __init__(self, prefix: str | None = None) -> None:

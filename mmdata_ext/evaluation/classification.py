@@ -28,6 +28,8 @@ class ClassificationMetric(SampleMetric):
     one-against-the-rest AUCs over the classes that occur. ``nll`` is a mean, in nats.
     """
 
+    TASK = 'classification'
+
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         for sample in data_samples:
             if 'gt_label' not in sample or 'pred_score' not in sample:

@@ -13,9 +13,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from ..errors import ConfigError, DataError, check_choice
-
-BLOCK_SCORES = 12_000_000
+from ..errors import ConfigError, check_choice
+from .similarity import BLOCK_SCORES, as_embeddings, score_blocks
 
 
 @dataclass(frozen=True)
@@ -65,7 +64,10 @@ def rank_queries(
     """
     check_choice('distance', distance, ('cosine', 'euclidean'))
     device = device or ('cuda' if torch.cuda.is_available() else 'cpu')
-    query, gallery = _embeddings('query', query, device), _embeddings('gallery', gallery, device)
+    query, gallery = (
+        as_embeddings('query', query, device),
+        as_embeddings('gallery', gallery, device),
+    )
     if query.shape[1] != gallery.shape[1]:
         raise ConfigError(
             f'The queries have {query.shape[1]} features and the gallery has {gallery.shape[1]}.'
@@ -89,16 +91,7 @@ def rank_queries(
 
     # The bookkeeping for a match takes some twenty times the memory of a score.
     block = max(1, BLOCK_SCORES // (size + 20 * int(lengths.max())))
-    buffer = gallery.new_empty(min(block, len(answerable)), size)
-    squares = torch.cat([part.square().sum(1) for part in gallery.split(1024)])
-    for start in range(0, len(answerable), block):
-        rows = answerable[start : start + block]
-        # Higher is nearer. A query's own length moves no rank, so it is left out.
-        scores = _multiply(query[rows], gallery, buffer[: len(rows)])
-        if distance == 'cosine':
-            scores /= squares.sqrt().clamp(min=1e-30)
-        else:
-            scores -= squares / 2
+    for rows, scores in score_blocks(query, gallery, answerable, distance, block):
         places, last = np.arange(lengths[rows].max()), lengths[rows, None] - 1
         same_identity = by_identity[starts[rows, None] + np.minimum(places, last)]
         camera = query_cameras[rows, None]
@@ -108,20 +101,6 @@ def rank_queries(
     return result
 
 
-def _embeddings(what: str, values: Any, device: str | torch.device) -> torch.Tensor:
-    if not isinstance(values, torch.Tensor):
-        values = torch.from_numpy(np.require(values, np.float32, ['C', 'W']))
-    values = values.detach().to(device, torch.float32)
-    if values.ndim != 2:
-        raise ConfigError(f'The {what} must be N×D embeddings, not {tuple(values.shape)}.')
-    if broken := int((~torch.linalg.vector_norm(values, dim=1).isfinite()).sum()):
-        raise DataError(
-            f'{broken} of the {len(values)} {what} embeddings are NaN or infinite. '
-            'If training diverged, lower the learning rate.'
-        )
-    return values
-
-
 def _labels(what: str, values: Any, count: int) -> np.ndarray:
     if values is None:
         return np.full(count, -1)
@@ -129,14 +108,6 @@ def _labels(what: str, values: Any, count: int) -> np.ndarray:
     if values.shape != (count,):
         raise ConfigError(f'{what} must have {count} entries, not the shape {values.shape}.')
     return values
-
-
-def _multiply(query: torch.Tensor, gallery: torch.Tensor, out: torch.Tensor) -> torch.Tensor:
-    if not out.is_cpu:
-        return torch.mm(query, gallery.T, out=out)
-    # On AMD processors numpy's OpenBLAS is twice as fast as torch's MKL.
-    np.matmul(query.numpy(), gallery.numpy().T, out=out.numpy())
-    return out
 
 
 def _rank_matches(scores: torch.Tensor, same: np.ndarray, is_match: np.ndarray) -> np.ndarray:

@@ -35,6 +35,8 @@ class ReIDMetric(SampleMetric):
         distance: ``'cosine'`` or ``'euclidean'``.
     """
 
+    TASK = 'reid'
+
     def __init__(
         self,
         ranks: Sequence[int] = (1, 5, 10),

@@ -37,6 +37,8 @@ class SDRMetric(SampleMetric):
             latest evaluation. A song with no second to score has no ``museval_sdr``.
     """
 
+    TASK = 'separation'
+
     def __init__(self, prefix: str | None = None) -> None:
         super().__init__(prefix)
         self.per_song: dict[str, dict[str, float]] = {}

@@ -1,18 +1,26 @@
 """Look at data before training, and at a model after it."""
 
+from ..inference import Embedder, Embeddings, Match, draw_matches, search
 from .browsing import save_batch
-from .checks import check_data
-from .embeddings import Embeddings
+from .checks.config import check_data
 from .findings import DataReport, Finding
 from .report import write_report
-from .retrieval import Embedder, Match, draw_matches, search
+from .task import Evaluation, SplitToCheck, Survey, Task
+from .tasks import ClassificationTask, ReIDTask, SeparationTask
 
 __all__ = [
+    'ClassificationTask',
     'DataReport',
     'Embedder',
     'Embeddings',
+    'Evaluation',
     'Finding',
     'Match',
+    'ReIDTask',
+    'SeparationTask',
+    'SplitToCheck',
+    'Survey',
+    'Task',
     'check_data',
     'draw_matches',
     'save_batch',

@@ -2,10 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import contextlib
+import logging
+from collections.abc import Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
+from mmengine.logging import MMLogger
+
+from ..errors import MMDataError
 from ..visualization import printable
 
 FORMAT_VERSION = 1
@@ -83,13 +88,17 @@ class DataReport:
             totals[found.severity] += count
             lines += [
                 '',
-                f'{found.severity.upper()} in {found.split}: {_HEADINGS[found.kind]} ({count:,})',
+                f'{found.severity.upper()} in {found.split}: {_heading(found.kind)} ({count:,})',
             ]
             lines += [f'  {item}' for item in found.items[:limit]]
             if count > limit:
                 lines.append(f'  ... and {count - limit:,} more, which --json lists')
         lines += ['', f'{totals["error"]:,} error(s), {totals["warning"]:,} warning(s).']
         return '\n'.join(map(printable, lines)).lstrip()
+
+
+def _heading(kind: str) -> str:
+    return _HEADINGS.get(kind, kind.replace('_', ' '))
 
 
 def _balance(counts: dict[str, float]) -> str:
@@ -100,3 +109,27 @@ def _balance(counts: dict[str, float]) -> str:
     if least == most:
         return f'{most:,} each'
     return f'least {least:,} ({names[0]}), median {middle:,}, most {most:,} ({names[-1]})'
+
+
+@contextlib.contextmanager
+def recording(report: DataReport, split: str, loudest: str = 'warning') -> Iterator[None]:
+    """Turn what the readers log or raise into findings."""
+
+    def add(severity: str, kind: str, text: str) -> None:
+        if not any(text in finding.items for finding in report.findings):
+            report.add(severity, kind, split, [text])
+
+    def record(entry: logging.LogRecord) -> bool:
+        text = entry.getMessage()
+        if entry.levelno >= logging.INFO and not text.startswith('Skipped: '):
+            add(loudest if entry.levelno >= logging.WARNING else 'note', 'message', text)
+        return False
+
+    logger = MMLogger.get_current_instance()
+    logger.filters.insert(0, record)  # first, so that the innermost recording wins
+    try:
+        yield
+    except MMDataError as error:
+        add('error', 'unusable', ' '.join(str(error).splitlines()))
+    finally:
+        logger.removeFilter(record)

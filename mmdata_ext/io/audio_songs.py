@@ -14,8 +14,9 @@ import numpy as np
 
 from ..errors import DataError, MissingFileError
 from .audio import AUDIO_SUFFIXES, probe
-from .files import StrPath, require_folder, walk_files
+from .files import StrPath
 from .hdf5 import HDF5Array, open_hdf5
+from .stores import require_folder, walk_files
 
 __all__ = ['Song', 'StoredSong', 'find_songs']
 
@@ -108,7 +109,8 @@ class Song:
 
 def find_songs(folder: StrPath) -> list[Song]:
     """The songs at any depth below ``folder``, sorted by name. Opens no file."""
-    folder = require_folder(folder)
+    require_folder(folder)
+    folder = Path(folder)
     songs, stems = [], collections.defaultdict(list)
     for path in walk_files(folder):
         lower = path.lower()

@@ -14,22 +14,9 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from ..errors import DataError, DownloadError, MissingFileError, inform
+from ..errors import DataError, DownloadError, inform
 
 StrPath = str | os.PathLike
-
-_CLUTTER = {
-    '$recycle.bin',
-    '@eadir',
-    '__macosx',
-    '__pycache__',
-    'desktop.ini',
-    'ehthumbs.db',
-    'icon\r',
-    'lost+found',
-    'system volume information',
-    'thumbs.db',
-}
 
 
 def cache_dir(*parts: str) -> Path:
@@ -138,38 +125,3 @@ def lock(path: Path) -> Iterator[None]:
         yield
     finally:
         file_lock.release()
-
-
-def require_folder(folder: StrPath, hint: str = 'Check data_root (--data-root).') -> Path:
-    if not os.path.isdir(folder):
-        problem = 'is not a folder' if os.path.exists(folder) else 'does not exist'
-        raise MissingFileError(f'"{folder}" {problem}. {hint}')
-    return Path(folder)
-
-
-def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
-    """Sorted names of the subfolders and files, without what systems and unzipping leave."""
-    folders: list[str] = []
-    files: list[str] = []
-    try:
-        with os.scandir(os.fspath(folder)) as entries:
-            for entry in entries:
-                name = entry.name.lower()
-                hidden = name.startswith('.') or name.endswith('zone.identifier')
-                if not hidden and name not in _CLUTTER:
-                    (folders if entry.is_dir() else files).append(entry.name)
-    except OSError as error:
-        raise DataError(f'Cannot list {folder}: {error.strerror}.') from error
-    return sorted(folders), sorted(files)
-
-
-def walk_files(folder: StrPath, _above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Relative paths of all files below ``folder``. Links are followed, but not in circles."""
-    real = os.path.realpath(folder)
-    if real in _above:
-        return
-    folders, files = list_folder(folder)
-    yield from files
-    for name in folders:
-        for path in walk_files(os.path.join(folder, name), _above | {real}):
-            yield f'{name}/{path}'

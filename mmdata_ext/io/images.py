@@ -3,16 +3,15 @@
 from __future__ import annotations
 
 import io
-import os
-import stat
 import warnings
 
 import cv2
 import numpy as np
 from PIL import Image, ImageOps
 
-from ..errors import DataError, MissingFileError, MMDataError, import_extra, warn
-from .files import StrPath, walk_files
+from ..errors import DataError, import_extra, warn
+from .files import StrPath
+from .stores import read_bytes, walk_files
 
 MAX_IMAGE_PIXELS = 150_000_000
 MAX_IMAGE_BYTES = 2**30
@@ -45,23 +44,7 @@ def read_image(path: str, gray: bool = False) -> np.ndarray:
 
     EXIF orientation is applied, 16-bit values are scaled, and transparency is put on white.
     """
-    try:
-        status = os.stat(path)
-        if not stat.S_ISREG(status.st_mode):  # opening a pipe would wait for ever
-            raise DataError(f'The image {path} is not a file. Check data_prefix and the list.')
-        if status.st_size > MAX_IMAGE_BYTES:
-            raise DataError(f'{path} is larger than the limit of 1 GiB for an image file.')
-        with open(path, 'rb', buffering=0) as file:
-            data = file.read(status.st_size)
-    except FileNotFoundError:
-        raise MissingFileError(
-            f'The image {path} does not exist. Check data_root, data_prefix and the list.'
-        ) from None
-    except MMDataError:
-        raise
-    except (OSError, ValueError) as error:
-        raise DataError(f'Cannot open the image {path}: {error}.') from error
-
+    data = read_bytes(path, 'image', MAX_IMAGE_BYTES, 'Check data_root, data_prefix and the list.')
     pixels = None
     if _is_plain_jpeg(data):
         # OpenCV takes less than half of Pillow's time on the small crops that ReID sets hold.

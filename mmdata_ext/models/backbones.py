@@ -9,9 +9,9 @@ import mmcv.cnn
 import torch
 from torch import nn
 
-from ..errors import ConfigError, DataError, check_count, check_probability, import_extra, inform
-from ..io.checkpoints import load_checkpoint, locate_weights, weights_of
+from ..errors import ConfigError, check_count, check_probability, import_extra
 from ..registry import MODELS, register
+from .weights import load_pretrained
 
 
 def build_backbone(backbone: Mapping[str, Any] | nn.Module) -> nn.Module:
@@ -48,31 +48,6 @@ def feature_width(backbone: nn.Module) -> int:
         width = pool_features(backbone(torch.zeros(2, channels, 224, 224))).shape[1]
     backbone.train(was_training)
     return width
-
-
-def load_pretrained(module: nn.Module, source: str) -> None:
-    """Load every weight of ``module`` from a file, URL or ``hf://`` name. A head is ignored."""
-    weights = weights_of(load_checkpoint(locate_weights(source)))
-    inner = {
-        n.removeprefix('backbone.'): w for n, w in weights.items() if n.startswith('backbone.')
-    }
-    weights, wanted = inner or weights, module.state_dict()
-    misfits = [
-        name
-        for name, value in wanted.items()
-        if getattr(weights.get(name), 'shape', None) != value.shape
-        and not name.endswith('num_batches_tracked')
-    ]
-    # A deeper net of the same family has all of a shallower one's weights, and more.
-    parts = {name.partition('.')[0] for name in wanted}
-    misfits += [name for name in weights if name not in wanted and name.partition('.')[0] in parts]
-    if misfits:
-        raise DataError(
-            f'{source} does not fit this {type(module).__name__}: {len(misfits)} weights are '
-            f'missing, extra or of another shape, such as "{misfits[0]}". Check the depth.'
-        )
-    module.load_state_dict({name: weights.get(name, value) for name, value in wanted.items()})
-    inform(f'Loaded the backbone from {source}.')
 
 
 @register(MODELS)

@@ -1,7 +1,8 @@
-"""The batch-hard triplet loss, mined over the whole global batch."""
+"""Losses over the whole global batch."""
 
 from __future__ import annotations
 
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import torch
@@ -40,7 +41,27 @@ class _GatherFeatures(torch.autograd.Function):
 
 
 @register(MODELS)
-class BatchHardTripletLoss(nn.Module):
+class AcrossRanks(nn.Module):
+    """Give a loss the rows of all processes, so that it and its gradient are those of one.
+
+    Args:
+        loss: A callable of (features, labels), or its config.
+    """
+
+    def __init__(self, loss: Callable[..., torch.Tensor] | Mapping[str, Any]) -> None:
+        super().__init__()
+        self.loss = MODELS.build(loss) if isinstance(loss, Mapping) else loss
+
+    def forward(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+        if (ranks := dist.get_world_size()) > 1 and not isinstance(self.loss, AcrossRanks):
+            counts = _gather_rows(labels.new_tensor([len(labels)]), [1] * ranks).tolist()
+            features = _GatherFeatures.apply(features.float(), counts)
+            labels = _gather_rows(labels, counts)
+        return self.loss(features, labels)
+
+
+@register(MODELS)
+class BatchHardTripletLoss(AcrossRanks):
     """For each image, compare its farthest match with its nearest non-match (Hermans et al. 2017).
 
     Both are sought among the images of all processes, so the loss and its gradient are those of
@@ -53,17 +74,14 @@ class BatchHardTripletLoss(nn.Module):
     """
 
     def __init__(self, margin: float | None = 0.3, normalize: bool = False, weight: float = 1.0):
-        super().__init__()
+        super().__init__(self._batch_hard)
         if margin is not None and not (isinstance(margin, int | float) and margin >= 0):
             raise ConfigError(f'margin must be None or a number of at least 0, not {margin!r}.')
         self.margin, self.normalize, self.weight = margin, normalize, weight
         self._checked = False
 
-    def forward(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
+    def _batch_hard(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         features = nn.functional.normalize(features.float()) if self.normalize else features.float()
-        if (ranks := dist.get_world_size()) > 1:
-            counts = _gather_rows(labels.new_tensor([len(labels)]), [1] * ranks).tolist()
-            features, labels = _GatherFeatures.apply(features, counts), _gather_rows(labels, counts)
         with torch.autocast(features.device.type, enabled=False):
             squares = features.square().sum(1)
             distances = torch.addmm(squares[:, None] + squares, features, features.T, alpha=-2)

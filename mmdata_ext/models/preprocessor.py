@@ -11,6 +11,7 @@ import torch
 from mmengine.model import BaseDataPreprocessor
 from torch import nn
 
+from ..core.batch import to_tensor
 from ..errors import ConfigError
 from ..registry import MODELS, register
 
@@ -113,17 +114,13 @@ def build_preprocessor(config: Mapping[str, Any] | nn.Module | None) -> nn.Modul
 
 
 def _stack(column: Any) -> Any:
-    if isinstance(column, torch.Tensor):
-        return column
-    if isinstance(column, np.ndarray):
-        return torch.tensor(column) if column.dtype.kind in 'biuf' else column
-    if isinstance(column, list | tuple) and column:
-        values = [_stack(value) for value in column]
-        if all(isinstance(value, int | float | np.number | np.bool_) for value in values):
-            return torch.from_numpy(np.array(values))
-        if all(torch.is_tensor(value) and value.shape == values[0].shape for value in values):
-            return torch.stack(values)
-    return column
+    """As ``to_tensor``, through the nested lists that a stock loader makes of triplet groups."""
+    if not isinstance(column, list | tuple):
+        return to_tensor(column)
+    stacked = to_tensor(
+        [_stack(value) if isinstance(value, list | tuple) else value for value in column]
+    )
+    return stacked if torch.is_tensor(stacked) else column
 
 
 def _ungroup(column: Any, size: int) -> Any:

@@ -12,6 +12,7 @@ from mmengine.model import BaseDataPreprocessor, BaseModel
 from torch import Tensor, nn
 from torch.nn import functional as F
 
+from ..core.batch import to_tensor
 from ..errors import ConfigError, check_choice, check_count
 from ..registry import MODELS, register
 
@@ -23,13 +24,7 @@ class AudioDataPreprocessor(BaseDataPreprocessor):
     """Gives ``mixture`` as ``inputs``, and the other columns as ``data_samples``."""
 
     def forward(self, data: dict, training: bool = False) -> dict:
-        columns = {}
-        for name, column in data.items():
-            if isinstance(column, list) and isinstance(column[0], np.ndarray | Tensor):
-                column = torch.stack([torch.as_tensor(row) for row in column])
-            elif isinstance(column, np.ndarray) and column.dtype.kind in 'biuf':
-                column = torch.as_tensor(column)
-            columns[name] = column
+        columns = {name: to_tensor(column) for name, column in data.items()}
         check_choice('The input of a separation model', 'mixture', columns)
         columns = self.cast_data(columns)
         return {'inputs': columns.pop('mixture'), 'data_samples': columns}

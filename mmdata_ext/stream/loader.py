@@ -3,21 +3,16 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from typing import Any
 
 import cv2
 import torch
 from torch.utils.data import DataLoader
 
+from ..core.batch import Batch, unchanged
 from ..errors import MMDataError
-from ..transforms.batch import Batch
 from .stream import Stream
-
-
-def asks_to_shuffle(loader_cfg: Mapping[str, Any]) -> bool:
-    """A dataloader config's own ``shuffle``, or else its sampler's. The default is True."""
-    return loader_cfg.get('shuffle', (loader_cfg.get('sampler') or {}).get('shuffle', True))
 
 
 class _Steps(torch.utils.data.Dataset):
@@ -31,10 +26,6 @@ class _Steps(torch.utils.data.Dataset):
             return self.stream[step]
         except MMDataError as error:
             return error
-
-
-def _unchanged(batch: Any) -> Any:
-    return batch
 
 
 def _start_worker(worker_id: int) -> None:
@@ -89,7 +80,7 @@ class StreamLoader:
             batch_size=None,
             sampler=steps,
             num_workers=self.num_workers,
-            collate_fn=_unchanged,
+            collate_fn=unchanged,
             pin_memory=self.pin_memory,
             generator=torch.Generator(),  # or it would draw from the model's generator
             **options,
@@ -103,10 +94,11 @@ class StreamLoader:
 
     def signature(self) -> dict[str, Any]:
         """What must stay the same for a step number to mean the same batch."""
-        stream, shape = self.stream, self.stream.source.triplet_shape
+        stream, shape = self.stream, self.stream.source.traits.triplet_shape
         return {
             'number of samples': stream.source.size,
-            'dataset fingerprint': stream.source.fingerprint(),
+            'dataset fingerprint': stream.source.fingerprint(1),
+            'dataset fingerprint (version 2)': stream.source.fingerprint(2),
             'global batch size': stream.batch_size,
             'images for each identity': shape and shape.ins_per_id,
             'steps in an epoch': len(stream),

@@ -7,8 +7,8 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..datasets.table import Groups
-from ..datasets.triplets import TripletShape
+from ..core.table import Groups
+from ..core.triplets import TripletShape
 from ..errors import ConfigError, check_choice
 from ..keys import make_key, permutation, spread
 

@@ -8,14 +8,15 @@ from typing import Any
 import numpy as np
 from mmengine.dataset import pseudo_collate
 
-from ..datasets.redraw import note_all_skipped, read_redrawing
-from ..datasets.table import Groups
+from ..core.batch import Batch, RowsDropped, count_rows, take_rows
+from ..core.protocols import Sampler
+from ..core.redraw import note_all_skipped, read_redrawing
+from ..core.table import Groups
 from ..errors import ConfigError, DataError, check_count
 from ..keys import make_key, spread
 from ..registry import DATASETS
-from ..transforms.batch import Batch, RowsDropped, count_rows, take_rows
+from .leaves import Source
 from .samplers import RowSampler, TripletSampler
-from .source import Source
 
 SKIPPED = 'num_skipped'
 
@@ -59,13 +60,9 @@ class Stream:
         self._pool: int | Groups = self.source.size
         self.sampler = self._make_sampler(batch_size)
         self.batch_size = self.sampler.batch_size
-        leaves = self.source.leaves
-        self._counts_skips = any(getattr(leaf, 'skip_broken', False) for leaf in leaves)
-        self._max_attempts = getattr(leaves[0], 'max_refetch', 1000)
-        self._replaces_rows = shuffle and not getattr(leaves[0], 'test_mode', False)
 
-    def _make_sampler(self, batch_size: int | None) -> RowSampler | TripletSampler:
-        source, shape = self.source, self.source.triplet_shape
+    def _make_sampler(self, batch_size: int | None) -> Sampler:
+        source, shape = self.source, self.source.traits.triplet_shape
         if shape is None:
             size = check_count('batch_size', batch_size)
             if size % self.world_size:
@@ -74,8 +71,8 @@ class Stream:
                     f'{self.world_size} processes cannot share a global batch of {size} evenly. '
                     f'Use {f"{lower} or " if lower else ""}{lower + self.world_size}.'
                 )
-            keyed = len(source.leaves) == 1 and getattr(source.leaves[0], 'draws_from_keys', False)
-            return RowSampler(source.size, size, self.shuffle and not keyed, self.last_batch)
+            shuffle = self.shuffle and not source.traits.draws_from_keys
+            return RowSampler(source.size, size, shuffle, self.last_batch)
         if batch_size not in (None, shape.size):
             raise ConfigError(
                 f'triplet_sampler makes a global batch of {shape.num_ids} × {shape.ins_per_id} = '
@@ -120,18 +117,18 @@ class Stream:
         )
         slots = np.arange(start, max(stop, start + 1))
         keys = spread(make_key(self.seed, step, 2), slots)
-        if self._replaces_rows:
+        traits = self.source.traits
+        if self.shuffle and not traits.test_mode:
             batch, skipped = read_redrawing(
-                self.source.read, indices[slots], keys, self._pool, self._max_attempts
+                self.source.read, indices[slots], keys, self._pool, traits.max_refetch
             )
         else:
             batch, skipped = self._read_leaving_out(indices[slots], keys)
         if start == stop:  # a last batch with fewer rows than ranks: the columns, with no rows
             batch, skipped = take_rows(batch, slots[:0]), 0
-        pipeline = getattr(self.source.leaves[0], 'pipeline', None)
-        if pipeline is not None and getattr(pipeline, 'packs_groups', False):
-            batch = pseudo_collate([pipeline.pack_group(batch, keys)])
-        if self._counts_skips:
+        if traits.pack_group:
+            batch = pseudo_collate([traits.pack_group(batch, keys)])
+        if traits.skip_broken:
             batch[SKIPPED] = np.zeros(max(count_rows(batch), 1), np.int64)
             batch[SKIPPED][0] = skipped
         return batch

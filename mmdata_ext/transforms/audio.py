@@ -13,11 +13,11 @@ from typing import Any
 
 import numpy as np
 
+from ..core.batch import Batch
 from ..errors import ConfigError, check_choice, check_probability
 from ..keys import fold, uniform
 from ..registry import TRANSFORMS, register
 from .base import BatchTransform, as_range, between
-from .batch import Batch
 
 MAX_SEMITONES = 36
 

@@ -11,11 +11,11 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from ..core.batch import Batch
 from ..io.audio import fit_length, resample
 from ..io.hdf5 import HDF5Array
 from .audio import segment_columns
 from .base import BatchTransform
-from .batch import Batch
 
 __all__ = ['MixSegments', 'SumSources', 'Track']
 

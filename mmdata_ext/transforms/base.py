@@ -9,9 +9,9 @@ from typing import Any
 import numpy as np
 from mmcv.transforms import BaseTransform
 
+from ..core.batch import Batch, from_rows, to_rows
 from ..errors import ConfigError
 from ..keys import draw_keys
-from .batch import Batch, from_rows, to_rows
 
 Images = np.ndarray | list[np.ndarray]
 
@@ -25,17 +25,20 @@ class BatchTransform(BaseTransform):
 
     uses_keys = True
     """False spares the pipeline from deriving keys for a transform that draws nothing."""
+    keeps_private = False
+    """Promises that nothing else holds the new ``img``, if nothing held the old one."""
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        # Not inherited: a subclass may keep a second reference, or override ``apply``.
+        cls.keeps_private = vars(cls).get('keeps_private', False)
 
     @abstractmethod
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         """Return the new batch. The dict may be changed; the arrays in it may not."""
 
     def _apply_in_place(self, batch: Batch, keys: np.ndarray) -> Batch:
-        """Used for ``apply`` while nothing else holds ``img``, if the class has ``_keeps_private``.
-
-        That flag promises that nothing holds the new ``img`` either. A subclass does not inherit
-        it: it may keep a second reference, or override ``apply``.
-        """
+        """Used for ``apply`` while nothing else holds ``img``, if the class ``keeps_private``."""
         return self.apply(batch, keys)
 
     def transform(self, results: dict) -> dict:

@@ -7,18 +7,18 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from ..core.batch import Batch
 from ..errors import ConfigError, check_choice, check_count, check_probability
 from ..keys import integers, uniform
 from ..registry import TRANSFORMS, register
 from .base import BatchTransform, as_range, between, check_fill, images_of, map_images
-from .batch import Batch
 
 
 @register(TRANSFORMS)
 class ResizeImages(BatchTransform):
     """Resize to one size: by area when both sides shrink, else bilinear. Sets ``img_shape``."""
 
-    _keeps_private = True
+    keeps_private = True
 
     def __init__(self, *, height: int, width: int) -> None:
         self.height = check_count('height', height)
@@ -41,7 +41,7 @@ class ResizeImages(BatchTransform):
 class RandomFlipImages(BatchTransform):
     """Mirror each image with probability ``prob``, in the ``direction`` given."""
 
-    _keeps_private = True
+    keeps_private = True
 
     def __init__(self, prob: float = 0.5, direction: str = 'horizontal') -> None:
         check_choice('direction', direction, ('horizontal', 'vertical'))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from ..core.batch import Batch, RowsDropped, to_column
 from ..errors import ConfigError, DataError, MissingFileError, check_choice
 from ..io.images import read_image
 from ..registry import TRANSFORMS, register
 from .base import BatchTransform
-from .batch import Batch, RowsDropped, to_column
 
 
 @register(TRANSFORMS)
@@ -23,7 +23,7 @@ class LoadImages(BatchTransform):
         color: ``'color'`` for (H, W, 3) or ``'gray'`` for (H, W).
     """
 
-    _keeps_private = True
+    keeps_private = True
 
     def __init__(self, color: str = 'color') -> None:
         check_choice('color', color, ('color', 'gray'))

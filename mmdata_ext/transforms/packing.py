@@ -4,27 +4,17 @@ from __future__ import annotations
 
 import importlib
 from collections.abc import Sequence
-from typing import Any
 
 import cv2
 import numpy as np
 import torch
 
+from ..core.batch import Batch, to_column, to_list, to_tensor
 from ..errors import ConfigError, check_choice, import_extra
 from ..registry import TRANSFORMS, register
 from .base import BatchTransform, images_of, is_rgb
-from .batch import Batch, to_column, to_list
 
 _LABEL_COLUMNS = ('gt_label', 'class_index', 'camera', 'is_query', 'is_gallery', 'sample_idx')
-
-
-def _to_tensor(column: Any) -> Any:
-    if isinstance(column, list):
-        column = to_column(column)
-    if isinstance(column, np.ndarray) and column.dtype.kind in 'biuf':
-        flags = column.flags
-        return torch.from_numpy(column if flags.c_contiguous and flags.writeable else column.copy())
-    return column
 
 
 def _pack_images(batch: Batch, transform: BatchTransform, rgb: bool) -> torch.Tensor:
@@ -38,14 +28,14 @@ def _pack_images(batch: Batch, transform: BatchTransform, rgb: bool) -> torch.Te
             f'and {kinds[-1]}. Add ResizeImages(height=..., width=...) before it.'
         )
     if images.ndim == 3:
-        return _to_tensor(images[:, None])
+        return to_tensor(images[:, None])
     swapped = [order != rgb for order in is_rgb(batch)] if images.shape[3] == 3 else [False]
     if all(swapped) and images.dtype in (np.uint8, np.float32):
         strip = images.reshape(-1, *images.shape[2:])
         images = cv2.cvtColor(strip, cv2.COLOR_BGR2RGB).reshape(images.shape)
     elif any(swapped):
         images = np.where(np.reshape(swapped, (-1, 1, 1, 1)), images[..., ::-1], images)
-    return _to_tensor(images).permute(0, 3, 1, 2)
+    return to_tensor(images).permute(0, 3, 1, 2)
 
 
 @register(TRANSFORMS)
@@ -71,7 +61,7 @@ class PackBatch(BatchTransform):
             check_choice('A column that PackBatch keeps', name, batch)
         for name in (*_LABEL_COLUMNS, *self.keep):
             if name in batch:
-                packed[name] = _to_tensor(batch[name])
+                packed[name] = to_tensor(batch[name])
         return packed
 
 
@@ -131,4 +121,4 @@ class PackAudio(BatchTransform):
     """
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        return {name: _to_tensor(column) for name, column in batch.items()}
+        return {name: to_tensor(column) for name, column in batch.items()}

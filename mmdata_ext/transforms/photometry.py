@@ -7,11 +7,11 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from ..core.batch import Batch
 from ..errors import ConfigError, check_probability
 from ..keys import fold, uniform
 from ..registry import TRANSFORMS, register
 from .base import BatchTransform, as_range, between, check_fill, images_of, is_rgb, map_images
-from .batch import Batch
 
 _RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 _YIQ_TO_RGB = np.linalg.inv(_RGB_TO_YIQ)

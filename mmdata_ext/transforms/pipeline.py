@@ -9,10 +9,10 @@ import numpy as np
 from mmcv.transforms import TransformBroadcaster
 from mmengine.dataset import Compose
 
+from ..core.batch import Batch, RowsDropped, from_rows, to_list, to_rows
 from ..errors import ConfigError
 from ..keys import borrowed_globals, draw_keys, fold, seed_globals
 from .base import BatchTransform
-from .batch import Batch, RowsDropped, from_rows, to_list, to_rows
 
 
 def run_seeded(function: Callable[[Any], Any], inputs: Sequence[Any], keys: np.ndarray) -> list:
@@ -71,7 +71,7 @@ class Pipeline(Compose):
         position, end = 0, self._group_start()
         while position < end:
             transform, stop = self.transforms[position], position + 1
-            private = private and '_keeps_private' in vars(type(transform))
+            private = private and isinstance(transform, BatchTransform) and transform.keeps_private
             if isinstance(transform, BatchTransform):
                 apply = transform._apply_in_place if private else transform.apply
                 batch = apply(batch, fold(keys, position) if transform.uses_keys else keys)

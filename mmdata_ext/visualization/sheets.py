@@ -2,21 +2,22 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageDraw
+from PIL import Image, ImageDraw, ImageFont
 
 from ..errors import ConfigError
 from ..io.files import StrPath, atomic_path
-from .fonts import typeset
 from .tables import printable
 
 TILE_SIDE = 128
 
 _FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG'}
+_FONT_SIZE = 12
 _GAP, _LINE, _MAX_LABEL_WIDTH, _MAX_CAPTION_WIDTH = 6, 16, 240, 170
 
 
@@ -46,6 +47,20 @@ def thumbnail(image: np.ndarray, side: int = TILE_SIDE) -> np.ndarray:
         return image.repeat(side // longest, 0).repeat(side // longest, 1)
     size = max(1, width * side // longest), max(1, height * side // longest)
     return np.asarray(Image.fromarray(image).resize(size, Image.Resampling.LANCZOS))
+
+
+@functools.lru_cache(maxsize=1024)
+def typeset(line: str) -> tuple[str, ImageFont.FreeTypeFont]:
+    """The line and a font that has it. What no font has becomes escapes, not identical boxes."""
+    from matplotlib.font_manager import findfont, fontManager, get_font
+
+    usual = findfont('DejaVu Sans')
+    # matplotlib's Last Resort has a box for every character.
+    faces = (f for f in fontManager.ttflist if f.style == 'normal' and 'Last Resort' not in f.name)
+    for file in (usual, *(f.fname for f in sorted(faces, key=lambda f: f.weight != 400))):
+        if Path(file).exists() and all(map(get_font(file).get_char_index, map(ord, line))):
+            return line, ImageFont.truetype(file, _FONT_SIZE)
+    return typeset(ascii(line)[1:-1])
 
 
 def _width(line: str) -> int:

@@ -20,6 +20,7 @@ def printable(text: object) -> str:
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    """Aligned columns, for a terminal."""
     lines = [[printable(cell) for cell in line] for line in (header, *rows)]
     widths = [max(map(len, column)) for column in zip(*lines)]
     return '\n'.join('  '.join(map(str.ljust, line, widths)).rstrip() for line in lines)

@@ -6,7 +6,7 @@ import zipfile
 import pytest
 
 from mmdata_ext.errors import DataError
-from mmdata_ext.io.archives import decompress, extract
+from mmdata_ext.io.download.archives import decompress, extract
 
 
 def write_zip(path, members):

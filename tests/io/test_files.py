@@ -3,7 +3,7 @@ import os
 import pytest
 
 from mmdata_ext.errors import DataError
-from mmdata_ext.io import files
+from mmdata_ext.io import files, stores
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):
@@ -18,7 +18,7 @@ def test_walking_skips_clutter_and_circles(tmp_path):
     for name in ('b/2.jpg', 'b/1.jpg', 'b/._1.jpg', 'Thumbs.db', '__MACOSX/3.jpg', 'top.jpg'):
         files.write_text(tmp_path / name, '')
     (tmp_path / 'b/back').symlink_to(tmp_path)
-    assert list(files.walk_files(tmp_path)) == ['top.jpg', 'b/1.jpg', 'b/2.jpg']
+    assert list(stores.walk_files(tmp_path)) == ['top.jpg', 'b/1.jpg', 'b/2.jpg']
 
 
 def test_an_unusable_cache_names_the_fix(tmp_path, monkeypatch):

@@ -3,8 +3,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmdata_ext.datasets.table import Groups
-from mmdata_ext.datasets.triplets import TripletShape
+from mmdata_ext.core.table import Groups
+from mmdata_ext.core.triplets import TripletShape
 from mmdata_ext.stream.samplers import RowSampler, TripletSampler
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)

@@ -6,11 +6,11 @@ import torch
 from mmengine.dataset import ConcatDataset
 
 from mmdata_ext import Stream
+from mmdata_ext.core.batch import concatenate
 from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.stream import StreamLoader
 from mmdata_ext.transforms import BatchTransform
-from mmdata_ext.transforms.batch import concatenate
 from tests.support import assert_batches_equal, write_identities
 
 MMCV = [

@@ -9,11 +9,11 @@ import pytest
 import torch
 from PIL import Image
 
+from mmdata_ext.core.batch import take_rows, to_column
 from mmdata_ext.keys import spread
 from mmdata_ext.registry import TRANSFORMS
 from mmdata_ext.transforms import BatchTransform, SegmentTransform
 from mmdata_ext.transforms.audio import blank_segments
-from mmdata_ext.transforms.batch import take_rows, to_column
 
 ARGUMENTS = {
     'ResizeImages': dict(height=9, width=20),

@@ -7,9 +7,9 @@ from PIL import Image, ImageEnhance
 from torch.nn.functional import interpolate
 
 from mmdata_ext import transforms as T
+from mmdata_ext.core.batch import RowsDropped
 from mmdata_ext.errors import ConfigError
 from mmdata_ext.keys import spread
-from mmdata_ext.transforms.batch import RowsDropped
 
 IMAGE = np.random.default_rng(0).integers(70, 170, (12, 12, 3), np.uint8)
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 from mmengine.dataset import Compose
 
+from mmdata_ext.core.batch import RowsDropped, take_rows
 from mmdata_ext.keys import seed_globals, spread
 from mmdata_ext.transforms import Pipeline
-from mmdata_ext.transforms.batch import RowsDropped, take_rows
 
 KEYS = spread(0, np.arange(16))
 IMAGE = np.random.default_rng(0).integers(0, 256, (8, 8, 3), np.uint8)

@@ -16,7 +16,7 @@ from mmdata_ext.visualization import (
     spectrogram,
     write_csv,
 )
-from mmdata_ext.visualization.markup import tag
+from mmdata_ext.visualization.page import parts
 
 
 @pytest.mark.parametrize('name', ['=1+1', '+1', '-1', '@SUM(A1)', ' =1', '\t=1', '\r=1', '\uff1d1'])
@@ -40,8 +40,8 @@ def test_any_text_survives_an_html_parser(text):
     parser = html.parser.HTMLParser()
     parser.handle_starttag = lambda name, attributes: seen.append((name, attributes))
     parser.handle_data = seen.append
-    parser.feed(tag('p', text, title=text))
-    assert seen == [('p', [('title', text)]), text]
+    parser.feed(parts().text(text).strip())
+    assert seen == [('p', []), text]
 
 
 def test_a_sheet_takes_any_shape_and_name(tmp_path):

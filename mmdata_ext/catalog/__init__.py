@@ -1,0 +1,1 @@
+"""From a folder or a list to rows. Nothing here decodes pixels."""

@@ -1,0 +1,76 @@
+"""Fill the slots of a batch whose rows a transform dropped."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Callable
+
+import numpy as np
+
+from ..errors import DataError, warn
+from ..keys import fold, integers
+from .batch import Batch, RowsDropped
+from .table import Groups
+
+_SPARE_ATTEMPTS = 3
+
+
+@functools.lru_cache(maxsize=4096)
+def note_skipped(problem: str) -> None:
+    """Warn once for each file, not once an epoch."""
+    warn(f'Skipped: {problem}')
+
+
+def note_all_skipped(dropped: RowsDropped) -> None:
+    for problem in str(dropped).splitlines():
+        note_skipped(problem)
+
+
+def read_redrawing(
+    read: Callable[[np.ndarray, np.ndarray], Batch],
+    rows: np.ndarray,
+    keys: np.ndarray,
+    pool: int | Groups,
+    max_attempts: int,
+) -> tuple[Batch, int]:
+    """Read ``rows``, replacing dropped ones. Returns the batch and the count of broken files met.
+
+    A replacement comes from ``pool``: that many rows, or the dropped row's identity. It depends
+    only on the slot's key, so it is the same however the batch is split.
+    """
+    first_rows, rows, keys = rows, rows.copy(), keys.copy()
+    attempts = np.zeros(len(rows), np.int64)
+    skipped = 0
+
+    def replacement(slot: int) -> int:
+        key = fold(keys[slot : slot + 1], 'row')
+        if isinstance(pool, int):
+            return integers(key, pool)[0]
+        candidates = pool.members(pool.of_row[first_rows[slot]])
+        spare = np.setdiff1d(candidates, first_rows)
+        if len(spare) and attempts[slot] <= _SPARE_ATTEMPTS:
+            candidates = spare
+        return candidates[integers(key, len(candidates))[0]]
+
+    def settle(slots: np.ndarray) -> Batch:
+        nonlocal skipped
+        while True:
+            try:
+                return read(rows[slots], keys[slots])
+            except RowsDropped as dropped:
+                failed = slots[dropped.slots]
+                attempts[failed] += 1
+                if dropped.broken:
+                    skipped += len(failed)
+                    note_all_skipped(dropped)
+                if attempts.max() > max_attempts:
+                    raise DataError(
+                        f'No usable replacement for sample {first_rows[attempts.argmax()]} in '
+                        f'{max_attempts} tries. Check the files and the pipeline. Last: {dropped}'
+                    ) from None
+            keys[failed] = fold(keys[failed], 'redraw')
+            rows[failed] = [replacement(slot) for slot in failed]
+            if len(failed) < len(slots):
+                settle(failed)
+
+    return settle(np.arange(len(rows))), skipped

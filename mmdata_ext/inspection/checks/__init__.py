@@ -1,0 +1,1 @@
+"""Read all of a config's data before a job does."""

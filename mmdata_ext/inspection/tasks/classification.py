@@ -1,0 +1,79 @@
+"""Checking, browsing and reporting labelled images."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+import numpy as np
+
+from ...core.batch import Batch
+from ...evaluation import ClassificationMetric
+from ...registry import TASKS, register
+from ...stream.config import global_batch_size
+from ...stream.leaves import Source
+from ...visualization import (
+    Page,
+    confusion_table,
+)
+from ..checks.images import ImageSurvey, image_source
+from ..samples import ResultSamples, batch_images, describe_batch, draw_batch
+from ..task import Evaluation, SplitToCheck
+
+MISTAKES, CLASSES = 32, 30
+
+
+@register(TASKS, 'classification')
+class ClassificationTask:
+    """Labelled images. It is the task of any dataset that names no other."""
+
+    def check(self, split: SplitToCheck) -> ImageSurvey | None:
+        if not (source := image_source(split)):
+            return None
+        survey = ImageSurvey(split, source)
+        balance = survey.balance()
+        split.count(images=len(survey.ids), classes=len(balance), images_by_class=balance)
+        survey.check_duplicates()
+        if (global_batch_size(split.loader, 1) or 1) > 1:
+            survey.try_mixed_sizes()
+        return survey
+
+    def browse(self, batch: Batch, source: Source | None, title: str, path: Path) -> list[Path]:
+        images = batch_images(batch, source)
+        facts = describe_batch(batch, source, len(images))
+        captions = [f'{fact["label"]}\n{fact["name"]}'.strip() for fact in facts]
+        width = max(8, int(np.ceil(np.sqrt(len(images)))))
+        return draw_batch(images, captions, [''] * len(images), width, title, path)
+
+    def report(self, page: Page, evaluation: Evaluation) -> None:
+        for metric in evaluation.metrics_of(ClassificationMetric):
+            _add_classification(page, ResultSamples(evaluation.dataset, metric.last_results))
+
+
+def _add_classification(page: Page, samples: ResultSamples) -> None:
+    results = samples.results
+    labels = np.array([row['gt_label'] for row in results])
+    scores = np.stack([row['pred_score'] for row in results])
+    predicted, size = scores.argmax(1), scores.shape[1]
+    wrong = np.flatnonzero(predicted != labels)
+    names = [samples.leaves[0].name_of_label(label) for label in range(size)]
+    involved = np.bincount(np.concatenate([labels[wrong], predicted[wrong]]), minlength=size)
+    shown = np.sort(np.argsort(-involved, kind='stable')[:CLASSES])
+    counts = np.array([np.bincount(predicted[labels == c], minlength=size)[shown] for c in shown])
+    text = f'{len(wrong):,} of {len(labels):,} samples are wrong.'
+    if size > CLASSES:
+        text += f' These are the {CLASSES} of {size:,} classes with the most mistakes.'
+    page.section('Confusion matrix', text)
+    page.add(confusion_table(counts, [names[label] for label in shown]))
+    if len(wrong) and samples.has_pictures:
+        page.section(
+            'Most confident mistakes', 'With the probability that the model gave its answer.'
+        )
+        worst = wrong[np.argsort(-scores[wrong].max(1), kind='stable')[:MISTAKES]]
+        page.grid(
+            [
+                samples.tile(
+                    row, f'{scores[row].max():.1%}: {names[predicted[row]]}', kind='True: '
+                )
+                for row in worst
+            ]
+        )

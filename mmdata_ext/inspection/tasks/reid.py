@@ -1,0 +1,213 @@
+"""Checking, browsing and reporting re-identification."""
+
+from __future__ import annotations
+
+import collections
+import os
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ...core.batch import Batch
+from ...core.triplets import TripletShape
+from ...engine.config import leaf_datasets
+from ...evaluation import ReIDMetric
+from ...evaluation.similarity import nearest
+from ...registry import TASKS, register
+from ...stream.config import global_batch_size
+from ...stream.leaves import Source
+from ...visualization import (
+    Page,
+    Row,
+    line_chart,
+)
+from ..checks.images import ImageSurvey, image_source
+from ..findings import recording
+from ..samples import ResultSamples, batch_images, describe_batch, draw_batch
+from ..task import Evaluation, SplitToCheck
+from .classification import ClassificationTask
+
+QUERIES, MATCHES, CMC_RANKS = 8, 10, 20
+
+
+@register(TASKS, 'reid')
+class ReIDTask:
+    """Images labelled by identity, with queries and a gallery."""
+
+    def check(self, split: SplitToCheck) -> IdentitySurvey | None:
+        # Too few identities for the sampler must not hide the other faults.
+        leaves = leaf_datasets(split.loader.get('dataset'))
+        samplers = list(filter(None, [leaf.pop('triplet_sampler', None) for leaf in leaves]))
+        if not (source := image_source(split)):
+            return None
+        survey = IdentitySurvey(split, source)
+        split.count(**survey.counts())
+        survey.check_duplicates()
+        if split.name != 'train':
+            survey.check_queries()
+        if samplers or (global_batch_size(split.loader, 1) or 1) > 1:
+            survey.try_mixed_sizes()
+        if samplers:
+            shape = TripletShape.parse(samplers[0])
+            survey.check_identity_sizes(shape.ins_per_id)
+            with recording(split.report, split.name):
+                shape.check(len(np.unique(survey.ids)))
+        return survey
+
+    def browse(self, batch: Batch, source: Source | None, title: str, path: Path) -> list[Path]:
+        if not (shape := source.traits.triplet_shape if source else None):
+            return ClassificationTask().browse(batch, source, title, path)
+        images = batch_images(batch, source)
+        facts = describe_batch(batch, source, len(images))
+        captions = [
+            f['name'] + (f'\ncamera {f["camera"]}' if f['camera'] >= 0 else '') for f in facts
+        ]
+        labels = [fact['label'] for fact in facts]
+        return draw_batch(images, captions, labels, shape.ins_per_id, title, path)
+
+    def report(self, page: Page, evaluation: Evaluation) -> None:
+        for metric in evaluation.metrics_of(ReIDMetric):
+            _add_retrieval(page, metric, ResultSamples(evaluation.dataset, metric.last_results))
+
+
+class IdentitySurvey(ImageSurvey):
+    def __init__(self, split: SplitToCheck, source: Source) -> None:
+        super().__init__(split, source)
+        self.use_cameras = all(metric.get('use_cameras', True) for metric in split.metrics)
+        self.cameras = self.column('camera', -1)
+        self.is_query, self.is_gallery = (
+            self.column('is_query', True),
+            self.column('is_gallery', True),
+        )
+        if source.traits.has_identities:  # one number may be two people in two joined sets
+            rows = slice(None) if source.positions is None else source.positions
+            self.ids[rows] = source.column('class_index')
+
+    def counts(self) -> dict[str, Any]:
+        balance = self.balance()
+        cameras = collections.Counter(map(str, np.sort(self.cameras[self.cameras >= 0])))
+        facts: dict[str, Any] = {'images': len(self.ids), 'identities': len(balance)}
+        if self.split.name != 'train':
+            facts |= {'queries': int(self.is_query.sum()), 'gallery': int(self.is_gallery.sum())}
+        return facts | {
+            'cameras': len(cameras),
+            'images_by_identity': balance,
+            'images_by_camera': dict(cameras),
+        }
+
+    def _is_ignored_copy(self, rows: list[int]) -> bool:
+        """VeRi-776 keeps each query in its gallery too, where the camera rule leaves it out."""
+        cameras = self.cameras[rows]
+        if not self.use_cameras:
+            return False
+        return sorted(self.is_gallery[rows]) == [False, True] and cameras[0] == cameras[1] >= 0
+
+    def check_identity_sizes(self, wanted: int) -> None:
+        _, first, group = np.unique(self.ids, return_index=True, return_inverse=True)
+        sizes = np.bincount(group, self.readable).astype(int)
+        small = [
+            f'{self.labels[first[g]]}: {sizes[g]} of K={wanted}'
+            for g in np.flatnonzero(sizes < wanted)
+        ]
+        self._warn('small_identity', small)
+        # Skipping replaces a broken image with another of its identity.
+        empty = (
+            f'No image of the identity {self.labels[row]} can be read.' for row in first[sizes == 0]
+        )
+        self.split.add('error', 'unusable', empty)
+
+    def check_queries(self) -> None:
+        ids, cameras = self.ids.tolist(), self.cameras.tolist()
+        gallery = np.flatnonzero(self.is_gallery & self.readable).tolist()
+        by_identity = collections.Counter(ids[row] for row in gallery)
+        by_camera = collections.Counter((ids[row], cameras[row]) for row in gallery)
+        queries = np.flatnonzero(self.is_query & self.readable).tolist()
+        items = []
+        for row in queries:
+            total, name = by_identity[ids[row]], self.labels[row]
+            if total == int(self.is_gallery[row]):
+                items.append(f'{self.names[row]}: the gallery has no other image of {name}')
+            elif (
+                self.use_cameras
+                and cameras[row] >= 0
+                and total == by_camera[ids[row], cameras[row]]
+            ):
+                items.append(f'{self.names[row]}: the gallery has {name} only from the same camera')
+        severity = 'error' if len(items) == len(queries) else 'warning'
+        self.split.add(severity, 'unmatched_query', items)
+        if not queries:
+            self.split.add('error', 'unusable', ["There are no queries. Use split='test'."])
+
+    def _compare_labels(self, train: IdentitySurvey) -> None:
+        if self._numbers_from_zero() and train._numbers_from_zero():
+            note = (
+                'This split and train both number their identities from 0, as MSMT17 does, '
+                'so equal numbers are not reported as shared.'
+            )
+            self.split.add('note', 'message', [note])
+        else:
+            known = set(train.labels)
+            self._warn('shared_identity', [name for name in self.labels if name in known])
+
+    def _numbers_from_zero(self) -> bool:
+        """A folder named after the number says that it is a name; MSMT17 pads its own to four."""
+        labels = set(self.labels)
+        folders = {os.path.basename(os.path.dirname(name)) for name in self.names}
+        return labels == set(map(str, range(len(labels)))) and not labels <= folders
+
+
+def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> None:
+    results = metric.last_results
+    features = np.array([row['embedding'] for row in results], np.float32)
+    scores, ids, cameras, queries, gallery = metric.rank(results)
+    valid = np.flatnonzero(scores.valid)
+    text = (
+        f'The share of the {len(valid):,} queries that have a right match by each rank, '
+        f'in a gallery of {len(gallery):,}.'
+    )
+    if len(valid) < len(queries):
+        text += f' Queries with no match to find are left out: {len(queries) - len(valid):,}.'
+    page.section('CMC curve', text)
+    ranks = range(1, min(CMC_RANKS, len(gallery)) + 1)
+    page.add(
+        line_chart(
+            [float(np.mean(scores.first_match[valid] <= k)) for k in ranks],
+            'Rank',
+            'Queries matched',
+        )
+    )
+    if not samples.has_pictures:
+        return
+
+    def draw(number: int) -> Row:
+        query = queries[number]
+        right = ids[gallery] == ids[query]
+        left_out = right & (cameras[gallery] == cameras[query]) & (cameras[query] >= 0)
+        # Wrong items come first, so that they win a tie, as in the metric.
+        shown = np.flatnonzero(~left_out & (gallery != query))
+        shown = shown[np.argsort(right[shown], kind='stable')]
+        (top,), _ = nearest(features[[query]], features[gallery[shown]], MATCHES, metric.distance)
+        tiles = [samples.tile(query, 'Query')]
+        tiles += [
+            samples.tile(gallery[at], f'Rank {k}', bool(right[at]))
+            for k, at in enumerate(shown[top], 1)
+        ]
+        heading = (
+            f'{samples.describe(query)["name"]}: '
+            f'average precision {scores.average_precision[number]:.2f}, '
+            f'first right match at rank {scores.first_match[number]}'
+        )
+        return Row(heading, tiles)
+
+    rising = valid[np.argsort(scores.average_precision[valid], kind='stable')]
+    worst = min(QUERIES, (len(rising) + 1) // 2)
+    rule = " Images of the query's identity from its own camera are left out." * bool(
+        cameras.max() >= 0
+    )
+    for name, chosen in (('Worst', rising[:worst]), ('Best', rising[worst:][::-1][:QUERIES])):
+        if len(chosen):
+            page.section(
+                f'{name} queries', f'By average precision, each with its top matches.{rule}'
+            )
+            page.rows([draw(number) for number in chosen])

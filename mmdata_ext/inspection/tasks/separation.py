@@ -1,0 +1,76 @@
+"""Checking, browsing and reporting source separation."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from ...core.batch import Batch
+from ...engine.config import leaf_datasets
+from ...evaluation import SDRMetric
+from ...io.audio import write_wav
+from ...registry import DATASETS, TASKS, register
+from ...stream.leaves import Source
+from ...visualization import (
+    Page,
+    Row,
+    Tile,
+    bar_chart,
+    contact_sheet,
+    save_picture,
+    spectrogram,
+)
+from ..checks.songs import SongSurvey
+from ..task import Evaluation, SplitToCheck
+
+
+@register(TASKS, 'separation')
+class SeparationTask:
+    """Songs as stems."""
+
+    def check(self, split: SplitToCheck) -> SongSurvey:
+        leaves = leaf_datasets(split.loader.get('dataset'))
+        survey = SongSurvey(split, [DATASETS.build({**leaf, 'lazy_init': True}) for leaf in leaves])
+        split.count(**survey.counts())
+        return survey
+
+    def browse(self, batch: Batch, source: Source | None, title: str, path: Path) -> list[Path]:
+        assert source is not None
+        facts = source.facts()
+        names, rate = ['mixture', *facts['sources']], facts['sample_rate']
+        rows, files = [], []
+        for slot in range(len(batch['mixture'])):
+            tiles = []
+            for number, name in enumerate(names):
+                audio = np.asarray(batch[name][slot])
+                safe = name if re.fullmatch(r'\w[\w -]*', name) else f'source.{number}'
+                files.append(path.with_suffix('') / f'{slot:02d}_{safe}.wav')
+                write_wav(files[-1], audio, rate)
+                tiles.append(Tile(spectrogram(audio), f'{name}, peak {np.abs(audio).max():.2f}'))
+            rows.append(Row(f'{slot:02d}', tiles))
+        title += f': {audio.shape[1] / rate:g} s across, 0 to {rate / 2000:g} kHz upward'
+        save_picture(contact_sheet(rows, title, side=None), path)
+        return [path, *files]
+
+    def report(self, page: Page, evaluation: Evaluation) -> None:
+        for metric in evaluation.metrics_of(SDRMetric):
+            _add_separation(page, metric.per_song)
+
+
+def _add_separation(page: Page, per_song: Mapping[str, Mapping[str, float]]) -> None:
+    sources = [key[4:] for key in next(iter(per_song.values())) if key.startswith('sdr/')]
+    songs = sorted(per_song, key=lambda song: sum(per_song[song][f'sdr/{s}'] for s in sources))
+    for key, heading, text in (
+        ('sdr', 'SDR for each song', 'In decibels, over the whole song. The worst song is first.'),
+        (
+            'museval_sdr',
+            'museval SDR for each song',
+            'The median over seconds in which every source sounds.',
+        ),
+    ):
+        values = [[per_song[song].get(f'{key}/{s}', np.nan) for s in sources] for song in songs]
+        page.section(heading, text)
+        page.add(bar_chart(['Song', *sources], songs, np.array(values)))

@@ -1,0 +1,83 @@
+"""The edge to other libraries' datasets. Here, and nowhere behind it, attributes are probed."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+from torch.utils.data import IterableDataset
+
+from ..core.batch import Batch, from_rows
+from ..core.protocols import BatchSource, Traits
+from ..datasets.base import TableDataset, class_name
+from ..errors import ConfigError
+from ..transforms.pipeline import run_seeded
+
+
+class ForeignDataset:
+    """Any map-style dataset as a ``BatchSource``: item by item, each seeded from its key."""
+
+    def __init__(self, dataset: Any) -> None:
+        self.dataset = dataset
+
+    def __len__(self) -> int:
+        return len(self.dataset)
+
+    def declared_traits(self) -> Traits:
+        pipeline = getattr(self.dataset, 'pipeline', None)
+        return Traits(
+            task=task_of_type(self.dataset),
+            test_mode=getattr(self.dataset, 'test_mode', False),
+            max_refetch=getattr(self.dataset, 'max_refetch', Traits.max_refetch),
+            transforms=tuple(getattr(pipeline, 'transforms', ())),
+        )
+
+    def read_batch(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
+        return from_rows(run_seeded(self.dataset.__getitem__, rows.tolist(), keys))
+
+    def read_column(self, name: str) -> Any:
+        if name == 'gt_label' and hasattr(self.dataset, 'get_gt_labels'):
+            return self.dataset.get_gt_labels()
+        return None
+
+    def get_data_info(self, idx: int) -> dict[str, Any]:
+        return self.dataset.get_data_info(idx) if hasattr(self.dataset, 'get_data_info') else {}
+
+    def annotations_of(self, row: int) -> dict[str, Any]:
+        return self.get_data_info(row)
+
+    @property
+    def _classes(self) -> Any:
+        return getattr(self.dataset, 'metainfo', {}).get('classes') or ()
+
+    def name_of_label(self, label: int) -> str:
+        return class_name(self._classes, label)
+
+    def facts(self) -> dict[str, Any]:
+        facts = self.dataset.facts() if hasattr(self.dataset, 'facts') else {}
+        return facts or ({'num_classes': len(self._classes)} if self._classes else {})
+
+    def fingerprint_as_of(self, version: int) -> str | int:
+        return self.dataset.fingerprint() if hasattr(self.dataset, 'fingerprint') else len(self)
+
+
+def adapt(dataset: Any) -> BatchSource:
+    """Our dataset as it is, and any other inside the adapter."""
+    return dataset if isinstance(dataset, TableDataset) else ForeignDataset(dataset)
+
+
+def initialised(dataset: Any) -> Any:
+    """The dataset, with the loading done that MMEngine's ``lazy_init`` puts off."""
+    if hasattr(dataset, 'full_init'):
+        dataset.full_init()
+    return dataset
+
+
+def require_map_style(dataset: Any) -> None:
+    if isinstance(dataset, IterableDataset) or not hasattr(dataset, '__getitem__'):
+        raise ConfigError(f'A Stream needs a map-style dataset, not a {type(dataset).__name__}.')
+
+
+def task_of_type(kind: Any) -> str:
+    """The task that a dataset class declares."""
+    return getattr(kind, 'TASK', Traits.task)

@@ -1,0 +1,173 @@
+import contextlib
+import csv
+import io
+import unicodedata
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from mmdata_ext.catalog.lists import read_annotations
+from mmdata_ext.errors import DataError, MissingFileError
+from mmdata_ext.io.text import MAX_LINE_CHARS
+
+ROWS = [('cam1/0001.jpg', 12, 1), ('my cam/é 2.JPG', 12, 2), ('c/3.jpg.jpg', 1007, 1)]
+quick = settings(derandomize=True, deadline=None, max_examples=200, database=None)
+
+
+def spell(form='{} {} {}', end='\n'):
+    return ''.join(form.format(*row) + end for row in ROWS)
+
+
+@pytest.fixture(scope='module')
+def read(tmp_path_factory):
+    path = tmp_path_factory.mktemp('lists') / 'list.txt'
+
+    def rows(content, root=''):
+        path.write_bytes(content.encode() if isinstance(content, str) else content)
+        found = read_annotations(str(path), str(root))
+        identities = [found.names[i] if found.names else i for i in found.identities.tolist()]
+        return list(zip(found.paths, identities, found.cameras.tolist(), strict=True))
+
+    return rows
+
+
+SPELLINGS = {
+    'clean': spell(),
+    'no last newline': spell().strip(),
+    'crlf': spell(end='\r\n'),
+    'cr': spell(end='\r'),
+    'blank and comments': '# my list\n\n' + spell(end='\n \n# a.jpg 1\n// note\n,,\n'),
+    'trailing comment': spell('{} {} {} # seen'),
+    'padding': spell('  {}   {}  {} '),
+    'tabs': spell('{}\t{}\t{}'),
+    'commas': spell('{},{},{}'),
+    'spaced commas': spell('{} , {}, {},'),
+    'semicolons': 'sep=;\n' + spell('{};{};{}'),
+    'quotes': spell('"{}","{}","{}"'),
+    'quoted with spaces': spell('"{}" {} {}'),
+    'single quotes': spell("'{}','{}',{}"),
+    'header': 'Image Path,Person ID,Camera\n' + spell('{},{},{}'),
+    'quoted header': '"file" "label" "cam"\n' + spell(),
+    'unknown header': 'what,who,where\n' + spell('{},{},{}'),
+    'title': 'Market 1501\nExported 3/4/2024 10:00\nOur 5" prints, v2\n-----\n' + spell(),
+    'title and header': 'Training set;;\n;;\npath;id;cam\n' + spell('{};{};{}'),
+    'reordered': 'camera,identity,notes,path\n' + spell('{2},{1},"a, b",{0}'),
+    'commented header': '# path cam_id pid\n' + spell('"{0}" {2} {1}'),
+    'pandas index': ',path,label,camera\n' + spell('0,{},{},{}'),
+    'markdown': '```\n| path | id | cam |\n|---|:-:|---|\n' + spell('| {} | {} | {} |') + '```',
+    'backslashes': spell().replace('/', '\\'),
+    'floats': spell('{},{}.0,{:.6e}'),
+    'zero padded': spell('{} {:05} {:02}'),
+    'camera names': spell('{} {} cam{}'),
+    **{
+        name: spell().encode(name)
+        for name in ('utf-8-sig', 'utf-16', 'utf-16-le', 'utf-16-be', 'utf-32', 'cp1252')
+    },
+}
+
+
+@pytest.mark.parametrize('name', SPELLINGS)
+def test_every_spelling_gives_the_clean_rows(read, name):
+    assert read(SPELLINGS[name]) == ROWS
+
+
+def test_names_as_identities(read):
+    rows = read('a.jpg,Zoë Li\nb.jpg,Zoe\u0308\xa0Li\nc.jpg,=1+1\nd.jpg "<b>x y</b>"\ne.jpg Nan\n')
+    assert [row[1] for row in rows] == ['Zoë Li', 'Zoë Li', '=1+1', '<b>x y</b>', 'Nan']
+    assert {row[2] for row in rows} == {-1}
+
+
+def test_a_camera_name_has_one_number_in_every_list(read):
+    query, gallery = read('a.jpg,1,gate\n'), read('b.jpg,1,door\nc.jpg,1,gate\n')
+    assert query[0][2] == gallery[1][2] != gallery[0][2]
+
+
+def test_the_disk_settles_accents_and_comments(read, tmp_path):
+    name = unicodedata.normalize('NFD', 'é.jpg')
+    (tmp_path / name).touch(), (tmp_path / '#1.jpg').touch()
+    assert (tmp_path / read('é.jpg 1', tmp_path)[0][0]).exists()
+    with pytest.raises(DataError, match=r'line 2: .*is a file'):
+        read('a.jpg 1\n#1.jpg 1', tmp_path)
+
+
+@pytest.mark.parametrize(
+    ('content', 'message'),
+    [
+        ('a.jpg 1\nb.jpg\n', 'line 2: no label'),
+        ('a.jpg,,1\n', 'line 1: no label'),
+        ('a.jpg 1 1\nb.jpg 1\n', 'line 2: .*no camera'),
+        ('a.jpg 1 2 3\n', 'line 1: too many'),
+        ('a.jpg Ann Lee\n', 'line 1: too many'),
+        ('path id\na.jpg Person 1\n', 'line 2: .*more fields than the header'),
+        ('a.jpg 1\nb.jpg 1O\n', 'line 2: .*not a whole'),
+        ('a.jpg 1.007\n', 'line 1: .*not a whole'),
+        ('a.jpg,1.23E+11\n', 'line 1: .*not a whole'),
+        ('a.jpg,Ann\nb.jpg,#DIV/0!\n', 'line 2: .*not a whole'),
+        (f'a.jpg {2**63}\n', 'line 1: .*64 bits'),
+        ('a.jpg 1\nTotal 1\n', 'line 2: no image path'),
+        (',12,1\nb.jpg,1,1\n', 'line 1: no image path'),
+        ('x/a.jgp Ann\nb.jpg Bo\n', 'line 1: no image path'),
+        ('id,path\nAnn,\nBo,b.jpg\n', 'line 2: no image path'),
+        ('7,a.jpg,1\n', 'line 1: .*several fields'),
+        ('path,camera,who\na.jpg,1,2\n', 'line 1: cannot tell the columns'),
+        ('path,label,person\na.jpg,1,2\n', 'line 1: both'),
+        ('a.jpg "Ann\n', 'line 1: a quote'),
+        ('a.jpg,"Ann\n', 'line 1: a quote'),
+        (b'PK\x03\x04\x14\x00\xff', 'line 1: this is not'),
+        ('path,identity\n', 'lists no images'),
+    ],
+)
+def test_an_ambiguous_list_names_the_line_and_cause(read, content, message):
+    with pytest.raises(DataError, match=rf'list\.txt.*{message}'):
+        read(content)
+
+
+def test_missing_list(tmp_path):
+    with pytest.raises(MissingFileError, match='ann_file'):
+        read_annotations(str(tmp_path / 'none.txt'))
+
+
+def test_a_long_line_is_refused(read):
+    assert len(read('a' * (MAX_LINE_CHARS - 6) + '.jpg 1\n')) == 1
+    with pytest.raises(DataError, match='line 2: longer than the limit'):
+        read(b'a.jpg 1\n' + b'x' * 30_000_000)
+
+
+def test_a_quoted_line_break_in_an_unused_column_is_read(read):
+    rows = read('path,notes,identity\na.jpg,"seen\nat dusk",1\nb.jpg,,2\n')
+    assert rows == [('a.jpg', 1, -1), ('b.jpg', 2, -1)]
+
+
+@pytest.mark.parametrize('unit', ['a/', '/1', '" ', "' ", '.a', '1,', '1 ', 'a1', '1'])
+@pytest.mark.parametrize('form', ['{}', '{}! 1', 'a.jpg {}'])
+def test_repetitive_lines_do_not_hang(read, unit, form):
+    with contextlib.suppress(DataError):
+        assert len(read(form.format(unit * 30_000))) == 1
+
+
+PIECES = [*' \t,;|"\'#\\/.-\n\n\r\0é\xa0²٣', 'a.jpg', '1', '1.0e+99', 'path', 'id', 'cam', 'x']
+
+
+@settings(quick, max_examples=600)
+@given(st.binary() | st.lists(st.sampled_from(PIECES), min_size=3).map(''.join))
+def test_any_bytes_give_rows_or_our_error(read, content):
+    with contextlib.suppress(DataError):
+        assert all(path and identity != '' for path, identity, _ in read(content))
+
+
+WORDS = st.text('abé7 ,;"\'#', max_size=5).map(lambda text: ' '.join(f'a{text}z'.split()))
+
+
+@quick
+@given(
+    st.lists(st.tuples(WORDS.map('d/{}.png'.format), WORDS, st.integers(0, 99)), min_size=1),
+    st.sampled_from(',;\t'),
+    st.sampled_from(['utf-8', 'utf-8-sig', 'utf-16', 'cp1252']),
+    st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),
+    st.sampled_from([[], [('path', 'identity', 'camera')]]),
+)
+def test_what_the_csv_module_writes_reads_back(read, rows, delimiter, encoding, quoting, header):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(header + rows)
+    assert read(text.getvalue().encode(encoding)) == rows
