@@ -7,10 +7,15 @@ import importlib
 import re
 import sys
 from collections.abc import Sequence
+from pathlib import Path
 
 from ..errors import MMDataError
 
-COMMANDS = ('train', 'test', 'download', 'pack', 'check', 'browse', 'embed', 'search', 'separate')
+COMMANDS = tuple(
+    path.stem
+    for path in sorted(Path(__file__).parent.glob('[a-z]*.py'))
+    if 'def add_arguments(' in path.read_text() and path.stem != 'main'
+)
 
 # How constructors and registries refuse a config. Anything else is a bug, and keeps its traceback.
 _CONFIG_MISTAKE = re.compile(

@@ -1,5 +1,7 @@
 """The datasets, and the table and base class to build one on."""
 
+import importlib.util
+
 from ..core.table import Constant, Table, TextColumn
 from .base import TableDataset
 from .images import ReIDDataset
@@ -21,3 +23,9 @@ __all__ = [
     'TextColumn',
     'idx_files',
 ]
+
+for _room in ('images', 'stems', 'packed', 'mixed'):
+    if importlib.util.find_spec(f'{__name__}.{_room}'):
+        _module = importlib.import_module(f'{__name__}.{_room}')
+        globals().update({name: vars(_module)[name] for name in _module.__all__})
+        __all__ += sorted({*_module.__all__} - {*__all__})
