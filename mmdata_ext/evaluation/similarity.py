@@ -52,6 +52,13 @@ def score_blocks(
         yield part, scores
 
 
+def best_of(scores: np.ndarray, count: int) -> np.ndarray:
+    """The places of the ``count`` highest scores, best first. A tie goes to the earlier place."""
+    count = min(count, len(scores))
+    near = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
+    return near[np.argsort(-scores[near], kind='stable')][:count]
+
+
 def nearest(
     query: Any, gallery: Any, count: int, distance: str = 'dot'
 ) -> tuple[np.ndarray, np.ndarray]:
@@ -62,7 +69,6 @@ def nearest(
     values = np.empty(found.shape, np.float32)
     for rows, scores in score_blocks(query, gallery, np.arange(len(query)), distance, block):
         for row, line in zip(rows, scores.numpy()):
-            near = np.flatnonzero(line >= np.partition(line, -count)[-count])
-            found[row] = near[np.argsort(-line[near], kind='stable')][:count]
+            found[row] = best_of(line, count)
             values[row] = line[found[row]]
     return found, values
