@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import collections
 import errno
 import functools
+import io
 import os
 import stat
 from collections.abc import Iterator
+from typing import BinaryIO
 
 import fsspec
 
 from ..core.protocols import Entry, Store
 from ..errors import DataError, MissingFileError
 from .files import StrPath
+from .paths import canonical, join
+
+MOST_LEVELS = 100
+_MOST_ROUTES = 10_000
 
 _CLUTTER = {
     '$recycle.bin',
@@ -28,10 +35,28 @@ _CLUTTER = {
 }
 
 
+def _leads_up(link: str) -> bool:
+    """Whether a link leads to a folder that it lies in, by its own path or by the real one."""
+    target = os.path.join(os.path.realpath(link), '')
+    below, folder = None, os.path.dirname(os.path.abspath(link))
+    while folder != below:
+        if os.path.join(os.path.realpath(folder), '').startswith(target):
+            return True
+        below, folder = folder, os.path.dirname(folder)
+    return False
+
+
 class LocalStore:
     def list(self, folder: str) -> Iterator[tuple[str, bool]]:
         with os.scandir(folder) as entries:
-            yield from ((entry.name, entry.is_dir()) for entry in entries)
+            for entry in entries:
+                try:
+                    holds_more = entry.is_dir()
+                except OSError as error:
+                    problem = f'the link {entry.path} cannot be followed ({error.strerror})'
+                    raise OSError(error.errno, f'{problem}. Remove it') from error
+                if not (holds_more and entry.is_symlink() and _leads_up(entry.path)):
+                    yield entry.name, holds_more
 
     def stat(self, path: str) -> Entry | None:
         try:
@@ -133,13 +158,40 @@ def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
     return sorted(folders), sorted(files)
 
 
-def walk_files(folder: StrPath, _above: frozenset[str] = frozenset()) -> Iterator[str]:
-    """Relative paths of all files below ``folder``. Links are followed, but not in circles."""
-    real = os.path.realpath(folder)
-    if real in _above:
-        return
-    folders, files = list_folder(folder)
-    yield from files
-    for name in folders:
-        for path in walk_files(os.path.join(folder, name), _above | {real}):
-            yield f'{name}/{path}'
+def walk_files(folder: StrPath) -> Iterator[str]:
+    """Relative paths of all files below ``folder``, at most ``MOST_LEVELS`` folders deep.
+
+    Links are followed, except those that lead to a folder that they lie in.
+    """
+    root = os.fspath(folder)
+    routes: collections.Counter[str] = collections.Counter()
+    pending = ['']
+    while pending:
+        below = pending.pop()
+        here = join(root, below[:-1]) if below else root
+        if below.count('/') > MOST_LEVELS:
+            raise DataError(
+                f'The folders in {join(root, below.partition("/")[0])} are nested deeper than the '
+                f'limit of {MOST_LEVELS} levels. Move the files up, or remove that folder.'
+            )
+        if os.path.islink(here):
+            routes[target := canonical(here)] += 1
+            if routes[target] > _MOST_ROUTES:
+                raise DataError(
+                    f'Links in {root} lead to {target} in more than {_MOST_ROUTES:,} ways. '
+                    'Remove those that repeat a folder.'
+                )
+        folders, files = list_folder(here)
+        yield from (below + name for name in files)
+        pending.extend(f'{below}{name}/' for name in reversed(folders))
+
+
+def is_local(path: StrPath) -> bool:
+    """Whether ``open`` can read it: it is on this machine, and in no archive or shard."""
+    return isinstance(store_of(os.fspath(path)), LocalStore)
+
+
+def open_file(path: StrPath) -> BinaryIO:
+    """A file to read and seek in. Failures are OSErrors."""
+    path = os.fspath(path)
+    return open(path, 'rb') if is_local(path) else io.BytesIO(store_of(path).read(path))
