@@ -1,0 +1,165 @@
+"""Patterns say where the fields are in a path: ``'{split}/{camera}/{identity}/*'``.
+
+``{name}``     a field: some of one folder's or file's name. Used twice, it must be the same text.
+``{name:d}``   a field that is a whole number
+``{split}``    one of the usual names of a split; ``{split=val}`` after any text makes that mean val
+``{a|b}``      either text
+``*``          anything within one name
+``**/``        any number of folders
+
+Letter case is ignored, and the file's suffix may be left out.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import re
+from collections.abc import Iterable
+from dataclasses import dataclass
+
+from ..errors import ConfigError
+
+SPLIT_NAMES = {
+    'train': ('train', 'training', 'trn'),
+    'val': ('val', 'valid', 'validation', 'validate', 'dev', 'devel', 'development'),
+    'test': ('test', 'testing', 'tests', 'tst', 'eval', 'evaluation', 'holdout'),
+    'query': ('query', 'queries', 'probe', 'probes'),
+    'gallery': ('gallery', 'database'),
+}
+MAX_WILDCARDS_IN_A_NAME = 8
+
+_SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
+_FILLER = re.compile(r'(data)?sets?|data|images?|imgs?|photos|split|lists?|labels?|files|20\d\d')
+_WORD = re.compile(r'[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+')
+_JOINED = re.compile(f'({"|".join(_SPLIT_OF)})(?:{_FILLER.pattern})?')
+_TOKEN = re.compile(r'\*\*/|\*+|\{[^{}]*\}|[^*{}]+|.')
+_FIELD = re.compile(r'([A-Za-z]\w*)(:d|=\w+)?', re.ASCII)
+_ENDS_IN_SUFFIX = re.compile(r'\.(\*|\w{2,4}|\{[\w|]+\|\w+\})$')
+
+
+def _words(name: str) -> list[str]:
+    return [word.lower() for word in _WORD.findall(name)]
+
+
+def splits_mentioned(name: str) -> list[str]:
+    """The splits that the words of a name stand for, as ``Ebay_train`` does for train."""
+    found = (_JOINED.fullmatch(word) for word in _words(name))
+    return list(dict.fromkeys(_SPLIT_OF[word[1]] for word in found if word))
+
+
+@functools.lru_cache(maxsize=4096)
+def split_named(name: str) -> str | None:
+    """The split that a folder or a cell names: ``Valid``, ``training_set`` or ``test2017``."""
+    words = [word for word in _words(name) if not _FILLER.fullmatch(word)]
+    found = _JOINED.fullmatch(words[0]) if len(words) == 1 else None
+    return _SPLIT_OF[found[1]] if found else None
+
+
+@dataclass
+class Matches:
+    """What a pattern finds among paths.
+
+    Attributes:
+        base: The folders above the pattern, as unzipping adds them: ``''`` or ``'a/b/'``.
+        paths: The paths that match, whole and in the order given.
+        fields: For each field, its text in each of ``paths``. A split has its standard name.
+        unmatched: The other paths.
+        rivals: Folders beside ``base`` below which the pattern matches as well.
+    """
+
+    base: str
+    paths: list[str]
+    fields: dict[str, list[str]]
+    unmatched: list[str]
+    rivals: list[str]
+
+
+class Pattern:
+    """A parsed pattern. ``fields`` are the names in its braces."""
+
+    def __init__(self, text: str) -> None:
+        self.text = text
+        self.fields: list[str] = []
+        self._fixed: dict[str, str] = {}
+        clean = text.replace('\\', '/').strip().removeprefix('./').lstrip('/')
+        clean = re.sub(r'(?<=/)$|(?<=\*\*)$', lambda end: '/*', clean).replace('//', '/')
+        for name in clean.split('/'):
+            if len(re.findall(r'\*+|\{\w+\}', name)) > MAX_WILDCARDS_IN_A_NAME:
+                raise self._error(f'the limit is {MAX_WILDCARDS_IN_A_NAME} fields or * in a name')
+        if re.search(r'(\*|\{\w+\})\{\w+\}|\{\w+\}\*', clean):
+            raise self._error('a field needs some text between itself and the next field or *')
+        body = ''.join(map(self._translate, _TOKEN.findall(clean)))
+        self._keeps_suffix = bool(_ENDS_IN_SUFFIX.search(clean))
+        self._regex = re.compile(body, re.IGNORECASE)
+
+    def __repr__(self) -> str:
+        return f'Pattern({self.text!r})'
+
+    def _error(self, problem: str) -> ConfigError:
+        return ConfigError(
+            f'Cannot read the pattern {self.text!r}: {problem}. '
+            "A pattern looks like '{split}/{identity}/*'."
+        )
+
+    def _translate(self, token: str) -> str:
+        if token[0] == '*':
+            return '(?:[^/]+/)*?' if token == '**/' else '[^/]*'
+        if token in '{}':
+            raise self._error(f'a {token} has no partner')
+        if token[0] != '{':
+            return re.escape(token)
+        if '|' in token:
+            return f'(?:{"|".join(map(re.escape, token[1:-1].split("|")))})'
+        field = _FIELD.fullmatch(token[1:-1])
+        if not field:
+            raise self._error(f'{token} is not like {{name}}, {{name:d}} or {{this|that}}')
+        name, kind = field[1], field[2] or ''
+        if name in self.fields:
+            if kind.startswith('=') or name in self._fixed:
+                raise self._error(f'{token} is given twice')
+            return f'(?P={name})'
+        self.fields.append(name)
+        if kind.startswith('='):
+            self._fixed[name] = kind[1:]
+            return ''
+        return f'(?P<{name}>-?[0-9]+)' if kind else f'(?P<{name}>[^/]+?)'
+
+    def match(self, path: str) -> dict[str, str] | None:
+        """The fields of a path that the whole pattern describes."""
+        if not self._keeps_suffix:
+            stem, dot, suffix = path.rpartition('.')
+            path = stem if dot and '/' not in suffix else path
+        found = self._regex.fullmatch(path)
+        if not found:
+            return None
+        fields = {**found.groupdict(), **self._fixed}
+        if 'split' in fields:
+            if not (split := split_named(fields['split'])):
+                return None
+            fields['split'] = split
+        return fields
+
+    def _match_below(self, path: str) -> tuple[str, dict[str, str]] | None:
+        start = 0
+        while (fields := self.match(path[start:])) is None:
+            if not (start := path.find('/', start) + 1):
+                return None
+        return path[:start], fields
+
+    def find(self, paths: Iterable[str]) -> Matches:
+        """Match relative paths, below whichever folder gives the most matches."""
+        paths = list(paths)
+        hits = [self._match_below(path) for path in paths]
+        bases = collections.Counter(hit[0] for hit in hits if hit)
+        base = max(bases, key=lambda name: (bases[name], -len(name)), default='')
+        rivals = [name for name in bases if not (name.startswith(base) or base.startswith(name))]
+        found = Matches(base, [], {name: [] for name in self.fields}, [], rivals)
+        for path, hit in zip(paths, hits):
+            if hit and hit[0] == base:
+                found.paths.append(path)
+                for name, column in found.fields.items():
+                    column.append(hit[1][name])
+            else:
+                found.unmatched.append(path)
+        return found
