@@ -10,8 +10,6 @@ from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
 
-from mmengine.logging import print_log
-
 __all__ = [
     'ConfigError',
     'DataError',
@@ -19,11 +17,12 @@ __all__ = [
     'MMDataError',
     'MissingExtraError',
     'MissingFileError',
+    'TrainingError',
 ]
 
 
 class MMDataError(Exception):
-    """Base of every error below."""
+    """Base of every error that a user can fix."""
 
 
 class ConfigError(MMDataError, ValueError):
@@ -44,6 +43,10 @@ class DownloadError(MMDataError, RuntimeError):
 
 class MissingExtraError(MMDataError, ImportError):
     """An optional package is not installed."""
+
+
+class TrainingError(MMDataError, RuntimeError):
+    """A run cannot go on."""
 
 
 def import_extra(module: str, extra: str | None) -> ModuleType:
@@ -85,8 +88,14 @@ def check_probability(what: str, value: Any) -> float:
 
 
 def inform(message: str) -> None:
-    print_log(message, logger='current')
+    _log(message, logging.INFO)
 
 
 def warn(message: str) -> None:
-    print_log(message, logger='current', level=logging.WARNING)
+    _log(message, logging.WARNING)
+
+
+def _log(message: str, level: int) -> None:
+    from mmengine.logging import print_log  # late, so that --help starts at once
+
+    print_log(message, logger='current', level=level)

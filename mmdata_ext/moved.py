@@ -22,7 +22,7 @@ _MOVED = {
 }
 
 
-def keep_old_paths() -> None:
+def _keep_old_paths() -> None:
     for old, homes in _MOVED.items():
         module = sys.modules[f'{__package__}.{old}'] = ModuleType(f'{__package__}.{old}')
         for home in homes:
@@ -30,3 +30,6 @@ def keep_old_paths() -> None:
             vars(module).update({name: names[name] for name in names if name[0] != '_'})
         package, _, name = module.__name__.rpartition('.')
         setattr(importlib.import_module(package), name, module)
+
+
+_keep_old_paths()

@@ -15,6 +15,8 @@ from tests.support import SCRIPT, mmdata, write_identities
 collect_ignore = [] if importlib.util.find_spec('mmpretrain') else ['interop']
 
 torch.set_num_threads(1)
+if not os.environ.get('MMDATA_TEST_CUDA'):  # the tests start several ranks, and compare exactly
+    os.environ['CUDA_VISIBLE_DEVICES'] = '-1'
 
 
 @pytest.fixture(scope='session', autouse=True)

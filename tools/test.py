@@ -6,7 +6,8 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1]))
 
-from mmdata_ext.cli import main
-
 if __name__ == '__main__':
-    sys.exit(main(['test', *sys.argv[1:]]))
+    sys.argv[:1] = ['mmdata', 'test']  # before the import, which then leaves torch for later
+    from mmdata_ext.cli import main
+
+    sys.exit(main())

@@ -9,7 +9,9 @@ import sys
 from collections.abc import Sequence
 from pathlib import Path
 
+from .. import __version__, _import_everything
 from ..errors import MMDataError
+from .machine import sharing_the_machine
 
 COMMANDS = tuple(
     path.stem
@@ -28,6 +30,7 @@ def build_parser(wanted: Sequence[str]) -> argparse.ArgumentParser:
     parser = argparse.ArgumentParser(
         prog='mmdata', description='Train on, inspect and use datasets.'
     )
+    parser.add_argument('--version', action='version', version=f'mmdata_ext {__version__}')
     commands = parser.add_subparsers(dest='command', required=True, metavar='COMMAND')
     for name in wanted:
         module = importlib.import_module(f'{__package__}.{name}')
@@ -54,6 +57,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS).parse_args(argv)
     try:
+        with sharing_the_machine():
+            _import_everything()
         return args.run(args) or 0
     except KeyboardInterrupt:
         return 130

@@ -1,4 +1,4 @@
-"""Flags that several commands share."""
+"""Flags that several commands share. Imports are late, so that ``--help`` starts at once."""
 
 from __future__ import annotations
 
@@ -8,19 +8,19 @@ import os
 import sys
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TYPE_CHECKING
 
-import torch.distributed as dist
-from mmengine.config import Config, DictAction
-
-from ..engine import StreamRunner, load_config
-from ..engine.distributed import detect_launcher
 from ..errors import ConfigError
-from ..registry import RUNNERS
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
+
+    from ..engine import StreamRunner
 
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('config', help='a config file, or the name of a shipped one')
-    parser.add_argument('--data-root', metavar='DIR', help='the folder of every dataset')
+    parser.add_argument('--data-root', metavar='DIR', help="every dataset's folder, archive or URL")
     parser.add_argument(
         '--cfg-options',
         nargs='+',
@@ -32,6 +32,10 @@ def add_config_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def config_from(args: argparse.Namespace) -> Config:
+    from mmengine.config import DictAction
+
+    from ..engine import load_config
+
     if os.getcwd() not in sys.path:
         sys.path.append(os.getcwd())  # for the modules that custom_imports names
     options = {}
@@ -61,6 +65,8 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def job_config_from(args: argparse.Namespace) -> Config:
+    from ..engine.distributed import detect_launcher
+
     cfg = config_from(args)
     cfg.work_dir = args.work_dir or cfg.get('work_dir') or f'work_dirs/{Path(cfg.filename).stem}'
     cfg.launcher = args.launcher or detect_launcher()
@@ -79,6 +85,11 @@ def require_keys(cfg: Config, *keys: str) -> None:
 
 @contextlib.contextmanager
 def running(cfg: Config) -> Iterator[StreamRunner]:
+    import torch.distributed as dist
+
+    from ..engine import StreamRunner
+    from ..registry import RUNNERS
+
     runner = RUNNERS.build(cfg) if 'runner_type' in cfg else StreamRunner.from_cfg(cfg)
     yield runner
     runner.visualizer.close()

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 
-from ..engine.amp import enable_amp
 from .options import add_config_arguments, add_job_arguments, job_config_from, require_keys, running
 
 
@@ -21,10 +20,12 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..engine.amp import enable_amp
+
     cfg = job_config_from(args)
     require_keys(cfg, 'model', 'train_dataloader', 'train_cfg', 'optim_wrapper')
     if args.resume:
-        cfg.resume = True if args.resume == 'auto' else args.resume
+        cfg.resume = args.resume
     if args.amp:
         enable_amp(cfg)
     with running(cfg) as runner:

@@ -9,10 +9,10 @@ from typing import Any
 
 import torch
 from mmengine.config import Config
-from mmengine.device import get_device
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, DefaultScope
 
+from ..core.device import default_device
 from ..errors import DataError, MissingFileError, inform, warn
 from ..io.checkpoints import load_checkpoint, locate_weights, run_record
 from ..models.weights import load_all_weights
@@ -97,4 +97,4 @@ def load_model(cfg: Config, checkpoint: str | os.PathLike) -> torch.nn.Module:
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         model = MODELS.build(model_cfg)
     load_all_weights(model, content, path)
-    return revert_sync_batchnorm(model).to(get_device()).eval()
+    return revert_sync_batchnorm(model).to(default_device()).eval()

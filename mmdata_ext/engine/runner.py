@@ -186,7 +186,7 @@ class StreamRunner(Runner):
 
         def read() -> tuple[str, bytes | None, bool] | None:
             path, resuming = None, bool(self._resume)
-            if isinstance(self._resume, str):
+            if isinstance(self._resume, str) and self._resume != 'auto':
                 named = Path(self._resume)
                 path = (named.is_dir() and latest_checkpoint(named)) or find_checkpoint(named)
             elif self._resume:
