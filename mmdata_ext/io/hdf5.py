@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import functools
 import os
@@ -12,7 +13,7 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..errors import DataError, MissingFileError, suggest
+from ..errors import DataError, MissingFileError, MMDataError, suggest
 from .files import StrPath, stamp
 
 _OPEN_FILES = 256
@@ -25,6 +26,8 @@ def open_hdf5(path: StrPath) -> Iterator[h5py.File]:
     try:
         with _open(path) as file:
             yield file
+    except MMDataError:
+        raise
     except (OSError, RuntimeError) as error:
         raise _unreadable(path, error) from error
 
@@ -51,26 +54,74 @@ def _unreadable(path: StrPath, error: Exception) -> DataError:
     return DataError(f'Cannot read {path} as HDF5 ({error}). Replace or remove the file.')
 
 
+def entry_of(file: h5py.File, key: str) -> Any:
+    """The array or group of that name, or None. A link that leads nowhere is an error."""
+    entry, link = file.get(key), file.get(key, getlink=True)
+    if entry is None and isinstance(link, h5py.ExternalLink):
+        raise _missing_part(file.filename, key, link.filename, link.path)
+    return entry
+
+
+def _missing_part(path: str, key: str, other: str, other_key: str) -> MissingFileError:
+    return MissingFileError(
+        f'{path}: "{key}" is stored as "{other_key}" of {other}, which cannot be found. '
+        'Put that file beside this one.'
+    )
+
+
+def _files_behind(dataset: h5py.Dataset) -> list[str]:
+    """Every file that holds some of its values. HDF5 would read a missing one as zeros."""
+    path = dataset.file.filename
+    files = [path]
+    parts = dataset.virtual_sources() if dataset.is_virtual else ()
+    prefix = os.fsdecode(dataset.id.get_access_plist().get_virtual_prefix())
+    for name, key in dict.fromkeys((part.file_name, part.dset_name) for part in parts):
+        if '%' in name + key:  # a series with no end, which is as long as the files that exist
+            continue
+        relative = os.path.basename(name) if os.path.isabs(name) else name
+        places = [os.path.join(folder, relative) for folder in (prefix, os.path.dirname(path), '')]
+        places = [path] if name == '.' else [name] * os.path.isabs(name) + places[not prefix :]
+        if (found := next(filter(os.path.isfile, places), None)) is None:
+            raise _missing_part(path, dataset.name, name, key)
+        with open_hdf5(found) as file:
+            if not isinstance(part := entry_of(file, key), h5py.Dataset):
+                raise _missing_part(path, dataset.name, name, key)
+            files += _files_behind(part)
+    return files
+
+
+def _offset(dataset: h5py.Dataset) -> int | None:
+    """Where its values start in its file, if they lie there just as numpy would hold them."""
+    plain = not (dataset.is_virtual or dataset.external or dataset.dtype.hasobject)
+    if not (plain and dataset.size and dataset.id.get_storage_size()):
+        return None
+    same_type = dataset.id.get_type() == h5py.h5t.py_create(dataset.dtype, logical=True)
+    return dataset.id.get_offset() if same_type else None
+
+
 @dataclass(frozen=True)
 class HDF5Array:
-    """Names one array and holds no open file, so it survives fork, spawn and pickling."""
+    """Names one array and holds no open file, so it survives fork, spawn and pickling.
+
+    ``offset`` is a place in the file ``holder``, which behind a link is not ``path``.
+    """
 
     path: str
     key: str
     shape: tuple[int, ...]
     dtype: np.dtype
+    holder: str
     offset: int | None
     file_stamp: str
 
     @classmethod
     def of(cls, file: h5py.File, key: str) -> HDF5Array:
-        dataset = file.get(key)
+        dataset = entry_of(file, key)
         if not isinstance(dataset, h5py.Dataset):
             raise DataError(f'{file.filename} has no array "{key}". {suggest(key, file)}')
-        path = os.path.abspath(file.filename)
-        mappable = dataset.size and dataset.id.get_storage_size() and not dataset.external
-        offset = dataset.id.get_offset() if mappable else None
-        return cls(path, key, dataset.shape, dataset.dtype, offset, stamp([path]))
+        files = [os.path.abspath(path) for path in (file.filename, *_files_behind(dataset))]
+        shape, offset = dataset.shape, _offset(dataset)
+        return cls(files[0], key, shape, dataset.dtype, files[1], offset, stamp(files))
 
     @classmethod
     def open(cls, path: StrPath, key: str) -> HDF5Array:
@@ -104,4 +155,8 @@ class HDF5Array:
 def _attach(array: HDF5Array, process_id: int) -> np.ndarray | h5py.Dataset:
     if array.offset is None:
         return _open(array.path)[array.key]
-    return np.asarray(np.memmap(array.path, array.dtype, 'r', array.offset, array.shape))
+    return np.asarray(np.memmap(array.holder, array.dtype, 'r', array.offset, array.shape))
+
+
+# HDF5 crashes if it has to close a virtual array by itself, as the process ends.
+atexit.register(_attach.cache_clear)
