@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import argparse
 
-from ..datasets import MNIST, PCAM, FashionMNIST
 from ..errors import ConfigError, suggest
-from ..registry import DATASETS
 
 # For each dataset: the argument that picks a part of it, and the parts fetched by default.
 _PARTS = {
-    **{cls.__name__: ('split', tuple(cls.FILES)) for cls in (MNIST, FashionMNIST, PCAM)},
+    'MNIST': ('split', ('train', 'test')),
+    'FashionMNIST': ('split', ('train', 'test')),
+    'PCAM': ('split', ('train', 'val', 'test')),
     'Omniglot': ('subset', ('images_background_small1', 'images_background_small2')),
 }
 
@@ -34,13 +34,14 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from .. import datasets
+
     names = {name.lower(): name for name in _PARTS}
     name = names.get(args.name.lower().replace('-', '').replace('_', ''))
     if name is None:
         raise ConfigError(f'There is no download for "{args.name}". {suggest(args.name, _PARTS)}')
     argument, default_parts = _PARTS[name]
     config = {
-        'type': name,
         'data_root': args.data_root,
         'download': True,
         'mirrors': args.mirror,
@@ -49,7 +50,8 @@ def run(args: argparse.Namespace) -> None:
     }
     # All are built before any is fetched, so that a misspelt split costs no download.
     parts = {
-        part: DATASETS.build(config | {argument: part}) for part in args.split or default_parts
+        part: vars(datasets)[name](**config, **{argument: part})
+        for part in args.split or default_parts
     }
     for part, dataset in parts.items():
         dataset.full_init()

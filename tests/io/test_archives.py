@@ -6,6 +6,7 @@ import zipfile
 import pytest
 
 from mmdata_ext.errors import DataError
+from mmdata_ext.io.download import archives
 from mmdata_ext.io.download.archives import decompress, extract
 
 
@@ -51,6 +52,15 @@ def test_only_plain_files(tmp_path, kind):
 def test_the_limit_covers_all_members(pack, tmp_path):
     with pytest.raises(DataError, match='expands past'):
         extract(pack({'a': bytes(600), 'b': bytes(600)}), tmp_path / 'out', 1000)
+    assert not (tmp_path / 'out').exists()
+
+
+def test_too_many_files_are_refused_before_any_is_written(pack, tmp_path, monkeypatch):
+    monkeypatch.setattr(archives, 'MAX_MEMBERS', 3)
+    extract(pack(dict.fromkeys('abc', b'1')), tmp_path / 'three', 10)
+    with pytest.raises(DataError, match='limit of 3 files'):
+        extract(pack(dict.fromkeys('abcd', b'1')), tmp_path / 'four', 10)
+    assert not (tmp_path / 'four').exists()
 
 
 def test_the_limit_covers_one_stream(tmp_path):

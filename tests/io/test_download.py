@@ -1,5 +1,6 @@
 import bz2
 import dataclasses
+import email.utils
 import gzip
 import lzma
 import multiprocessing
@@ -75,6 +76,31 @@ def test_odd_servers(tmp_path, faults):
     with serve(FILES, faults) as mirror:
         assert fetch(tmp_path, mirror.url).read_bytes() == CONTENT
     assert len(mirror.requests) == len(faults)
+
+
+def test_says_who_asks_and_waits_as_long_as_it_is_told(tmp_path, monkeypatch):
+    pauses = []
+    monkeypatch.setattr(transfer.time, 'sleep', pauses.append)
+    later = email.utils.formatdate(time.time() + 200, usegmt=True)
+    with serve(FILES, [(429, 60), (503, later), 'cut', (503, 'soon')]) as mirror:
+        assert fetch(tmp_path, mirror.url).read_bytes() == CONTENT
+    assert pauses[0] == 60 and 100 < pauses[1] <= 200 and max(pauses[2:]) < 1
+    (agent,) = mirror.agents
+    assert agent.startswith('mmdata_ext ')
+
+
+def test_a_long_wait_goes_to_the_next_mirror(tmp_path, log):
+    with serve(FILES, always=(429, 3600)) as busy, serve(FILES) as free:
+        assert fetch(tmp_path, [busy.url, free.url]).read_bytes() == CONTENT
+    assert len(busy.requests) == 1 and 'again in 60 minutes' in log.text
+
+
+def test_the_mirror_variable_does_not_replace_a_url_of_the_users(tmp_path, monkeypatch):
+    with serve({'w.pth': b'mine'}) as mine, serve({'w.pth': b'other'}) as mirror:
+        monkeypatch.setenv('MMDATA_MIRROR', mirror.url)
+        remote = RemoteFile('w.pth', [f'{mine.url}/w.pth'])
+        assert fetch(tmp_path / 'a', remote=remote, public=False).read_bytes() == b'mine'
+        assert fetch(tmp_path / 'b', remote=remote).read_bytes() == b'other'
 
 
 def test_resumes_behind_a_confirmation_page(tmp_path):

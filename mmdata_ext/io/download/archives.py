@@ -5,6 +5,7 @@ from __future__ import annotations
 import bz2
 import contextlib
 import errno
+import functools
 import gzip
 import lzma
 import stat
@@ -52,37 +53,59 @@ def decompress(archive: Path, target: Path, max_bytes: int) -> None:
 
 def extract(archive: Path, folder: Path, max_bytes: int, top: str | None = None) -> None:
     """Write the plain files of a zip or tar archive into a new folder, which stands for ``top``."""
-    folder.mkdir()
     with _unpacking(archive, max_bytes) as copy:
-        for count, (name, source) in enumerate(_members(archive)):
-            parsed = PureWindowsPath(name)  # reads both kinds of slash, and drive letters
-            if parsed.anchor or '..' in parsed.parts or source is None:
-                raise DataError(
-                    f'{archive} holds "{name}", which is a link or points outside its folder. '
-                    'Get the archive from a source that you trust.'
-                )
-            if count == MAX_MEMBERS:
-                raise DataError(f'{archive} holds more than the limit of {MAX_MEMBERS:,} files.')
-            nested = len(parsed.parts) > 1 and parsed.parts[0] == top
-            target = folder.joinpath(*parsed.parts[nested:])
+        _check_members(archive, max_bytes)
+        folder.mkdir()
+        for name, _, open_member in _members(archive):
+            parts = PureWindowsPath(name).parts
+            target = folder.joinpath(*parts[len(parts) > 1 and parts[0] == top :])
             target.parent.mkdir(parents=True, exist_ok=True)
-            copy(source, target)
+            assert open_member is not None
+            with open_member() as source:
+                copy(source, target)
 
 
-def _members(archive: Path) -> Iterator[tuple[str, IO[bytes] | None]]:
-    """Each file's name and content. A link or device has no content."""
+def _check_members(archive: Path, max_bytes: int) -> None:
+    """Refuse a bad archive from its list of files, before any is written."""
+    total = 0
+    for count, (name, size, open_member) in enumerate(_members(archive)):
+        parsed = PureWindowsPath(name)  # reads both kinds of slash, and drive letters
+        if parsed.anchor or '..' in parsed.parts or open_member is None:
+            raise DataError(
+                f'{archive} holds "{name}", which is a link or points outside its folder. '
+                'Get the archive from a source that you trust.'
+            )
+        if count == MAX_MEMBERS:
+            raise DataError(
+                f'{archive} holds more than the limit of {MAX_MEMBERS:,} files. If it is the '
+                'expected file, unpack it yourself.'
+            )
+        if (total := total + size) > max_bytes:
+            raise _too_large(archive, max_bytes)
+
+
+def _members(archive: Path) -> Iterator[tuple[str, int, Callable[[], Any] | None]]:
+    """Each file's name and size, and a function that opens it. A link or device has none."""
     if zipfile.is_zipfile(archive):
         with zipfile.ZipFile(archive) as zipped:
             for entry in zipped.infolist():
                 if not entry.is_dir():
-                    with zipped.open(entry) as source:
-                        is_link = stat.S_ISLNK(entry.external_attr >> 16)
-                        yield entry.filename, None if is_link else source
+                    is_link = stat.S_ISLNK(entry.external_attr >> 16)
+                    opener = None if is_link else functools.partial(zipped.open, entry)
+                    yield entry.filename, entry.file_size, opener
     else:
         with tarfile.open(archive, 'r|*') as tarred:
             for member in tarred:
                 if not member.isdir():
-                    yield member.name, tarred.extractfile(member) if member.isfile() else None
+                    extractor = functools.partial(tarred.extractfile, member)
+                    yield member.name, member.size, extractor if member.isfile() else None
+
+
+def _too_large(archive: Path, max_bytes: int) -> DataError:
+    return DataError(
+        f'{archive} expands past its limit of {max_bytes:,} bytes, so it is not the expected '
+        'file. If it is, unpack it yourself.'
+    )
 
 
 @contextlib.contextmanager
@@ -96,10 +119,7 @@ def _unpacking(archive: Path, max_bytes: int) -> Iterator[Callable[[IO[bytes], P
                 written += len(block)
                 bar.update(len(block))
                 if written > max_bytes:
-                    raise DataError(
-                        f'{archive} expands past its limit of {max_bytes:,} bytes, so it is not '
-                        'the expected file. If it is, unpack it yourself.'
-                    )
+                    raise _too_large(archive, max_bytes)
                 output.write(block)
 
     try:

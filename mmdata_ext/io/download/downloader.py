@@ -61,13 +61,18 @@ class RemoteFile:
 
 @dataclass
 class Downloader:
-    """Provides files in ``root``, or in the ``subfolders`` where other libraries keep them."""
+    """Provides files in ``root``, or in the ``subfolders`` where other libraries keep them.
+
+    ``mirrors`` replace the files' own URLs. By default they come from ``MMDATA_MIRROR``, unless
+    ``public`` is False: a URL that the user gave means that file, not another of the same name.
+    """
 
     root: Path
     subfolders: Sequence[str] = ()
     mirrors: str | Sequence[str] | None = None
     download: bool = True
     verify: bool = True
+    public: bool = True
 
     def provide(self, remotes: Sequence[RemoteFile]) -> list[Path]:
         """The unpacked path of each file. Safe to call from every rank at once, or from one."""
@@ -115,7 +120,7 @@ class Downloader:
 
     def _locations(self, remote: RemoteFile) -> list[str]:
         mirrors = self.mirrors
-        if mirrors is None:
+        if mirrors is None and self.public:
             named = os.environ.get('MMDATA_MIRROR', '').split(',')
             mirrors = [mirror.strip() for mirror in named if mirror.strip()] or None
         if mirrors is None:
@@ -158,9 +163,10 @@ class Downloader:
                     if self.verify and remote.checksum:
                         _remember(target, remote.checksum)
                     return target
+        advice = ' Or name a mirror with mirrors=[...] or MMDATA_MIRROR.' if self.public else ''
         raise DownloadError(
             f'Could not download {remote.name}. Tried:\n{"".join(tried) or "  (no mirrors)"}'
-            f'{by_hand} Or name a mirror with mirrors=[...] or MMDATA_MIRROR.'
+            f'{by_hand}{advice}'
         )
 
     def _transfer_verified(self, location: str, part: Path, remote: RemoteFile) -> None:

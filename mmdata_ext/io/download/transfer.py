@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import email.utils
 import os
 import re
 import shutil
@@ -13,10 +14,13 @@ from urllib.request import url2pathname
 
 import requests
 
+from ...errors import inform
 from .archives import progress_bar
 
 ATTEMPTS = 3
 TIMEOUT_SECONDS = (10, 30)
+MAX_WAIT_SECONDS = 300
+USER_AGENT = f'mmdata_ext (dataset downloader) {requests.utils.default_user_agent()}'
 
 _BLOCK = 2**16
 _PAGE = re.compile(rb'(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)', re.IGNORECASE)
@@ -28,6 +32,14 @@ class MirrorError(Exception):
 
 class _TemporaryError(MirrorError):
     """Another try may work."""
+
+
+class _BusyError(_TemporaryError):
+    """The server has said how long to wait."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
 
 
 def is_web_page(head: bytes) -> bool:
@@ -46,6 +58,7 @@ def transfer(location: str, part: Path, max_bytes: int) -> None:
         return _copy(Path(location).expanduser(), part, max_bytes)
     failures, furthest = 0, _size(part)
     with requests.Session() as session:
+        session.headers['User-Agent'] = USER_AGENT
         while True:
             try:
                 return _request(session, location, part, max_bytes)
@@ -55,7 +68,11 @@ def transfer(location: str, part: Path, max_bytes: int) -> None:
                 furthest = max(furthest, _size(part))
                 if failures == ATTEMPTS:
                     raise MirrorError(f'{_explain(error)} ({ATTEMPTS} tries)') from error
-                time.sleep(0.5 * failures)
+                pause = 0.5 * failures
+                if isinstance(error, _BusyError):
+                    pause = max(pause, error.seconds)
+                    inform(f'{error}: waiting {pause:.0f} s, as the server asks.')
+                time.sleep(pause)
 
 
 def _copy(source: Path, part: Path, max_bytes: int) -> None:
@@ -90,6 +107,22 @@ def _explain(error: Exception) -> str:
     return without_password(str(error))
 
 
+def _refusal(response: requests.Response) -> MirrorError:
+    reason = f'HTTP {response.status_code} {response.reason}'
+    if response.status_code < 500 and response.status_code not in (408, 429):
+        return MirrorError(reason)
+    asked = response.headers.get('Retry-After', '').strip()
+    if asked.isdecimal():
+        seconds = float(asked)
+    elif date := email.utils.parsedate_tz(asked):
+        seconds = email.utils.mktime_tz(date) - time.time()
+    else:
+        return _TemporaryError(reason)
+    if seconds > MAX_WAIT_SECONDS:
+        return MirrorError(f'{reason}; the server asks to try again in {seconds / 60:.0f} minutes')
+    return _BusyError(reason, seconds)
+
+
 def _request(
     session: requests.Session, url: str, part: Path, max_bytes: int, confirmed: bool = False
 ) -> None:
@@ -100,10 +133,7 @@ def _request(
         if status == 416 and have:
             return  # nothing is left to send; the checksum decides
         if status >= 400:
-            temporary = status >= 500 or status in (408, 429)
-            raise (_TemporaryError if temporary else MirrorError)(
-                f'HTTP {status} {response.reason}'
-            )
+            raise _refusal(response)
         if status != 206:
             have = 0
         elif not response.headers.get('Content-Range', '').startswith(f'bytes {have}-'):
