@@ -25,8 +25,14 @@ class RowsDropped(DataError):
         self.broken = broken
 
 
+class SharedImages(list):
+    """Read-only views of a cache. They are copied when they leave the batch as rows."""
+
+
 def to_list(column: Any) -> list[Any]:
     """The entries of a column, with numbers as Python numbers."""
+    if isinstance(column, SharedImages):
+        return [image.copy() for image in column]
     if isinstance(column, np.ndarray) and column.ndim == 1 and not column.dtype.names:
         return column.tolist()
     return list(column)

@@ -1,4 +1,4 @@
-"""Atomic writes, locks, the cache folder, and listing what a user's folder holds."""
+"""Atomic writes, locks, and where the cache folder is."""
 
 from __future__ import annotations
 
@@ -7,22 +7,28 @@ import errno
 import hashlib
 import os
 import shutil
+import sys
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
 from pathlib import Path
 
-from filelock import FileLock, Timeout
+from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
 from ..errors import DataError, DownloadError, inform
 
 StrPath = str | os.PathLike
 
 
+def cache_root() -> Path:
+    """``$MMDATA_CACHE``, or else ours in the user's cache folder. It may not exist."""
+    user_cache = os.environ.get('XDG_CACHE_HOME') or os.path.expanduser('~/.cache')
+    return Path(os.environ.get('MMDATA_CACHE') or Path(user_cache, 'mmdata_ext')).absolute()
+
+
 def cache_dir(*parts: str) -> Path:
-    """A folder under ``$MMDATA_CACHE``, or else under the user's cache folder."""
-    user_cache = Path(os.environ.get('XDG_CACHE_HOME') or Path.home() / '.cache')
-    folder = Path(os.environ.get('MMDATA_CACHE') or user_cache / 'mmdata_ext', *parts).absolute()
+    """A folder under :func:`cache_root`, which is created."""
+    folder = cache_root().joinpath(*parts)
     try:
         folder.mkdir(parents=True, exist_ok=True)
     except OSError as error:
@@ -111,15 +117,45 @@ def write_text(path: StrPath, text: str) -> None:
         temporary.write_text(text, encoding='utf-8', errors='backslashreplace', newline='')
 
 
+def _has_flock(folder: Path) -> bool:
+    """Lustre, some NFS servers and some FUSE mounts refuse it."""
+    if sys.platform == 'win32':
+        return True
+    import fcntl
+
+    try:
+        with tempfile.TemporaryFile(dir=folder) as probe:
+            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except OSError as error:
+        return error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)
+    return True
+
+
+def lock_of(path: Path) -> BaseFileLock:
+    """The lock that guards ``path``, not yet acquired.
+
+    The system frees it if its holder dies. On a mount without ``flock`` it is a ``SoftFileLock``,
+    a file that exists while it is held, which a killed holder may leave behind.
+    """
+    path.parent.mkdir(parents=True, exist_ok=True)
+    if _has_flock(path.parent):
+        return FileLock(path.with_name(f'.{path.name}.lock'))
+    return SoftFileLock(path.with_name(f'.{path.name}.held'))
+
+
 @contextlib.contextmanager
 def lock(path: Path) -> Iterator[None]:
-    """Keep other processes from producing ``path``. The system frees it if the holder dies."""
-    file_lock = FileLock(path.with_name(f'.{path.name}.lock'))
+    """Keep other processes from producing ``path``."""
     with reporting_full_disk(path):
+        file_lock = lock_of(path)
         try:
             file_lock.acquire(timeout=2)
         except Timeout:
-            inform(f'Waiting for another process that is preparing {path}.')
+            advice = (
+                ' This disk has no file locks, so if that process was killed, delete '
+                f'{file_lock.lock_file}.'
+            ) * isinstance(file_lock, SoftFileLock)
+            inform(f'Waiting for another process that is preparing {path}.{advice}')
             file_lock.acquire()
     try:
         yield

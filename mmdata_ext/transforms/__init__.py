@@ -14,15 +14,18 @@ from .geometry import (
     RandomFlipImages,
     RandomPadCrop,
     RandomQuarterTurn,
-    ResizeImages,
 )
 from .loading import LoadImages
 from .packing import PackAudio, PackBatch, PackDataSamples
 from .photometry import RandomColorJitter, RandomEraseImages
 from .pipeline import Pipeline
+from .sizing import CenterCropImages, RandomResizedCropImages, ResizeImages, ResizeShortEdge
+from .stepwise import ImageTransform
 
 __all__ = [
     'BatchTransform',
+    'CenterCropImages',
+    'ImageTransform',
     'LoadImages',
     'PackAudio',
     'PackBatch',
@@ -37,8 +40,10 @@ __all__ = [
     'RandomPadCrop',
     'RandomPitchShift',
     'RandomQuarterTurn',
+    'RandomResizedCropImages',
     'RandomSignFlip',
     'RandomStereoWidth',
     'ResizeImages',
+    'ResizeShortEdge',
     'SegmentTransform',
 ]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from abc import abstractmethod
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -27,11 +26,16 @@ class BatchTransform(BaseTransform):
     """False spares the pipeline from deriving keys for a transform that draws nothing."""
     keeps_private = False
     """Promises that nothing else holds the new ``img``, if nothing held the old one."""
+    thread_safe = False
+    """Promises to keep no state and to leave the global generators alone, so threads may run it."""
+    fusable = False
+    """Promises that ``apply`` does no more than its ``plan``, ``reader`` or ``pack``."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # Not inherited: a subclass may keep a second reference, or override ``apply``.
-        cls.keeps_private = vars(cls).get('keeps_private', False)
+        for promise in ('keeps_private', 'thread_safe', 'fusable'):
+            setattr(cls, promise, vars(cls).get(promise, False))
 
     @abstractmethod
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
@@ -61,28 +65,9 @@ def images_of(batch: Batch, transform: BatchTransform) -> Images:
 
 def is_rgb(batch: Batch) -> list[bool]:
     """For each row, whether ``img`` is RGB. Without a ``channel_order`` it is BGR, as in mmcv."""
-    return [order == 'rgb' for order in batch.get('channel_order', [None] * len(batch['img']))]
-
-
-def map_images(
-    images: Images,
-    draw: Callable[[int, np.ndarray, np.ndarray], Any],
-    size: tuple[int, int] | None = None,
-) -> Images:
-    """Call ``draw(row, image, out)`` for each image, where it fills ``out`` in place.
-
-    ``out`` has the image's shape, or the (height, width) in ``size``. Writing straight into the
-    stacked result saves a copy of the batch.
-    """
-    shapes = [(*(size or image.shape[:2]), *image.shape[2:]) for image in images]
-    outputs: Images
-    if len({(shape, image.dtype) for shape, image in zip(shapes, images)}) == 1:
-        outputs = np.empty((len(images), *shapes[0]), images[0].dtype)
-    else:
-        outputs = [np.empty(shape, image.dtype) for shape, image in zip(shapes, images)]
-    for row, (image, out) in enumerate(zip(images, outputs)):
-        draw(row, image, out)
-    return outputs
+    if 'channel_order' not in batch:
+        return [False] * len(batch['img'] if 'img' in batch else batch['img_path'])
+    return [order == 'rgb' for order in batch['channel_order']]
 
 
 def as_range(what: str, value: Any, centre: float = 0.0) -> tuple[float, float]:

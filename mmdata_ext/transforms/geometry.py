@@ -11,53 +11,42 @@ from ..core.batch import Batch
 from ..errors import ConfigError, check_choice, check_count, check_probability
 from ..keys import integers, uniform
 from ..registry import TRANSFORMS, register
-from .base import BatchTransform, as_range, between, check_fill, images_of, map_images
+from .base import as_range, between, check_fill, images_of
+from .stepwise import ImageTransform, Step
 
 
 @register(TRANSFORMS)
-class ResizeImages(BatchTransform):
-    """Resize to one size: by area when both sides shrink, else bilinear. Sets ``img_shape``."""
-
-    keeps_private = True
-
-    def __init__(self, *, height: int, width: int) -> None:
-        self.height = check_count('height', height)
-        self.width = check_count('width', width)
-
-    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        def draw(row: int, image: np.ndarray, out: np.ndarray) -> None:
-            shrinks = image.shape[0] >= self.height and image.shape[1] >= self.width
-            method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
-            cv2.resize(image, (self.width, self.height), dst=out, interpolation=method)
-
-        images, size = images_of(batch, self), (self.height, self.width)
-        if not isinstance(images, np.ndarray) or images.shape[1:3] != size:
-            batch['img'] = map_images(images, draw, size)
-        batch['img_shape'] = [size] * len(images)
-        return batch
-
-
-@register(TRANSFORMS)
-class RandomFlipImages(BatchTransform):
+class RandomFlipImages(ImageTransform):
     """Mirror each image with probability ``prob``, in the ``direction`` given."""
 
-    keeps_private = True
+    thread_safe = fusable = keeps_private = prefers_stacks = True
 
     def __init__(self, prob: float = 0.5, direction: str = 'horizontal') -> None:
         check_choice('direction', direction, ('horizontal', 'vertical'))
         self.prob = check_probability('prob', prob)
         self.direction = direction
 
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        chosen, axis = (uniform(keys) < self.prob).tolist(), int(self.direction == 'horizontal')
+
+        def step(row: int, image: np.ndarray) -> np.ndarray:
+            if not chosen[row]:
+                return image
+            return cv2.flip(image, axis) if image.dtype == np.uint8 else np.flip(image, axis).copy()
+
+        return step
+
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        batch['img'] = images_of(batch, self).copy()
+        if not isinstance(images := images_of(batch, self), np.ndarray):
+            return super().apply(batch, keys)
+        batch['img'] = images.copy()
         return self._apply_in_place(batch, keys)
 
     def _apply_in_place(self, batch: Batch, keys: np.ndarray) -> Batch:
-        images, chosen = images_of(batch, self), uniform(keys) < self.prob
-        axis = int(self.direction == 'horizontal')
-        if not isinstance(images, np.ndarray):
-            batch['img'] = [np.flip(i, axis).copy() if c else i for i, c in zip(images, chosen)]
-        elif images.ndim == 3:
+        if not isinstance(images := images_of(batch, self), np.ndarray):
+            return super().apply(batch, keys)
+        chosen, axis = uniform(keys) < self.prob, int(self.direction == 'horizontal')
+        if images.ndim == 3:
             images[chosen] = np.flip(images[chosen], axis + 1)
         else:  # numpy is slow to reverse pixels of three bytes
             for row in np.flatnonzero(chosen).tolist():
@@ -66,55 +55,52 @@ class RandomFlipImages(BatchTransform):
 
 
 @register(TRANSFORMS)
-class RandomQuarterTurn(BatchTransform):
+class RandomQuarterTurn(ImageTransform):
     """Turn each square image by 0, 90, 180 or 270 degrees."""
 
-    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+    thread_safe = fusable = True
+
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
         codes = (None, cv2.ROTATE_90_COUNTERCLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_CLOCKWISE)
         turns = integers(keys, 4).tolist()
 
-        def draw(row: int, image: np.ndarray, out: np.ndarray) -> None:
+        def step(row: int, image: np.ndarray) -> np.ndarray:
             if image.shape[0] != image.shape[1]:
                 raise ConfigError(
                     f'RandomQuarterTurn needs square images, not {image.shape[:2]}. Resize first.'
                 )
-            if turns[row]:
-                cv2.rotate(image, codes[turns[row]], dst=out)
-            else:
-                out[:] = image
+            return cv2.rotate(image, codes[turns[row]]) if turns[row] else image
 
-        batch['img'] = map_images(images_of(batch, self), draw)
-        return batch
+        return step
 
 
 @register(TRANSFORMS)
-class RandomPadCrop(BatchTransform):
+class RandomPadCrop(ImageTransform):
     """Pad every side by ``padding`` pixels of ``fill``, then crop back at a random place."""
+
+    thread_safe = fusable = True
 
     def __init__(self, padding: int = 10, fill: int = 0) -> None:
         self.padding = check_count('padding', padding, least=0)
         self.fill = check_fill(fill)
 
-    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        shifts = (integers(keys, 2 * self.padding + 1, 2) - self.padding).tolist()
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        shifts = integers(keys, 2 * self.padding + 1, 2) - self.padding
+        starts, cuts = shifts.clip(min=0).tolist(), (-shifts).clip(min=0).tolist()
 
-        def draw(row: int, image: np.ndarray, out: np.ndarray) -> None:
-            down, right = shifts[row]
-            height, width = image.shape[:2]
+        def step(row: int, image: np.ndarray) -> np.ndarray:
+            (top, left), (down, right) = starts[row], cuts[row]
+            out = np.empty(image.shape, image.dtype)
             out.fill(self.fill)
-            kept = image[_overlap(down, height), _overlap(right, width)]
-            out[_overlap(-down, height), _overlap(-right, width)] = kept
+            target = out[down : -top or None, right : -left or None]
+            target[:] = image[top : -down or None, left : -right or None]
+            return out
 
-        batch['img'] = map_images(images_of(batch, self), draw)
-        return batch
-
-
-def _overlap(shift: int, size: int) -> slice:
-    return slice(max(shift, 0), max(size + min(shift, 0), 0))
+        return step
 
 
 @register(TRANSFORMS)
-class RandomAffineImages(BatchTransform):
+class RandomAffineImages(ImageTransform):
     """Rotate, scale, shear and shift each image about its centre.
 
     Each range is (low, high), or one number for that much either way.
@@ -127,6 +113,8 @@ class RandomAffineImages(BatchTransform):
         stretch: Ratio of horizontal to vertical zoom; one number means 1 ± it.
         fill: The value of uncovered pixels.
     """
+
+    thread_safe = fusable = True
 
     def __init__(
         self,
@@ -146,8 +134,8 @@ class RandomAffineImages(BatchTransform):
         if min(self.scale[0], self.stretch[0]) <= 0:
             raise ConfigError('scale and stretch must stay above 0. Try scale=(0.8, 1.2).')
 
-    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        images, draws = images_of(batch, self), uniform(keys, 6)
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        draws = uniform(keys, 6)
         angle = np.radians(between(self.degrees, draws[:, 0]))
         shear = np.tan(np.radians(between(self.shear, draws[:, 1])))
         zoom, stretch = (
@@ -158,14 +146,15 @@ class RandomAffineImages(BatchTransform):
         matrices = np.empty((len(keys), 2, 3))
         matrices[:, 0, 0], matrices[:, 0, 1] = cos * zoom_x, (cos * shear + sin) * zoom_y
         matrices[:, 1, 0], matrices[:, 1, 1] = -sin * zoom_x, (cos - sin * shear) * zoom_y
-        sizes = np.array([image.shape[1::-1] for image in images])
-        centres = (sizes - 1) / 2
-        moved = (matrices[:, :, :2] * centres[:, None]).sum(axis=2)
-        matrices[:, :, 2] = centres - moved + between(self.translate, draws[:, 4:]) * sizes
+        linear, shifts = matrices[:, :, :2].tolist(), between(self.translate, draws[:, 4:]).tolist()
+        border = (self.fill,) * 4
 
-        def draw(row: int, image: np.ndarray, out: np.ndarray) -> None:
-            size = image.shape[1::-1]
-            cv2.warpAffine(image, matrices[row], size, dst=out, borderValue=(self.fill,) * 4)
+        def step(row: int, image: np.ndarray) -> np.ndarray:
+            (a, b), (c, d) = linear[row]
+            height, width = image.shape[:2]
+            x, y, matrix = (width - 1) / 2, (height - 1) / 2, matrices[row]
+            matrix[0, 2] = x - (a * x + b * y) + shifts[row][0] * width
+            matrix[1, 2] = y - (c * x + d * y) + shifts[row][1] * height
+            return cv2.warpAffine(image, matrix, (width, height), borderValue=border)
 
-        batch['img'] = map_images(images, draw)
-        return batch
+        return step

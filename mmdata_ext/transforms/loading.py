@@ -2,52 +2,73 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ..core.batch import Batch, RowsDropped, to_column
-from ..errors import ConfigError, DataError, MissingFileError, check_choice
-from ..io.images import read_image
+from ..core.batch import Batch, to_list
+from ..errors import ConfigError, check_choice, check_count
+from ..io.images import Size, decode_image, read_encoded
 from ..registry import TRANSFORMS, register
 from .base import BatchTransform
+from .stepwise import Reader, run_steps
 
 
 @register(TRANSFORMS)
 class LoadImages(BatchTransform):
     """Decode image files of any common format.
 
-    Reads ``img_path``, and ``orientation`` if present (0 to 3 are quarter turns; 4 to 7 also
-    mirror). Writes ``img`` (uint8, BGR as in mmcv), ``ori_shape`` and ``img_shape``. A batch that
-    has ``img`` already, from a dataset's cache, passes through.
+    Reads ``img_path``, and these if present: ``img_bytes`` (the file's bytes, fetched already;
+    the column is then removed), ``box`` (left, top, right, bottom in the upright image, or NaNs
+    for all of it) and ``orientation`` (0 to 3 are quarter turns; 4 to 7 also mirror). Writes
+    ``img`` (uint8, BGR as in mmcv), ``img_shape``, and ``ori_shape``, the size at full scale. A
+    batch that has ``img`` already, from a dataset's cache, passes through.
 
     Args:
         color: ``'color'`` for (H, W, 3) or ``'gray'`` for (H, W).
+        at_least: (height, width), or one number for both. A larger image may be decoded at 1/2,
+            1/4 or 1/8 of its size, but never below this. Give the size that you resize to next.
     """
 
-    keeps_private = True
+    keeps_private = thread_safe = fusable = True
+    at_least: Size | None = None
 
-    def __init__(self, color: str = 'color') -> None:
+    def __init__(self, color: str = 'color', at_least: int | Sequence[int] | None = None) -> None:
         check_choice('color', color, ('color', 'gray'))
         self.color = color
+        if at_least is not None:
+            sides = at_least if isinstance(at_least, tuple | list) else (at_least, at_least)
+            if len(sides) != 2:
+                raise ConfigError(f'at_least must be (height, width), not {at_least!r}.')
+            self.at_least = check_count('at_least', sides[0]), check_count('at_least', sides[1])
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        if 'img' in batch:
-            return batch
+        return batch if 'img' in batch else run_steps(batch, [], [], self.reader(batch))
+
+    def reader(self, batch: Batch) -> Reader:
+        """A function from a row to its image, which fills in the batch's shapes as it goes."""
         if 'img_path' not in batch:
             raise ConfigError(f'LoadImages needs "img_path", but the batch has {sorted(batch)}.')
-        images, problems = [], {}
-        for slot, path in enumerate(batch['img_path']):
-            try:
-                images.append(read_image(path, gray=self.color == 'gray'))
-            except (DataError, MissingFileError) as error:
-                problems[slot] = str(error)
-        if problems:
-            raise RowsDropped('\n'.join(dict.fromkeys(problems.values())), list(problems), True)
-        if 'orientation' in batch:
-            images = list(map(_orient, images, batch['orientation']))
-        batch['img'] = to_column(images)
-        batch['ori_shape'] = [image.shape[:2] for image in images]
-        batch['img_shape'] = list(batch['ori_shape'])
-        return batch
+        paths, gray = batch['img_path'], self.color == 'gray'
+        absent: list = [None] * len(paths)
+        encoded, boxes = batch.pop('img_bytes', absent), batch.get('box', absent)
+        turns = to_list(batch.get('orientation', absent))
+        full_sizes = batch['ori_shape'] = list(absent)
+        sizes = batch['img_shape'] = list(absent)
+
+        def read(row: int) -> np.ndarray:
+            path, data, turn = paths[row], encoded[row], turns[row]
+            sideways, at_least = turn and turn % 2, self.at_least
+            if sideways and at_least:
+                at_least = at_least[1], at_least[0]
+            data = read_encoded(path) if data is None else bytes(data)
+            image, size = decode_image(data, path, gray, at_least, boxes[row])
+            if turn:
+                image = _orient(image, turn)
+            full_sizes[row], sizes[row] = size[::-1] if sideways else size, image.shape[:2]
+            return image
+
+        return read
 
 
 def _orient(image: np.ndarray, orientation: int) -> np.ndarray:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+from abc import abstractmethod
 from collections.abc import Sequence
 
 import cv2
@@ -17,29 +18,54 @@ from .base import BatchTransform, images_of, is_rgb
 _LABEL_COLUMNS = ('gt_label', 'class_index', 'camera', 'is_query', 'is_gallery', 'sample_idx')
 
 
-def _pack_images(batch: Batch, transform: BatchTransform, rgb: bool) -> torch.Tensor:
-    images = images_of(batch, transform)
-    if isinstance(images, list):
-        images = to_column([np.asarray(image) for image in images])
-    if isinstance(images, list):
-        kinds = sorted({f'{image.shape} {image.dtype}' for image in images})
-        raise ConfigError(
-            f'{type(transform).__name__} needs images of one size and type, but got {kinds[0]} '
-            f'and {kinds[-1]}. Add ResizeImages(height=..., width=...) before it.'
-        )
-    if images.ndim == 3:
-        return to_tensor(images[:, None])
-    swapped = [order != rgb for order in is_rgb(batch)] if images.shape[3] == 3 else [False]
-    if all(swapped) and images.dtype in (np.uint8, np.float32):
-        strip = images.reshape(-1, *images.shape[2:])
-        images = cv2.cvtColor(strip, cv2.COLOR_BGR2RGB).reshape(images.shape)
-    elif any(swapped):
-        images = np.where(np.reshape(swapped, (-1, 1, 1, 1)), images[..., ::-1], images)
-    return to_tensor(images).permute(0, 3, 1, 2)
+class ImagePacker(BatchTransform):
+    """Turns ``img`` into ``inputs``."""
+
+    uses_keys = False
+
+    @property
+    def wants_rgb(self) -> bool:
+        """Whether ``inputs`` is RGB, and not BGR."""
+        return True
+
+    @abstractmethod
+    def pack(self, batch: Batch, inputs: torch.Tensor) -> Batch:
+        """The new batch, around the finished ``inputs``."""
+
+    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+        images = self._stacked(batch)
+        if images.shape[3:] == (3,):
+            swapped = [order != self.wants_rgb for order in is_rgb(batch)]
+            if all(swapped) and images.dtype in (np.uint8, np.float32):
+                strip = images.reshape(-1, *images.shape[2:])
+                images = cv2.cvtColor(strip, cv2.COLOR_BGR2RGB).reshape(images.shape)
+            elif any(swapped):
+                images = np.where(np.reshape(swapped, (-1, 1, 1, 1)), images[..., ::-1], images)
+        return self.pack(batch, _channels_first(images))
+
+    def apply_to_ordered(self, batch: Batch) -> Batch:
+        """As ``apply``, where the channels of ``img`` are in the wanted order already."""
+        return self.pack(batch, _channels_first(self._stacked(batch)))
+
+    def _stacked(self, batch: Batch) -> np.ndarray:
+        images = images_of(batch, self)
+        if isinstance(images, list):
+            images = to_column([np.asarray(image) for image in images])
+        if isinstance(images, list):
+            kinds = sorted({f'{image.shape} {image.dtype}' for image in images})
+            raise ConfigError(
+                f'{type(self).__name__} needs images of one size and type, but got {kinds[0]} '
+                f'and {kinds[-1]}. Add ResizeImages(height=..., width=...) before it.'
+            )
+        return images
+
+
+def _channels_first(images: np.ndarray) -> torch.Tensor:
+    return to_tensor(images[:, None]) if images.ndim == 3 else to_tensor(images).permute(0, 3, 1, 2)
 
 
 @register(TRANSFORMS)
-class PackBatch(BatchTransform):
+class PackBatch(ImagePacker):
     """Pack images for our models.
 
     Writes ``inputs``: (N, C, H, W), RGB, in the type of ``img``. Its memory stays channels-last,
@@ -50,13 +76,13 @@ class PackBatch(BatchTransform):
         keep: More columns to keep, such as ``img_path``.
     """
 
-    uses_keys = False
+    thread_safe = fusable = True
 
     def __init__(self, keep: Sequence[str] = ()) -> None:
         self.keep = (keep,) if isinstance(keep, str) else tuple(keep)
 
-    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        packed = {'inputs': _pack_images(batch, self, rgb=True)}
+    def pack(self, batch: Batch, inputs: torch.Tensor) -> Batch:
+        packed = {'inputs': inputs}
         for name in self.keep:
             check_choice('A column that PackBatch keeps', name, batch)
         for name in (*_LABEL_COLUMNS, *self.keep):
@@ -66,7 +92,7 @@ class PackBatch(BatchTransform):
 
 
 @register(TRANSFORMS)
-class PackDataSamples(BatchTransform):
+class PackDataSamples(ImagePacker):
     """Pack images for stock OpenMMLab models: ``inputs``, and a list of real ``data_samples``.
 
     Args:
@@ -76,7 +102,7 @@ class PackDataSamples(BatchTransform):
         meta_keys: Columns to copy into each sample's meta information, where present.
     """
 
-    uses_keys = False
+    thread_safe = fusable = True
     _SAMPLE_TYPES = {'mmpretrain': 'DataSample', 'mmdet': 'ReIDDataSample'}
 
     def __init__(
@@ -94,10 +120,13 @@ class PackDataSamples(BatchTransform):
         self.label = label
         self.meta_keys = tuple(meta_keys)
 
-    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+    @property
+    def wants_rgb(self) -> bool:
+        return self.channel_order == 'rgb'
+
+    def pack(self, batch: Batch, inputs: torch.Tensor) -> Batch:
         structures = importlib.import_module(f'{self.library}.structures')
         sample_type = getattr(structures, self._SAMPLE_TYPES[self.library])
-        inputs = _pack_images(batch, self, rgb=self.channel_order == 'rgb')
         check_choice('The label of PackDataSamples', self.label, batch)
         labels = torch.tensor(np.asarray(batch[self.label]), dtype=torch.int64).split(1)
         meta = {name: to_list(batch[name]) for name in self.meta_keys if name in batch}
@@ -119,6 +148,8 @@ class PackAudio(BatchTransform):
 
     Tensors leave a worker through shared memory; arrays would be copied through a pipe.
     """
+
+    thread_safe = True
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         return {name: to_tensor(column) for name, column in batch.items()}

@@ -2,24 +2,26 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 
 import cv2
 import numpy as np
 
-from ..core.batch import Batch
 from ..errors import ConfigError, check_probability
 from ..keys import fold, uniform
 from ..registry import TRANSFORMS, register
-from .base import BatchTransform, as_range, between, check_fill, images_of, is_rgb, map_images
+from .base import as_range, between, check_fill
+from .stepwise import ImageTransform, Step
 
 _RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 _YIQ_TO_RGB = np.linalg.inv(_RGB_TO_YIQ)
+_GREY_WEIGHTS = _RGB_TO_YIQ[0, ::-1], _RGB_TO_YIQ[0]  # for BGR and for RGB
 _ERASE_TRIES = 10
 
 
 @register(TRANSFORMS)
-class RandomColorJitter(BatchTransform):
+class RandomColorJitter(ImageTransform):
     """Change brightness, contrast, saturation and hue, in one pass over the pixels.
 
     Args:
@@ -29,6 +31,8 @@ class RandomColorJitter(BatchTransform):
         hue: Turn around the grey axis, in whole turns either way (at most 0.5).
         prob: The share of images to change.
     """
+
+    thread_safe = fusable = True
 
     def __init__(
         self,
@@ -44,37 +48,41 @@ class RandomColorJitter(BatchTransform):
         self.hue = as_range('hue', hue)
         self.prob = check_probability('prob', prob)
 
-    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        images, rgb, draws = images_of(batch, self), is_rgb(batch), uniform(keys, 5)
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        draws = uniform(keys, 5)
         brightness, contrast, saturation = (
             between(bounds, draws[:, at]).clip(min=0)
             for at, bounds in enumerate((self.brightness, self.contrast, self.saturation))
         )
         turn = 2 * np.pi * between(self.hue, draws[:, 3])
         cos, sin = saturation * np.cos(turn), saturation * np.sin(turn)
+        chroma = np.zeros((len(keys), 3, 3))
+        chroma[:, 0, 0], chroma[:, 1, 1], chroma[:, 2, 2] = 1, cos, cos
+        chroma[:, 1, 2], chroma[:, 2, 1] = sin, -sin
+        mixes = _YIQ_TO_RGB @ chroma @ _RGB_TO_YIQ
+        mixes = np.where(np.reshape(rgb, (-1, 1, 1)), mixes, mixes[:, ::-1, ::-1])
+        matrices = np.empty((len(keys), 3, 4))
+        matrices[:, :, :3] = mixes * contrast[:, None, None] * brightness[:, None, None]
+        factors = list(zip(contrast.tolist(), brightness.tolist()))
+        chosen = (draws[:, 4] < self.prob).tolist()
 
-        def draw(row: int, image: np.ndarray, out: np.ndarray) -> None:
-            if draws[row, 4] >= self.prob:
-                out[:] = image
-                return
-            channels = 1 if image.ndim == 2 else image.shape[2]
-            mix, grey_weights = np.eye(channels), np.full(channels, 1 / channels)
+        def step(row: int, image: np.ndarray) -> np.ndarray:
+            if not chosen[row]:
+                return image
+            (spread, gain), channels = factors[row], 1 if image.ndim == 2 else image.shape[2]
             if channels == 3:
-                chroma = np.array([[1, 0, 0], [0, cos[row], sin[row]], [0, -sin[row], cos[row]]])
-                order = slice(None, None, 1 if rgb[row] else -1)
-                mix = (_YIQ_TO_RGB @ chroma @ _RGB_TO_YIQ)[order, order]
-                grey_weights = _RGB_TO_YIQ[0, order]
-            matrix = np.empty((channels, channels + 1))
-            matrix[:, :-1] = mix * contrast[row]
-            matrix[:, -1] = (1 - contrast[row]) * (grey_weights @ cv2.mean(image)[:channels])
-            cv2.transform(image, matrix * brightness[row], dst=out)
+                matrix, grey_weights = matrices[row], _GREY_WEIGHTS[rgb[row]]
+            else:
+                matrix = np.eye(channels, channels + 1) * spread * gain
+                grey_weights = np.full(channels, 1 / channels)
+            matrix[:, -1] = (1 - spread) * (grey_weights @ cv2.mean(image)[:channels]) * gain
+            return cv2.transform(image, matrix)
 
-        batch['img'] = map_images(images, draw)
-        return batch
+        return step
 
 
 @register(TRANSFORMS)
-class RandomEraseImages(BatchTransform):
+class RandomEraseImages(ImageTransform):
     """Cover one rectangle of each chosen image (Zhong et al. 2017).
 
     Args:
@@ -83,6 +91,8 @@ class RandomEraseImages(BatchTransform):
         aspect: Its height over its width, as (low, high).
         fill: One value, or an RGB colour. The default is ImageNet's mean.
     """
+
+    thread_safe = fusable = True
 
     def __init__(
         self,
@@ -98,26 +108,31 @@ class RandomEraseImages(BatchTransform):
         if self.area[0] <= 0 or self.aspect[0] <= 0:
             raise ConfigError('area and aspect must be (low, high) pairs above 0.')
 
-    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        images, rgb, draws = images_of(batch, self), is_rgb(batch), uniform(keys, 3)
-        sizes = np.array([image.shape[:2] for image in images])
-        area = between(self.area, uniform(fold(keys, 1), _ERASE_TRIES)) * sizes.prod(1)[:, None]
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        draws = uniform(keys, 3).tolist()
+        shares = between(self.area, uniform(fold(keys, 1), _ERASE_TRIES))
         log_aspect = between(tuple(np.log(self.aspect)), uniform(fold(keys, 2), _ERASE_TRIES))
-        tries = np.sqrt(area[..., None] * np.exp(log_aspect[..., None] * [1, -1])).round()
-        fits = (tries < sizes[:, None]).all(axis=2)
-        boxes = tries[np.arange(len(keys)), fits.argmax(axis=1)].astype(int)
-        corners = (draws[:, 1:] * (sizes - boxes + 1)).astype(int)
-        chosen = (draws[:, 0] < self.prob) & fits.any(axis=1)
+        tries = np.stack([shares, np.exp(log_aspect), np.exp(-log_aspect)], axis=2)
         colour = np.broadcast_to(self.fill, 3)
 
-        def draw(row: int, image: np.ndarray, out: np.ndarray) -> None:
-            out[:] = image
-            if chosen[row]:
-                (top, left), (height, width) = corners[row], boxes[row]
-                fill = (
-                    colour.mean() if image.shape[2:] != (3,) else colour[:: 1 if rgb[row] else -1]
-                )
-                out[top : top + height, left : left + width] = fill
+        def step(row: int, image: np.ndarray) -> np.ndarray:
+            chance, down, right = draws[row]
+            if chance >= self.prob:
+                return image
+            rows, columns = image.shape[:2]
+            for share, tall, wide in tries[row].tolist():
+                area = share * (rows * columns)
+                height, width = round(math.sqrt(area * tall)), round(math.sqrt(area * wide))
+                if height < rows and width < columns:
+                    break
+            else:
+                return image
+            top, left = int(down * (rows - height + 1)), int(right * (columns - width + 1))
+            # numpy repeats a whole line many times faster than a pixel.
+            line = np.empty((width, *image.shape[2:]), image.dtype)
+            line[:] = colour[:: 1 if rgb[row] else -1] if line.shape[1:] == (3,) else colour.mean()
+            out = image if image.flags.writeable else image.copy()
+            out[top : top + height, left : left + width] = line
+            return out
 
-        batch['img'] = map_images(images, draw)
-        return batch
+        return step

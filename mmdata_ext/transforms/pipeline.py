@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any
 
 import numpy as np
@@ -13,6 +13,7 @@ from ..core.batch import Batch, RowsDropped, from_rows, to_list, to_rows
 from ..errors import ConfigError
 from ..keys import borrowed_globals, draw_keys, fold, seed_globals
 from .base import BatchTransform
+from .fusing import Fused
 
 
 def run_seeded(function: Callable[[Any], Any], inputs: Sequence[Any], keys: np.ndarray) -> list:
@@ -28,11 +29,16 @@ def run_seeded(function: Callable[[Any], Any], inputs: Sequence[Any], keys: np.n
     return results
 
 
+def are_thread_safe(transforms: Iterable[Callable]) -> bool:
+    """Whether threads may run them: a per-sample transform needs the global generators."""
+    return all(isinstance(t, BatchTransform) and t.thread_safe for t in transforms)
+
+
 class Pipeline(Compose):
     """A ``Compose`` that also takes batches.
 
-    Batch transforms get the whole batch. Each run of other transforms gets one row at a time,
-    seeded from the row's key.
+    Batch transforms get the whole batch, and neighbours that allow it are fused into one pass over
+    the images. Each run of other transforms gets one row at a time, seeded from the row's key.
 
     Args:
         transforms: Configs or callables.
@@ -71,8 +77,11 @@ class Pipeline(Compose):
         position, end = 0, self._group_start()
         while position < end:
             transform, stop = self.transforms[position], position + 1
-            private = private and isinstance(transform, BatchTransform) and transform.keeps_private
-            if isinstance(transform, BatchTransform):
+            if fused := Fused.at_start_of(self.transforms[position:end], batch):
+                stop = position + fused.length
+                batch, private = fused.run(batch, keys, position), True
+            elif isinstance(transform, BatchTransform):
+                private = private and transform.keeps_private
                 apply = transform._apply_in_place if private else transform.apply
                 batch = apply(batch, fold(keys, position) if transform.uses_keys else keys)
             else:
@@ -80,8 +89,14 @@ class Pipeline(Compose):
                     stop += 1
                 stage = self._chain(self.transforms[position:stop])
                 batch = from_rows(run_seeded(stage, to_rows(batch), fold(keys, position)))
+                private = False
             position = stop
         return batch
+
+    @property
+    def thread_safe(self) -> bool:
+        """Whether several threads may call :meth:`run` at once, beside a model's own draws."""
+        return are_thread_safe(self.transforms)
 
     @property
     def packs_groups(self) -> bool:

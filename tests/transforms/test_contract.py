@@ -20,6 +20,9 @@ ARGUMENTS = {
     'RandomAffineImages': dict(degrees=30, translate=0.1, scale=0.2, shear=9, stretch=0.1),
     'RandomColorJitter': dict(brightness=0.3, contrast=0.3, saturation=0.3, hue=0.1, prob=0.8),
     'RandomPadCrop': dict(padding=3),
+    'ResizeShortEdge': dict(size=11),
+    'CenterCropImages': dict(height=9, width=20),
+    'RandomResizedCropImages': dict(height=5, width=9),
 }
 NAMES = [name for name, cls in TRANSFORMS.module_dict.items() if issubclass(cls, BatchTransform)]
 ROWS = 12

@@ -1,0 +1,94 @@
+"""The fast way through an ordinary JPEG file. Any other is left to Pillow."""
+
+from __future__ import annotations
+
+import re
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+import simplejpeg
+from PIL import ExifTags, Image
+
+from ..errors import warn
+
+_OPENCV_FLAGS = {
+    1: (cv2.IMREAD_COLOR, cv2.IMREAD_GRAYSCALE),
+    2: (cv2.IMREAD_REDUCED_COLOR_2, cv2.IMREAD_REDUCED_GRAYSCALE_2),
+    4: (cv2.IMREAD_REDUCED_COLOR_4, cv2.IMREAD_REDUCED_GRAYSCALE_4),
+    8: (cv2.IMREAD_REDUCED_COLOR_8, cv2.IMREAD_REDUCED_GRAYSCALE_8),
+}
+_reported_damage: set[str] = set()
+
+
+class JpegHeader(NamedTuple):
+    """The size as stored, and the EXIF orientation (1 to 8) that makes it upright."""
+
+    height: int
+    width: int
+    orientation: int
+
+
+def read_header(data: bytes) -> JpegHeader | None:
+    """None unless this is a complete 8-bit grey or colour JPEG."""
+    if data[:2] != b'\xff\xd8' or data[-2:] != b'\xff\xd9':
+        return None
+    at, exif, frame = 2, b'', b''
+    while at + 10 < len(data) and data[at] == 0xFF and (marker := data[at + 1]) != 0xDA:
+        end = at + 2 + (data[at + 2] << 8 | data[at + 3])
+        if 0xC0 <= marker <= 0xC2:
+            frame = frame or data[at + 4 : at + 10]
+        elif marker == 0xE1 and data[at + 4 : at + 10] == b'Exif\0\0':
+            exif = exif or data[at + 4 : end]
+        at = end
+    if not frame or frame[0] != 8 or frame[5] not in (1, 3):
+        return None
+    height, width = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
+    return JpegHeader(height, width, _orientation(exif) if exif else 1) if height * width else None
+
+
+def _orientation(segment: bytes) -> int:
+    exif = Image.Exif()
+    try:
+        exif.load(segment)
+        value = exif.get(ExifTags.Base.Orientation)
+    except Exception:  # Pillow's parser raises many types, and the pixels are still good
+        return 1
+    return int(value) if value in range(1, 9) else 1
+
+
+def decode(
+    data: bytes, name: str, header: JpegHeader, gray: bool, factor: int
+) -> np.ndarray | None:
+    """The pixels as stored, at 1, 1/2, 1/4 or 1/8 of their size, rounded up. None if it fails."""
+    height, width = -(-header.height // factor), -(-header.width // factor)
+    try:
+        if factor == 1:
+            pixels = simplejpeg.decode_jpeg(data, 'GRAY' if gray else 'BGR')
+        else:
+            pixels = simplejpeg.decode_jpeg(
+                data, 'GRAY' if gray else 'BGR', False, False, height, width, factor
+            )
+        if pixels.shape[:2] == (height, width):
+            return pixels[..., 0] if gray else pixels
+        complaint = ''
+    except ValueError as error:
+        complaint = str(error)
+    # OpenCV takes unusual chroma layouts too, and decodes past damage.
+    flags = _OPENCV_FLAGS[factor][gray] | cv2.IMREAD_IGNORE_ORIENTATION
+    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
+    if pixels is None or pixels.shape[:2] != (height, width):
+        return None
+    if re.search('corrupt|premature', complaint, re.IGNORECASE):
+        _report_damage(name, complaint)
+    return pixels
+
+
+def _report_damage(name: str, complaint: str) -> None:
+    kind = re.sub(r'0x\w+|\d+', '', complaint)
+    if kind not in _reported_damage:
+        _reported_damage.add(kind)
+        warn(
+            f'The image {name} is damaged ({complaint}), so some of its pixels may be wrong. '
+            'It is used as it decodes, and so is any other with this fault.'
+        )

@@ -1,0 +1,55 @@
+"""Find neighbouring transforms that can run as one pass: loading, steps and packing."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from ..core.batch import Batch
+from ..keys import fold
+from .loading import LoadImages
+from .packing import ImagePacker
+from .stepwise import ImageTransform, run_steps
+
+
+class Fused(NamedTuple):
+    """Neighbours in a pipeline. The result equals that of applying them one by one."""
+
+    load: LoadImages | None
+    steps: list[ImageTransform]
+    packer: ImagePacker | None
+
+    @classmethod
+    def at_start_of(cls, transforms: Sequence[Callable], batch: Batch) -> Fused | None:
+        """The longest run that starts the list, or None where fusing would gain nothing."""
+        first = transforms[0]
+        load = first if isinstance(first, LoadImages) and first.fusable else None
+        steps, packer = [], None
+        for transform in transforms[load is not None :]:
+            if isinstance(transform, ImageTransform) and transform.fusable:
+                steps.append(transform)
+                continue
+            if isinstance(transform, ImagePacker) and transform.fusable:
+                packer = transform
+            break
+        if not steps or (load is None and 'img' not in batch):
+            return None
+        if isinstance(batch.get('img'), np.ndarray) and all(s.prefers_stacks for s in steps):
+            return None
+        return cls(load, steps, packer)
+
+    @property
+    def length(self) -> int:
+        return (self.load is not None) + len(self.steps) + (self.packer is not None)
+
+    def run(self, batch: Batch, keys: np.ndarray, position: int) -> Batch:
+        """``position`` is the run's place in the pipeline, from which each step has its keys."""
+        places = enumerate(self.steps, position + (self.load is not None))
+        own_keys = [fold(keys, place) if step.uses_keys else keys for place, step in places]
+        read = self.load.reader(batch) if self.load and 'img' not in batch else None
+        if self.packer is None:
+            return run_steps(batch, self.steps, own_keys, read)
+        batch = run_steps(batch, self.steps, own_keys, read, self.packer.wants_rgb)
+        return self.packer.apply_to_ordered(batch)

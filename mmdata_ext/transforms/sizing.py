@@ -1,0 +1,156 @@
+"""Transforms that change the size of ``img``. Each sets ``img_shape``."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+
+import cv2
+import numpy as np
+
+from ..errors import ConfigError, DataError, check_count
+from ..io.images import MAX_IMAGE_PIXELS
+from ..keys import fold, uniform
+from ..registry import TRANSFORMS, register
+from .base import as_range, between, check_fill
+from .stepwise import ImageTransform, Step
+
+_CROP_TRIES = 10
+
+
+def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    rows, columns = image.shape[:2]
+    if rows == height and columns == width:
+        return image
+    method = cv2.INTER_AREA if rows >= height and columns >= width else cv2.INTER_LINEAR
+    return cv2.resize(image, (width, height), interpolation=method)
+
+
+@register(TRANSFORMS)
+class ResizeImages(ImageTransform):
+    """Resize to one size: by area when both sides shrink, else bilinear. Sets ``img_shape``."""
+
+    thread_safe = fusable = keeps_private = resizes = fixes_size = True
+
+    def __init__(self, *, height: int, width: int) -> None:
+        self.height = check_count('height', height)
+        self.width = check_count('width', width)
+
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        return lambda row, image: _resize(image, self.height, self.width)
+
+
+@register(TRANSFORMS)
+class ResizeShortEdge(ImageTransform):
+    """Resize in proportion, so that the shorter side is ``size``: by area, or bilinear to grow."""
+
+    thread_safe = fusable = resizes = True
+
+    def __init__(self, size: int) -> None:
+        self.size = check_count('size', size)
+
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        def step(row: int, image: np.ndarray) -> np.ndarray:
+            rows, columns = image.shape[:2]
+            height, width = (side * self.size // min(rows, columns) for side in (rows, columns))
+            if height * width > MAX_IMAGE_PIXELS:
+                raise DataError(
+                    f'an image of {columns}×{rows} is too narrow for a short side of {self.size}: '
+                    f'it would pass the limit of {MAX_IMAGE_PIXELS:,} pixels. Remove it.'
+                )
+            return _resize(image, height, width)
+
+        return step
+
+
+@register(TRANSFORMS)
+class CenterCropImages(ImageTransform):
+    """Keep the middle of each image. A side that is too short is padded with ``fill``."""
+
+    thread_safe = fusable = resizes = fixes_size = True
+
+    def __init__(self, height: int, width: int, fill: int = 0) -> None:
+        self.height = check_count('height', height)
+        self.width = check_count('width', width)
+        self.fill = check_fill(fill)
+
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        height, width = self.height, self.width
+
+        def step(row: int, image: np.ndarray) -> np.ndarray:
+            top, left = max(image.shape[0] - height, 0) // 2, max(image.shape[1] - width, 0) // 2
+            middle = image[top : top + height, left : left + width]
+            rows, columns = middle.shape[:2]
+            if rows == height and columns == width:
+                return middle
+            out = np.full((height, width, *image.shape[2:]), self.fill, image.dtype)
+            top, left = (height - rows) // 2, (width - columns) // 2
+            out[top : top + rows, left : left + columns] = middle
+            return out
+
+        return step
+
+
+@register(TRANSFORMS)
+class RandomResizedCropImages(ImageTransform):
+    """Cut a random rectangle from each image, and resize it (Szegedy et al. 2015).
+
+    The rectangle is drawn as in torchvision and mmpretrain. It is halved by averaging until it is
+    under twice the new size, and then resized bilinearly, so that no pixel is skipped.
+
+    Args:
+        height: Of the result.
+        width: Of the result.
+        scale: The rectangle's share of the image's area, as (low, high).
+        ratio: Its width over its height, as (low, high).
+    """
+
+    thread_safe = fusable = resizes = fixes_size = True
+
+    def __init__(
+        self,
+        height: int,
+        width: int,
+        scale: Sequence[float] = (0.08, 1.0),
+        ratio: Sequence[float] = (3 / 4, 4 / 3),
+    ) -> None:
+        self.height = check_count('height', height)
+        self.width = check_count('width', width)
+        self.scale, self.ratio = as_range('scale', scale), as_range('ratio', ratio)
+        if not 0 < self.scale[0] <= self.scale[1] <= 1 or self.ratio[0] <= 0:
+            raise ConfigError(
+                'scale must be (low, high) above 0 and at most 1, and ratio (low, high) above 0, '
+                f'not {scale!r} and {ratio!r}.'
+            )
+
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        places = uniform(keys, 2).tolist()
+        shares = between(self.scale, uniform(fold(keys, 1), _CROP_TRIES))
+        ratios = np.exp(between(tuple(np.log(self.ratio)), uniform(fold(keys, 2), _CROP_TRIES)))
+        tries = np.stack([shares, ratios], axis=2)
+
+        def step(row: int, image: np.ndarray) -> np.ndarray:
+            (rows, columns), (down, right) = image.shape[:2], places[row]
+            for share, ratio in tries[row].tolist():
+                area = share * rows * columns
+                height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
+                if 0 < height <= rows and 0 < width <= columns:
+                    top, left = int(down * (rows - height + 1)), int(right * (columns - width + 1))
+                    break
+            else:  # the largest one in the middle whose shape is allowed
+                height = min(max(round(columns / self.ratio[0]), 1), rows)
+                width = min(max(round(rows * self.ratio[1]), 1), columns)
+                top, left = (rows - height) // 2, (columns - width) // 2
+            return self._scaled(image[top : top + height, left : left + width])
+
+        return step
+
+    def _scaled(self, image: np.ndarray) -> np.ndarray:
+        """Resizing by area would take seven times as long."""
+        while True:
+            rows, columns = image.shape[:2]
+            down, across = 1 + (rows >= 2 * self.height), 1 + (columns >= 2 * self.width)
+            if down == across == 1:
+                return cv2.resize(image, (self.width, self.height))
+            even = image[: rows - rows % down, : columns - columns % across]
+            image = cv2.resize(even, (columns // across, rows // down))

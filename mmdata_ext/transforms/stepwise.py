@@ -1,0 +1,136 @@
+"""Transforms that treat one image at a time, and the loop that takes an image through several.
+
+An image goes through all the steps while it is in the processor's cache, and only the result is
+written to the batch. So a photograph is never held at full size beside another.
+"""
+
+from __future__ import annotations
+
+from abc import abstractmethod
+from collections.abc import Callable, Sequence
+
+import cv2
+import numpy as np
+
+from ..core.batch import Batch, RowsDropped, to_column
+from ..errors import DataError, MissingFileError
+from ..io.images import is_out_of_memory, out_of_memory
+from .base import BatchTransform, Images, images_of, is_rgb
+
+Step = Callable[[int, np.ndarray], np.ndarray]
+Reader = Callable[[int], np.ndarray]
+
+
+class ImageTransform(BatchTransform):
+    """A batch transform of ``img`` alone, written as a :meth:`plan`, so that it can be fused."""
+
+    resizes = False
+    """It may change the size, so ``img_shape`` is set anew."""
+    fixes_size = False
+    """All its results have one size."""
+    prefers_stacks = False
+    """Its own ``apply`` is faster on stacked images than a call for each."""
+
+    @abstractmethod
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        """Draw for the whole batch, and return ``step(row, image)``, which gives the new image.
+
+        ``rgb`` says for each row whether it is RGB, and not BGR. An image is (H, W), or (H, W, C)
+        with several channels. A step may return its input or a view of it, and may write into it
+        only if ``image.flags.writeable``. An array that the step keeps must be returned read-only.
+        """
+
+    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+        images_of(batch, self)
+        return run_steps(batch, [self], [keys])
+
+
+def run_steps(
+    batch: Batch,
+    transforms: Sequence[ImageTransform],
+    keys: Sequence[np.ndarray],
+    read: Reader | None = None,
+    to_rgb: bool | None = None,
+) -> Batch:
+    """Set ``img`` to new arrays that hold what the transforms make of it.
+
+    Args:
+        batch: It is changed and returned.
+        transforms: In order.
+        keys: Those of each transform.
+        read: Gives each row's image, where the batch has none yet.
+        to_rgb: Leave colour images in RGB (True) or BGR (False), whatever they came in.
+    """
+    rgb = is_rgb(batch)
+    steps = [transform.plan(own, rgb) for transform, own in zip(transforms, keys)]
+    one_size = isinstance(batch.get('img'), np.ndarray) or any(t.fixes_size for t in transforms)
+    read = read or _read_only(batch['img'])
+    results, problems = _Results(len(rgb), one_size), {}
+    for row, row_is_rgb in enumerate(rgb):
+        try:
+            image = read(row)
+            if single_channel := image.shape[2:] == (1,):  # OpenCV would drop that axis
+                image = image[..., 0]
+            for step in steps:
+                image = step(row, image)
+            if not problems:
+                swap = to_rgb is not None and to_rgb != row_is_rgb and image.shape[2:] == (3,)
+                results.add(image[..., None] if single_channel else image, swap)
+        except (DataError, MissingFileError) as error:
+            name = _name_of(batch, row)
+            problems[row] = str(error) if name in str(error) else f'{name}: {error}'
+        except (MemoryError, cv2.error) as error:
+            if is_out_of_memory(error):
+                raise out_of_memory(_name_of(batch, row)) from error
+            raise
+    if problems:
+        raise RowsDropped('\n'.join(dict.fromkeys(problems.values())), list(problems), True)
+    batch['img'] = images = results.column()
+    if any(transform.resizes for transform in transforms):
+        stacked = isinstance(images, np.ndarray)
+        batch['img_shape'] = (
+            [images[0].shape[:2]] * len(images) if stacked else [i.shape[:2] for i in images]
+        )
+    return batch
+
+
+def _name_of(batch: Batch, row: int) -> str:
+    return str(batch['img_path'][row]) if 'img_path' in batch else f'in row {row} of the batch'
+
+
+def _read_only(images: Images) -> Reader:
+    def protect(array: np.ndarray) -> np.ndarray:
+        if array.flags.writeable:
+            array = array.view()
+            array.flags.writeable = False
+        return array
+
+    if isinstance(images, np.ndarray):
+        return protect(images).__getitem__
+    return lambda row: protect(images[row])
+
+
+class _Results:
+    """Collects images: straight into one array, if they are expected to have one size."""
+
+    def __init__(self, count: int, one_size: bool) -> None:
+        self._count, self._one_size = count, one_size
+        self._stack: np.ndarray | None = None
+        self._images: list[np.ndarray] = []
+
+    def add(self, image: np.ndarray, swap_channels: bool) -> None:
+        row, stack = len(self._images), self._stack
+        if self._one_size and not row:
+            stack = self._stack = np.empty((self._count, *image.shape), image.dtype)
+        if stack is not None and stack.shape[1:] == image.shape and stack.dtype == image.dtype:
+            out = stack[row]
+        else:
+            out, self._stack = np.empty(image.shape, image.dtype), None
+        if swap_channels and image.dtype == np.uint8:
+            cv2.cvtColor(image, cv2.COLOR_BGR2RGB, out)
+        else:
+            out[:] = image[..., ::-1] if swap_channels else image
+        self._images.append(out)
+
+    def column(self) -> Images:
+        return to_column(self._images) if self._stack is None else self._stack
