@@ -131,7 +131,7 @@ def _has_flock(folder: Path) -> bool:
     return True
 
 
-def lock_of(path: Path) -> BaseFileLock:
+def _lock_of(path: Path) -> BaseFileLock:
     """The lock that guards ``path``, not yet acquired.
 
     The system frees it if its holder dies. On a mount without ``flock`` it is a ``SoftFileLock``,
@@ -144,17 +144,22 @@ def lock_of(path: Path) -> BaseFileLock:
 
 
 @contextlib.contextmanager
-def lock(path: Path) -> Iterator[None]:
-    """Keep other processes from producing ``path``."""
+def lock(path: Path, patience: float | None = None) -> Iterator[None]:
+    """Keep other processes from producing ``path``.
+
+    With ``patience``, raise ``TimeoutError`` after waiting that many seconds.
+    """
     with reporting_full_disk(path):
-        file_lock = lock_of(path)
+        file_lock = _lock_of(path)
         try:
-            file_lock.acquire(timeout=2)
+            file_lock.acquire(timeout=2 if patience is None else patience)
         except Timeout:
             advice = (
                 ' This disk has no file locks, so if that process was killed, delete '
                 f'{file_lock.lock_file}.'
             ) * isinstance(file_lock, SoftFileLock)
+            if patience is not None:
+                raise TimeoutError(f'Another process is using {path}.{advice}') from None
             inform(f'Waiting for another process that is preparing {path}.{advice}')
             file_lock.acquire()
     try:

@@ -12,6 +12,7 @@ from ..errors import ConfigError, check_choice, check_count, check_probability
 from ..keys import integers, uniform
 from ..registry import TRANSFORMS, register
 from .base import as_range, between, check_fill, images_of
+from .sizing import ResizeImages as ResizeImages  # its released address
 from .stepwise import ImageTransform, Step
 
 
