@@ -2,19 +2,24 @@
 
 from .base import SampleMetric
 from .classification import ClassificationMetric
-from .ranking import QueryScores, rank_queries
+from .intervals import bootstrap_intervals
+from .log import BriefLogProcessor
+from .ranking import QueryScores, rank_queries, rank_queries_reranked
 from .reid import ReIDMetric
 from .reranking import Reranking, jaccard_similarities, nearest_reranked
 from .sdr import SDRMetric
 
 __all__ = [
+    'BriefLogProcessor',
     'ClassificationMetric',
     'QueryScores',
     'ReIDMetric',
     'Reranking',
     'SDRMetric',
     'SampleMetric',
+    'bootstrap_intervals',
     'jaccard_similarities',
     'nearest_reranked',
     'rank_queries',
+    'rank_queries_reranked',
 ]

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import itertools
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
+import numpy as np
+import torch
 from mmengine import dist
 from mmengine.evaluator import BaseMetric
 
@@ -25,6 +27,8 @@ class SampleMetric(BaseMetric):
 
     TASK: ClassVar[str | None] = None
     """The registered ``Task`` that draws its results in the report, beside the dataset's."""
+    FINITE: ClassVar[tuple[str, ...]] = ()
+    """The entries of a result that hold the model's output. NaN or infinity there is an error."""
     default_prefix = ''
 
     def __init__(self, prefix: str | None = None) -> None:
@@ -45,9 +49,21 @@ class SampleMetric(BaseMetric):
     def _compute(self, results: list[dict[str, Any]]) -> dict[str, float]:
         if not results:
             raise DataError(f'{type(self).__name__} got no samples. Check the evaluation dataset.')
+        for name in self.FINITE:
+            if broken := sum(not _is_finite(result[name]) for result in results):
+                raise DataError(
+                    f'For {broken:,} of {len(results):,} samples, the model\'s "{name}" is NaN or '
+                    'infinite. If training diverged, lower the learning rate.'
+                )
         self.last_results = results
         prefix = f'{self.prefix}/' if self.prefix else ''
         return {prefix + name: value for name, value in self.compute_metrics(results).items()}
+
+
+def _is_finite(values: Any) -> bool:
+    if isinstance(values, Mapping):
+        return all(map(_is_finite, values.values()))
+    return bool((values.isfinite() if torch.is_tensor(values) else np.isfinite(values)).all())
 
 
 def _merge(parts: list[list[dict[str, Any]]], size: int) -> list[dict[str, Any]]:

@@ -7,6 +7,8 @@ block of queries at a time.
 
 from __future__ import annotations
 
+import functools
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +16,11 @@ import numpy as np
 import torch
 
 from ..errors import ConfigError, check_choice
+from .reranking import Neighbourhoods, Reranking
 from .similarity import BLOCK_SCORES, as_embeddings, score_blocks
+
+_Blocks = Iterator[tuple[np.ndarray, torch.Tensor]]
+_Pair = tuple[np.ndarray, np.ndarray]
 
 
 @dataclass(frozen=True)
@@ -80,7 +86,56 @@ def rank_queries(
     own_rows = _labels('own_rows', own_rows, count)
     gallery_ids = _labels('gallery_ids', gallery_ids, size)
     gallery_cameras = _labels('gallery_cameras', gallery_cameras, size)
+    return _rank(
+        functools.partial(score_blocks, query, gallery, distance=distance),
+        (query_ids, gallery_ids),
+        (query_cameras, gallery_cameras),
+        own_rows,
+    )
 
+
+def rank_queries_reranked(
+    embeddings: Any,
+    ids: Any,
+    cameras: Any,
+    queries: Any,
+    gallery: Any,
+    settings: Reranking | None = None,
+    distance: str = 'cosine',
+) -> QueryScores:
+    """As ``rank_queries``, after k-reciprocal re-ranking of all the embeddings together.
+
+    Args:
+        embeddings: N×D, with each image once.
+        ids: The identity of each.
+        cameras: The camera of each, or None.
+        queries: The rows that are queries.
+        gallery: The rows that are in the gallery. A row may be both, and never matches itself.
+        settings: By default the paper's.
+        distance: ``'cosine'`` or ``'euclidean'``.
+    """
+    count, queries, gallery = len(embeddings), np.asarray(queries), np.asarray(gallery)
+    ids, cameras = _labels('ids', ids, count), _labels('cameras', cameras, count)
+    neighbourhoods = Neighbourhoods(embeddings, settings, distance)
+
+    def blocks(rows: np.ndarray, block: int) -> _Blocks:
+        lines = neighbourhoods.scores(queries[rows], gallery)
+        for start in range(0, len(rows), block):
+            part = rows[start : start + block]
+            line_type = np.dtype((np.float32, (len(gallery),)))
+            yield part, torch.from_numpy(np.fromiter(lines, line_type, len(part)))
+
+    places = np.full(count, -1)
+    places[gallery] = np.arange(len(gallery))
+    both_ids, both_cameras = ((labels[queries], labels[gallery]) for labels in (ids, cameras))
+    return _rank(blocks, both_ids, both_cameras, places[queries])
+
+
+def _rank(
+    blocks: Callable[..., _Blocks], ids: _Pair, cameras: _Pair, own_rows: np.ndarray
+) -> QueryScores:
+    (query_ids, gallery_ids), (query_cameras, gallery_cameras) = ids, cameras
+    count, size = len(query_ids), len(gallery_ids)
     by_identity = np.argsort(gallery_ids, kind='stable')
     starts = np.searchsorted(gallery_ids[by_identity], query_ids, 'left')
     lengths = np.searchsorted(gallery_ids[by_identity], query_ids, 'right') - starts
@@ -91,7 +146,7 @@ def rank_queries(
 
     # The bookkeeping for a match takes some twenty times the memory of a score.
     block = max(1, BLOCK_SCORES // (size + 20 * int(lengths.max())))
-    for rows, scores in score_blocks(query, gallery, answerable, distance, block):
+    for rows, scores in blocks(answerable, block=block):
         places, last = np.arange(lengths[rows].max()), lengths[rows, None] - 1
         same_identity = by_identity[starts[rows, None] + np.minimum(places, last)]
         camera = query_cameras[rows, None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,7 +11,9 @@ import torch
 from ..errors import ConfigError, DataError, check_choice, check_count, warn
 from ..registry import METRICS, register
 from .base import SampleMetric
-from .ranking import QueryScores, rank_queries
+from .intervals import bootstrap_intervals, means_of
+from .ranking import QueryScores, rank_queries, rank_queries_reranked
+from .reranking import Reranking
 
 
 class Ranking(NamedTuple):
@@ -33,9 +35,15 @@ class ReIDMetric(SampleMetric):
         ranks: The k of each rank-k.
         use_cameras: Leave out matches that have the query's ``camera``.
         distance: ``'cosine'`` or ``'euclidean'``.
+        prefix: As in ``BaseMetric``.
+        rerank: Add ``rank1_reranked`` and ``mAP_reranked``, after k-reciprocal re-ranking. True, or
+            a dict of the arguments of ``Reranking``.
+        intervals: Add ``<name>_low`` and ``<name>_high``, a 95% interval from resampling the
+            queries' identities.
     """
 
     TASK = 'reid'
+    FINITE = ('embedding',)
 
     def __init__(
         self,
@@ -43,12 +51,16 @@ class ReIDMetric(SampleMetric):
         use_cameras: bool = True,
         distance: str = 'cosine',
         prefix: str | None = None,
+        *,
+        rerank: bool | Mapping[str, Any] = False,
+        intervals: bool = True,
     ) -> None:
         super().__init__(prefix)
         check_choice('distance', distance, ('cosine', 'euclidean'))
         ranks = ranks if isinstance(ranks, Sequence) else [ranks]
         self.ranks = [check_count('A rank', rank) for rank in ranks]
         self.use_cameras, self.distance = use_cameras, distance
+        self.reranking, self.intervals = _reranking(rerank), intervals
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         for sample in data_samples:
@@ -95,18 +107,39 @@ class ReIDMetric(SampleMetric):
         return Ranking(scores, ids, cameras, queries, gallery)
 
     def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
-        scores, ids, _, queries, gallery = self.rank(results)
+        scores, ids, cameras, queries, gallery = self.rank(results)
         valid = scores.valid
         if not valid.any():
             reason = _why_no_match(ids[queries], ids[gallery], np.isin(queries, gallery))
             raise DataError(f'None of the {len(queries)} queries has a match to find: {reason}')
         if not valid.all():
             warn(f'Skipped {(~valid).sum()} of {len(valid)} queries that have no match to find.')
-        return {
-            **{f'rank{k}': float(np.mean(scores.first_match[valid] <= k)) for k in self.ranks},
-            'mAP': float(scores.average_precision[valid].mean()),
-            'mINP': float(scores.inverse_negative_penalty[valid].mean()),
+        values = {
+            **{f'rank{k}': scores.first_match[valid] <= k for k in self.ranks},
+            'mAP': scores.average_precision[valid],
+            'mINP': scores.inverse_negative_penalty[valid],
         }
+        if self.reranking:
+            embeddings = np.array([row['embedding'] for row in results], np.float32)
+            scores = rank_queries_reranked(
+                embeddings, ids, cameras, queries, gallery, self.reranking, self.distance
+            )
+            values['rank1_reranked'] = scores.first_match[valid] == 1
+            values['mAP_reranked'] = scores.average_precision[valid]
+        metrics = {name: float(each.mean()) for name, each in values.items()}
+        if self.intervals:
+            metrics |= bootstrap_intervals(means_of(values), ids[queries][valid])
+        return metrics
+
+
+def _reranking(rerank: Any) -> Reranking | None:
+    if rerank is None or isinstance(rerank, bool):
+        return Reranking() if rerank else None
+    if not isinstance(rerank, Mapping):
+        raise ConfigError(f'rerank must be True, False or like dict(k1=20, k2=6), not {rerank!r}.')
+    for name in rerank:
+        check_choice('A setting of rerank', name, vars(Reranking()))
+    return Reranking(**rerank)
 
 
 def _why_no_match(query_ids: np.ndarray, gallery_ids: np.ndarray, in_gallery: np.ndarray) -> str:

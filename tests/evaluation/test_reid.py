@@ -2,14 +2,17 @@ import numpy as np
 import pytest
 from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
+from sklearn.metrics import average_precision_score
 
 from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.errors import ConfigError, DataError
-from mmdata_ext.evaluation import ReIDMetric
+from mmdata_ext.evaluation import ReIDMetric, ranking
+from mmdata_ext.evaluation.open_set import naming_trade
+from tests.evaluation.slow_reranking import people, slow_distances
 
 
 def evaluate(rows, **options):
-    metric = ReIDMetric(**options)
+    metric = ReIDMetric(**{'intervals': False, **options})
     metric.process(None, rows)
     return metric.evaluate(len(rows))
 
@@ -88,3 +91,69 @@ def test_no_valid_query_says_why(columns, reason):
 def test_another_kind_of_prediction_is_refused():
     with pytest.raises(ConfigError, match='Use ReIDModel'):
         evaluate([{'pred_score': 1, 'gt_label': 0}])
+
+
+@pytest.mark.parametrize('each_is_both', [False, True])
+def test_reranked_figures_agree_with_the_slow_way_and_leave_the_plain_ones(
+    each_is_both, monkeypatch
+):
+    monkeypatch.setattr(ranking, 'BLOCK_SCORES', 2000)
+    points, ids = people(3)
+    cameras, is_query = np.arange(len(ids)) % 3, (np.arange(len(ids)) < 30) | each_is_both
+    in_gallery = ~is_query | each_is_both
+    rows = [
+        dict(embedding=point, gt_label=i, camera=c, is_query=q, is_gallery=g)
+        for point, i, c, q, g in zip(points, ids, cameras, is_query, in_gallery)
+    ]
+    distances, expected = slow_distances(points, 8, 3, 0.2)[0], []
+    for query in np.flatnonzero(is_query):
+        counted = in_gallery & ((ids != ids[query]) | (cameras != cameras[query]))
+        right, far = ids[counted] == ids[query], distances[query, counted]
+        if right.any():
+            expected.append([right[far.argmin()], average_precision_score(right, -far)])
+    metrics = evaluate(rows, rerank=dict(k1=8, k2=3, plain_weight=0.2))
+    reranked = [metrics.pop('rank1_reranked'), metrics.pop('mAP_reranked')]
+    assert reranked == pytest.approx(np.mean(expected, 0))
+    assert metrics == evaluate(rows) and metrics['mAP'] < reranked[1]
+
+
+def test_every_figure_has_bounds_and_rank1_stays_first_for_save_best():
+    rows = [dict(embedding=point, gt_label=i) for point, i in zip(*people(0))]
+    metrics = evaluate(rows, rerank=True, intervals=True)
+    names = ['rank1', 'rank5', 'rank10', 'mAP', 'mINP', 'rank1_reranked', 'mAP_reranked']
+    assert list(metrics)[:7] == names and len(metrics) == 21
+    for name in names:
+        assert 0 < metrics[f'{name}_low'] < metrics[name] <= metrics[f'{name}_high'] <= 1
+
+
+@pytest.mark.parametrize(
+    ('rerank', 'message'), [(dict(k=3), 'k1'), ('yes', 'True, False'), (dict(k2=0), 'k2')]
+)
+def test_bad_reranking_settings_are_refused_before_training(rerank, message):
+    with pytest.raises(ConfigError, match=message):
+        ReIDMetric(rerank=rerank)
+
+
+@pytest.mark.parametrize('value', [np.nan, np.inf])
+def test_embeddings_that_are_not_finite_are_refused(value):
+    with pytest.raises(DataError, match=r'1 of 3 samples.*"embedding".*diverged'):
+        evaluate(on_a_line([1, value, 2], [0, 0, 1]))
+
+
+@pytest.mark.parametrize('distance', ['cosine', 'euclidean'])
+def test_the_naming_trade_is_what_a_threshold_would_do(distance):
+    points, ids = people(5)
+    rows, cameras = np.arange(len(ids)), np.arange(len(ids)) % 4
+    unit = points / np.linalg.norm(points, axis=1, keepdims=True)
+    apart = np.linalg.norm(points[:, None] - points, axis=2)
+    scores = unit @ unit.T if distance == 'cosine' else -apart
+    trade = naming_trade(points, ids, cameras, rows[:40], rows, distance)
+    for rate in (0, 0.05, 0.5):
+        threshold, share = trade.at(rate)
+        named, accepted = [], []
+        for query in range(40):
+            others = ids != ids[query]
+            best = np.where(others | (cameras != cameras[query]), scores[query], -99).argmax()
+            named.append(ids[best] == ids[query] and scores[query, best] > threshold + 1e-5)
+            accepted.append(scores[query, others].max() > threshold + 1e-5)
+        assert (np.mean(named), np.mean(accepted)) == (share, rate)
