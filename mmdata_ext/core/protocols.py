@@ -51,6 +51,8 @@ class Traits:
         max_refetch: The most tries at replacing one dropped row.
         transforms: Its pipeline.
         pack_group: Ends the pipeline on a rank's whole batch, as mmdet's triplet groups need.
+        thread_safe: ``read_batch`` never seeds or draws from the global generators, and several
+            threads may call it at once.
     """
 
     task: str = 'classification'
@@ -63,6 +65,7 @@ class Traits:
     max_refetch: int = 1000
     transforms: tuple[Callable, ...] = ()
     pack_group: Callable[[Batch, np.ndarray], Any] | None = None
+    thread_safe: bool = False
 
 
 class BatchSource(Protocol):
@@ -76,7 +79,10 @@ class BatchSource(Protocol):
         """The rows after the pipeline. Raises ``RowsDropped`` for those to be replaced."""
 
     def read_column(self, name: str) -> Any:
-        """One annotation of every row, or None if there is no such column."""
+        """One annotation of every row, or None if there is no such column.
+
+        ``shard``, if there is one, numbers the file that each row is fetched with.
+        """
 
     def annotations_of(self, row: int) -> dict[str, Any]:
         """What is known of one row without decoding it."""

@@ -1,22 +1,60 @@
-"""The one thread pool, for work that releases the GIL, such as reading and decoding."""
+"""The cores that this process has, and the one thread pool, for work that releases the GIL."""
 
 from __future__ import annotations
 
 import collections
+import math
 import os
 import sys
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import TypeVar
 
 _Item = TypeVar('_Item')
 _Result = TypeVar('_Result')
 
 _MOST_THREADS = 16
+_QUOTA_FILES = (('cpu.max',), ('cpu.cfs_quota_us', 'cpu.cfs_period_us'))  # cgroup v2 and v1
 
 
 def usable_cores() -> int:
-    return len(os.sched_getaffinity(0)) if sys.platform == 'linux' else os.cpu_count() or 1
+    """This process's share: its affinity and cgroup quota, divided among the node's ranks."""
+    if sys.platform != 'linux':
+        return max((os.cpu_count() or 1) // _ranks_on_node(), 1)
+    cores = min([len(os.sched_getaffinity(0)), *_quotas(Path('/'))])
+    return max(cores // _ranks_on_node(), 1)
+
+
+def _ranks_on_node() -> int:
+    """Slurm gives each task cores of its own, so its tasks are not counted."""
+    for name in ('LOCAL_WORLD_SIZE', 'OMPI_COMM_WORLD_LOCAL_SIZE'):
+        if (value := os.environ.get(name, '')).isdigit():
+            return max(int(value), 1)
+    return 1
+
+
+def _quotas(root: Path) -> Iterator[int]:
+    """The limit, in cores, of each control group that holds this process."""
+    for line in _text(root / 'proc/self/cgroup').splitlines():
+        _, controllers, path = line.split(':', 2)
+        if controllers and 'cpu' not in controllers.split(','):
+            continue
+        # In a container the path may be the host's, and only the top folder exists.
+        group = Path(path.lstrip('/'))
+        for level in (group, *group.parents):
+            folder = root / 'sys/fs/cgroup' / controllers / level
+            for names in _QUOTA_FILES:
+                words = ' '.join(_text(folder / name) for name in names).split()
+                if len(words) == 2 and words[0].isdigit():
+                    yield math.ceil(int(words[0]) / int(words[1]))
+
+
+def _text(path: Path) -> str:
+    try:
+        return path.read_text()
+    except OSError:
+        return ''
 
 
 def map_in_threads(
@@ -24,7 +62,7 @@ def map_in_threads(
     items: Iterable[_Item],
     threads: int | None = None,
     ahead: int | None = None,
-) -> Iterator[_Result]:
+) -> Generator[_Result, None, None]:
     """``map``, in order, with at most ``ahead`` results held. ``items`` may be endless."""
     threads = threads or min(usable_cores(), _MOST_THREADS)
     pool = ThreadPoolExecutor(threads)

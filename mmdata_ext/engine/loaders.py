@@ -65,8 +65,9 @@ def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> An
         loader = dataset.make_loader(batch_size or world_size, rank, world_size, training)
         if loader is not None:
             return loader
+    workers = loader_cfg.get('num_workers', 0)
     options = {
-        'num_workers': check_count('num_workers', loader_cfg.get('num_workers', 0), least=0),
+        'num_workers': 0 if workers == 'auto' else check_count('num_workers', workers, least=0),
         'pin_memory': torch.cuda.is_available() and loader_cfg.get('pin_memory', True),
         **{key: loader_cfg[key] for key in _WORKER_KEYS if key in loader_cfg},
     }

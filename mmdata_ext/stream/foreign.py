@@ -40,6 +40,9 @@ class ForeignDataset:
             return self.dataset.get_gt_labels()
         return None
 
+    def expect_rows(self, rows: np.ndarray, window: int | None = None) -> None:
+        """It has no way to fetch ahead."""
+
     def get_data_info(self, idx: int) -> dict[str, Any]:
         return self.dataset.get_data_info(idx) if hasattr(self.dataset, 'get_data_info') else {}
 
