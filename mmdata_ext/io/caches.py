@@ -6,15 +6,16 @@ A *kind* is a subfolder, and an *entry* is a file or folder directly in it.
 from __future__ import annotations
 
 import contextlib
+import math
 import os
 import re
 import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import ConfigError
-from .files import remove
+from ..errors import ConfigError, DataError, check_choice
+from .files import cache_root, remove
 
 KINDS = {
     'images': 'decoded images',
@@ -30,7 +31,8 @@ KINDS = {
 
 DEFAULT_LIMIT = '20G'
 
-_ABANDONED_SECONDS = 24 * 3600
+_DAY = 24 * 3600
+_ABANDONED_SECONDS = 3600
 _UNITS = ('', 'k', 'M', 'G', 'T')
 
 
@@ -85,15 +87,19 @@ def _entry(path: Path) -> CacheEntry:
     return CacheEntry(max(times, default=status.st_mtime), sum(f.st_size for f in inside), path)
 
 
+def _abandoned(folder: Path) -> list[CacheEntry]:
+    before = time.time() - _ABANDONED_SECONDS
+    return [entry for entry in entries_of(folder, unfinished=True) if entry.last_used < before]
+
+
 def trim(folder: Path, room: int = 0, keep: Iterable[Path] = (), limit: int | None = None) -> int:
     """Remove the least recently used entries, until ``room`` more bytes fit within the limit.
 
     Those in ``keep`` stay, and so do those that cannot be removed. Returns the bytes that are left.
     """
-    for entry in entries_of(folder, unfinished=True):
-        if entry.last_used < time.time() - _ABANDONED_SECONDS:
-            with contextlib.suppress(OSError):
-                remove(entry.path)
+    for entry in _abandoned(folder):
+        with contextlib.suppress(OSError):
+            remove(entry.path)
     entries, kept = entries_of(folder), set(keep)
     total, limit = sum(entry.size for entry in entries), cache_limit() if limit is None else limit
     for entry in entries:
@@ -102,3 +108,32 @@ def trim(folder: Path, room: int = 0, keep: Iterable[Path] = (), limit: int | No
                 remove(entry.path)
                 total -= entry.size
     return total
+
+
+def survey(
+    kinds: Sequence[str] = (), unused_days: float | None = None
+) -> dict[str, list[CacheEntry]]:
+    """The entries of each kind (default: all) that has any, with what killed jobs left."""
+    for kind in kinds:
+        check_choice('A kind of cache', kind, KINDS)
+    if unused_days is not None and not unused_days >= 0:
+        raise ConfigError(f'The number of days cannot be {unused_days:g}.')
+    before = math.inf if unused_days is None else time.time() - unused_days * _DAY
+    found = {}
+    for kind in kinds or KINDS:
+        folder = cache_root() / kind
+        if entries := [e for e in entries_of(folder) + _abandoned(folder) if e.last_used < before]:
+            found[kind] = entries
+    return found
+
+
+def clear(entries: Iterable[CacheEntry]) -> None:
+    """Remove all that can be removed, and then name the first that could not."""
+    failures = []
+    for entry in entries:
+        try:
+            remove(entry.path)
+        except OSError as error:
+            failures.append(f'{entry.path} ({error.strerror})')
+    if failures:
+        raise DataError(f'Cannot remove {len(failures)} item(s), such as {failures[0]}.')

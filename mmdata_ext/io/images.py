@@ -109,8 +109,7 @@ def decode_image(
 def is_out_of_memory(error: BaseException) -> bool:
     if isinstance(error, cv2.error):
         return 'Insufficient memory' in str(error) or 'bad_alloc' in str(error)
-    decoder_said_so = isinstance(error, OSError) and 'out of memory' in str(error)
-    return isinstance(error, MemoryError) or decoder_said_so
+    return isinstance(error, MemoryError)
 
 
 def out_of_memory(name: str) -> OutOfMemory:
@@ -189,13 +188,14 @@ def _decode_with_pillow(
 ) -> tuple[np.ndarray, Size]:
     if data[4:12] in _HEIF_BRANDS:
         import_extra('pillow_heif', 'heif').register_heif_opener()
+    width = height = 0
     try:
         image, reduced_by = _open(data), 1
-        _check_size(*image.size)
+        width, height = image.size
+        _check_size(width, height)
         if image.format in ('JPEG', 'MPO'):
             turn = image.getexif().get(ExifTags.Base.Orientation)
-            view = _View(name, *image.size[::-1], turn if turn in _TURNS else 1, box, at_least)
-            width, height = image.size
+            view = _View(name, height, width, turn if turn in _TURNS else 1, box, at_least)
             if view.factor > 1 and (
                 draft := image.draft(None, (width // view.factor, height // view.factor))
             ):
@@ -214,6 +214,8 @@ def _decode_with_pillow(
     except Exception as error:  # Pillow's decoders raise many types
         if isinstance(error, DataError) or is_out_of_memory(error):
             raise
+        # Some decoders report a lack of memory as broken data. This raises if that is the cause.
+        np.empty((height, width, 8), np.uint8)
         cause = (
             'not in a known format' if isinstance(error, Image.UnidentifiedImageError) else error
         )

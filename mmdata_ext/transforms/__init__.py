@@ -17,10 +17,11 @@ from .geometry import (
 )
 from .loading import LoadImages
 from .packing import PackAudio, PackBatch, PackDataSamples
-from .photometry import RandomColorJitter, RandomEraseImages
+from .photometry import RandomColorJitter, RandomEraseImages, RandomStainJitter
 from .pipeline import Pipeline
 from .sizing import CenterCropImages, RandomResizedCropImages, ResizeImages, ResizeShortEdge
 from .stepwise import ImageTransform
+from .trivial_augment import TrivialAugmentImages
 
 __all__ = [
     'BatchTransform',
@@ -42,8 +43,10 @@ __all__ = [
     'RandomQuarterTurn',
     'RandomResizedCropImages',
     'RandomSignFlip',
+    'RandomStainJitter',
     'RandomStereoWidth',
     'ResizeImages',
     'ResizeShortEdge',
     'SegmentTransform',
+    'TrivialAugmentImages',
 ]

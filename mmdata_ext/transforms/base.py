@@ -70,6 +70,14 @@ def is_rgb(batch: Batch) -> list[bool]:
     return [order == 'rgb' for order in batch['channel_order']]
 
 
+def require_uint8(image: np.ndarray, transform: BatchTransform) -> None:
+    if image.dtype != np.uint8:
+        raise ConfigError(
+            f'{type(transform).__name__} needs uint8 images, not {image.dtype}. Put it before the '
+            'transform that converts them.'
+        )
+
+
 def as_range(what: str, value: Any, centre: float = 0.0) -> tuple[float, float]:
     """A (low, high) pair, from a pair or from a distance either side of ``centre``."""
     pair = (centre - value, centre + value) if isinstance(value, int | float) else value

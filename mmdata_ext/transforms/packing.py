@@ -16,6 +16,7 @@ from ..registry import TRANSFORMS, register
 from .base import BatchTransform, images_of, is_rgb
 
 _LABEL_COLUMNS = ('gt_label', 'class_index', 'camera', 'is_query', 'is_gallery', 'sample_idx')
+_KEPT_COLUMNS = (*_LABEL_COLUMNS, 'group')
 
 
 class ImagePacker(BatchTransform):
@@ -70,7 +71,7 @@ class PackBatch(ImagePacker):
 
     Writes ``inputs``: (N, C, H, W), RGB, in the type of ``img``. Its memory stays channels-last,
     which saves a copy and suits convolutions. Keeps ``gt_label``, ``class_index``, ``camera``,
-    ``is_query``, ``is_gallery`` and ``sample_idx`` as tensors.
+    ``is_query``, ``is_gallery`` and ``sample_idx`` as tensors, and ``group`` as it is.
 
     Args:
         keep: More columns to keep, such as ``img_path``.
@@ -85,7 +86,7 @@ class PackBatch(ImagePacker):
         packed = {'inputs': inputs}
         for name in self.keep:
             check_choice('A column that PackBatch keeps', name, batch)
-        for name in (*_LABEL_COLUMNS, *self.keep):
+        for name in (*_KEPT_COLUMNS, *self.keep):
             if name in batch:
                 packed[name] = to_tensor(batch[name])
         return packed

@@ -11,13 +11,17 @@ import numpy as np
 from ..errors import ConfigError, check_probability
 from ..keys import fold, uniform
 from ..registry import TRANSFORMS, register
-from .base import as_range, between, check_fill
+from .base import as_range, between, check_fill, require_uint8
 from .stepwise import ImageTransform, Step
 
 _RGB_TO_YIQ = np.array([[0.299, 0.587, 0.114], [0.596, -0.274, -0.322], [0.211, -0.523, 0.312]])
 _YIQ_TO_RGB = np.linalg.inv(_RGB_TO_YIQ)
 _GREY_WEIGHTS = _RGB_TO_YIQ[0, ::-1], _RGB_TO_YIQ[0]  # for BGR and for RGB
 _ERASE_TRIES = 10
+# What haematoxylin, eosin and DAB absorb of red, green and blue (Ruifrok and Johnston 2001).
+_STAINS = np.array([[0.65, 0.70, 0.29], [0.07, 0.99, 0.11], [0.27, 0.57, 0.78]]).T
+_UNMIX = np.linalg.inv(_STAINS)
+_DENSITIES = -np.log(np.arange(1, 257) / 256).astype(np.float32)
 
 
 @register(TRANSFORMS)
@@ -77,6 +81,54 @@ class RandomColorJitter(ImageTransform):
                 grey_weights = np.full(channels, 1 / channels)
             matrix[:, -1] = (1 - spread) * (grey_weights @ cv2.mean(image)[:channels]) * gain
             return cv2.transform(image, matrix)
+
+        return step
+
+
+@register(TRANSFORMS)
+class RandomStainJitter(ImageTransform):
+    """Vary how strongly a slide is stained, as laboratories do (Tellez et al. 2018).
+
+    Each pixel's optical density is split into haematoxylin, eosin and a remainder (DAB), and each
+    of the three is scaled and shifted by a draw of its own. Images must be uint8, in colour.
+
+    Args:
+        scale: Factor on each stain: (low, high), or one number for 1 ± it.
+        shift: Added to each stain, in optical density by the natural logarithm.
+        prob: The share of images to change.
+    """
+
+    thread_safe = fusable = True
+
+    def __init__(
+        self,
+        scale: float | Sequence[float] = 0.05,
+        shift: float | Sequence[float] = 0.05,
+        prob: float = 1.0,
+    ) -> None:
+        self.scale = as_range('scale', scale, centre=1)
+        self.shift = as_range('shift', shift)
+        self.prob = check_probability('prob', prob)
+
+    def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        draws = uniform(keys, 7)
+        scales, shifts = between(self.scale, draws[:, :3]), between(self.shift, draws[:, 3:6])
+        # From densities to the logarithm of the new values, for RGB.
+        mixes = -(_STAINS * scales[:, None]) @ _UNMIX
+        offsets = np.log(256) - (_STAINS * shifts[:, None]).sum(axis=2, keepdims=True)
+        matrices = np.concatenate([mixes, offsets], axis=2)
+        reversed_matrices = matrices[:, ::-1][:, :, [2, 1, 0, 3]]
+        chosen = (draws[:, 6] < self.prob).tolist()
+
+        def step(row: int, image: np.ndarray) -> np.ndarray:
+            require_uint8(image, self)
+            if image.shape[2:] != (3,):
+                raise ConfigError(f'RandomStainJitter needs three channels, not {image.shape}.')
+            if not chosen[row]:
+                return image
+            matrix = (matrices if rgb[row] else reversed_matrices)[row]
+            light = cv2.exp(cv2.transform(cv2.LUT(image, _DENSITIES), matrix))
+            return cv2.addWeighted(light, 1, light, 0, -1, dtype=cv2.CV_8U)
 
         return step
 

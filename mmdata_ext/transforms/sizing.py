@@ -78,7 +78,8 @@ class CenterCropImages(ImageTransform):
         height, width = self.height, self.width
 
         def step(row: int, image: np.ndarray) -> np.ndarray:
-            top, left = max(image.shape[0] - height, 0) // 2, max(image.shape[1] - width, 0) // 2
+            top = round(max(image.shape[0] - height, 0) / 2)
+            left = round(max(image.shape[1] - width, 0) / 2)
             middle = image[top : top + height, left : left + width]
             rows, columns = middle.shape[:2]
             if rows == height and columns == width:

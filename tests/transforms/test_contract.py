@@ -10,6 +10,7 @@ import torch
 from PIL import Image
 
 from mmdata_ext.core.batch import take_rows, to_column
+from mmdata_ext.errors import ConfigError
 from mmdata_ext.keys import spread
 from mmdata_ext.registry import TRANSFORMS
 from mmdata_ext.transforms import BatchTransform, SegmentTransform
@@ -25,6 +26,10 @@ ARGUMENTS = {
     'RandomResizedCropImages': dict(height=5, width=9),
 }
 NAMES = [name for name, cls in TRANSFORMS.module_dict.items() if issubclass(cls, BatchTransform)]
+REFUSED = {
+    'TrivialAugmentImages': ['float'],
+    'RandomStainJitter': ['float', 'grey', 'one channel', 'four channels'],
+}
 ROWS = 12
 
 
@@ -65,6 +70,10 @@ def test_rows_are_independent_and_the_input_is_left_alone(name, kind, tmp_path):
         pytest.skip('needs mmpretrain')
     transform = TRANSFORMS.build(dict(type=name, **ARGUMENTS.get(name, {})))
     batch, keys = make_batch(transform, kind, tmp_path), spread(1, np.arange(ROWS))
+    if kind in REFUSED.get(name, ()):
+        with pytest.raises(ConfigError, match=f'{name} needs'):
+            transform.apply(batch, keys)
+        return
     before, keys.flags.writeable = copy.deepcopy(batch), False
 
     whole = transform.apply(dict(batch), keys)
@@ -76,6 +85,6 @@ def test_rows_are_independent_and_the_input_is_left_alone(name, kind, tmp_path):
         assert part.keys() == whole.keys()
         for column in whole:
             assert all(same(part[column][at], whole[column][row]) for at, row in enumerate(rows))
-    if name.startswith('Random'):
+    if name.startswith(('Random', 'Trivial')):
         other = transform.apply(dict(batch), spread(2, np.arange(ROWS)))
         assert not all(same(a, b) for column in whole for a, b in zip(whole[column], other[column]))

@@ -2,64 +2,93 @@
 
 from __future__ import annotations
 
-import os
+import contextlib
+import hashlib
 import shutil
+from collections.abc import Iterable
 from pathlib import Path
+from typing import Any
 
 import cv2
-import h5py
 import numpy as np
 import PIL
+import simplejpeg
 from tqdm import tqdm
 
-from ...core.batch import Batch, RowsDropped
+from ...core.batch import Batch, RowsDropped, SharedImages
 from ...core.ranks import prepare_once
 from ...core.table import Table
 from ...core.threads import map_in_threads
-from ...errors import ConfigError, DataError, inform, warn
-from ...io import files
-from ...io.hdf5 import HDF5Array, read_attributes
-from ...transforms import LoadImages, Pipeline, ResizeImages
+from ...errors import ConfigError, DataError, DownloadError, inform, warn
+from ...io import caches, files, pixel_files
+from ...io.caches import format_size
+from ...io.images import Size
+from ...io.paths import absolute
+from ...io.pixel_files import PixelFile
+from ...io.stores import stat_of
+from ...transforms import LoadImages, Pipeline, ResizeImages, ResizeShortEdge
 
-FORMAT_VERSION = 1
 AUTO_LIMIT_BYTES = 4 * 2**30
 
-_BLOCK_ROWS = 32
+Resize = ResizeImages | ResizeShortEdge
+
+_BLOCK_ROWS = 16
+_NO_CACHE = (DataError, DownloadError, OSError)  # a full disk is a DownloadError
+_in_use: set[Path] = set()  # so that the validation set's cache never pushes out the training set's
 
 
-def cached_steps(pipeline: Pipeline) -> tuple[LoadImages, ResizeImages] | None:
+def cached_steps(pipeline: Pipeline) -> tuple[LoadImages, Resize] | None:
     """The start of the pipeline, if it is the part that a cache can stand in for."""
     load, resize = (*pipeline.transforms, None, None)[:2]
-    return (load, resize) if type(load) is LoadImages and type(resize) is ResizeImages else None
+    fits = type(load) is LoadImages and type(resize) in (ResizeImages, ResizeShortEdge)
+    return (load, resize) if fits else None
+
+
+def stamp_of(paths: Iterable[str]) -> str:
+    """Changes when one of the files, in any store, is edited, replaced, created or removed."""
+    state = hashlib.blake2b(digest_size=10)
+    for path in paths:
+        try:
+            entry = stat_of(path)
+        except DataError:
+            entry = None
+        state.update(f'{entry.size},{entry.version};'.encode() if entry else b';')
+    return state.hexdigest()
 
 
 class ImageCache:
-    """What ``load`` and ``resize`` make of each row of ``table``."""
+    """What ``load`` and ``resize`` make of each row of ``table``.
 
-    def __init__(self, table: Table, load: LoadImages, resize: ResizeImages) -> None:
+    It only saves time: whenever its file fails, the images are decoded again, to the same pixels.
+    """
+
+    def __init__(self, table: Table, load: LoadImages, resize: Resize) -> None:
         self.table, self.steps = table, (load, resize)
-        self.shape = (len(table), resize.height, resize.width, 3)[
-            : 3 if load.color == 'gray' else 4
-        ]
-        self._slots = np.zeros(table.source_rows(np.arange(len(table))).max() + 1, np.int64)
-        self._slots[table.source_rows(np.arange(len(table)))] = np.arange(len(table))
+        rows = np.arange(len(table))
+        self._slots = np.zeros(table.source_rows(rows).max() + 1, np.int64)
+        self._slots[table.source_rows(rows)] = rows
+        self._path: Path | None = None
+        self._file: PixelFile | None = None
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {**vars(self), '_file': None}
 
     @classmethod
     def open(cls, table: Table, pipeline: Pipeline, required: bool) -> ImageCache | None:
-        """Build the cache unless it is current. If not ``required``, only where it fits."""
+        """Build the cache unless it is current. If not ``required``, only where that works."""
         steps = cached_steps(pipeline)
         if steps is None:
-            need = 'a pipeline that starts with LoadImages and ResizeImages'
+            need = 'a pipeline that starts with LoadImages and ResizeImages or ResizeShortEdge'
             if required:
                 raise ConfigError(f'cache=True needs {need}.')
             inform(f'Not caching images: that needs {need}.')
             return None
         cache = cls(table, *steps)
-        path = prepare_once(f'the cache of {len(table)} images', lambda: cache._ensure(required))
-        if path is None:
+        file = prepare_once(f'the cache of {len(table)} images', lambda: cache._try(required))
+        if file is None:
             return None
-        cache._pixels, cache._sizes = HDF5Array.open(path, 'pixels'), HDF5Array.open(path, 'sizes')
-        broken = np.flatnonzero(~cache._sizes.take(np.arange(len(table))).all(1))
+        cache._file, cache._path = file, file.path
+        broken = np.flatnonzero(file.is_broken)
         if len(broken):  # said here, since a job may not reach them for an hour
             first = table[int(broken[0])]['img_path']
             warn(
@@ -68,70 +97,110 @@ class ImageCache:
             )
         return cache
 
-    _pixels: HDF5Array
-    _sizes: HDF5Array
+    def _try(self, required: bool) -> PixelFile | None:
+        try:
+            return self._ensure(required)
+        except _NO_CACHE as error:
+            problem = error
+            if isinstance(error, OSError):
+                problem = DataError(
+                    f'Cannot use the image cache in {files.cache_root()} '
+                    f'({error.strerror or error}). Set MMDATA_CACHE to another folder, or '
+                    'cache=False.'
+                )
+            if required:
+                raise problem from error.__cause__
+            inform(f'Not caching images. {problem}')
+            return None
 
-    def _ensure(self, required: bool) -> Path | None:
-        paths = [os.path.abspath(path) for path in self.table.column('img_path')]
-        turns = (
-            self.table.column('orientation').tobytes() if 'orientation' in self.table.names else b''
-        )
-        target = files.cache_dir('images') / f'{files.digest(paths, turns, self.shape)}.h5'
+    def _ensure(self, required: bool) -> PixelFile:
+        paths = [absolute(path) for path in self.table.column('img_path')]
+        cuts = [
+            (name, hashlib.blake2b(np.asarray(self.table.column(name), float).tobytes()).digest())
+            for name in ('orientation', 'box')
+            if name in self.table.names
+        ]
+        subject = files.digest(paths, cuts, self.steps)
         # Another version of a decoder may round differently.
-        state = files.digest(files.stamp(paths), cv2.__version__, PIL.__version__)
-        expected = {'version': FORMAT_VERSION, 'state': state}
-        with files.lock(target):
-            if read_attributes(target) == expected:
-                return target
-            size, free = int(np.prod(self.shape)), shutil.disk_usage(target.parent).free
-            if size > (free if required else min(free // 2, AUTO_LIMIT_BYTES)):
-                sizes = f'it needs {size / 1e9:.1f} GB, and {target.parent} has {free / 1e9:.1f}'
-                if required:
-                    raise DataError(
-                        f'The image cache does not fit: {sizes}. Set MMDATA_CACHE, or cache=False.'
-                    )
-                inform(f'Not caching images: {sizes}. cache=True forces it.')
-                return None
-            inform(f'Caching {len(paths)} decoded images ({size / 1e6:.0f} MB) in {target}')
-            with (
-                files.atomic_path(target, locked=True) as temporary,
-                h5py.File(temporary, 'w') as file,
-            ):
-                self._fill(file)
-                file.attrs.update(expected)
-        return target
+        versions = pixel_files.VERSION, cv2.__version__, PIL.__version__, simplejpeg.__version__
+        name = f'{subject}-{files.digest(stamp_of(paths), versions)}.pixels'
+        target = files.cache_root() / 'images' / name
+        _in_use.add(target)
+        with contextlib.suppress(FileNotFoundError, NotADirectoryError, DataError):
+            return _open(target)  # with no lock, so that a read-only cache serves
+        folder = files.cache_dir('images')
+        with files.lock(folder / subject):
+            with contextlib.suppress(FileNotFoundError, DataError):
+                return _open(target)
+            for pattern in (f'{subject}-*', f'.{subject}-*.tmp'):  # outdated, or left by a kill
+                for old in folder.glob(pattern):
+                    with contextlib.suppress(OSError):
+                        old.unlink()
+            self._build(target, required)
+            return _open(target)
 
-    def _fill(self, file: h5py.File) -> None:
-        count = len(self.table)
-        pixels = file.create_dataset('pixels', self.shape, np.uint8)
-        sizes = np.zeros((count, 2), np.int32)  # stays zero for a broken image
+    def _build(self, target: Path, required: bool) -> None:
+        count, folder = len(self.table), target.parent
+        sample = self._decode(np.linspace(0, count - 1, min(count, _BLOCK_ROWS)).astype(int))
+        size = int(count * np.mean([item[0].size for item in sample if item] or 0))
+        most = min(AUTO_LIMIT_BYTES, caches.cache_limit())
+        if not required and size > most:
+            raise DataError(
+                f"They need {format_size(size)}, and cache='auto' takes at most "
+                f'{format_size(most)}. cache=True forces it.'
+            )
+        caches.trim(folder, size, _in_use)
+        free = shutil.disk_usage(folder).free
+        if size > (free if required else free // 2):
+            raise DataError(
+                f'The image cache does not fit: it needs {format_size(size)}, and {folder} has '
+                f'{format_size(free)} free. Set MMDATA_CACHE to a larger disk, or cache=False.'
+            )
+        inform(f'Caching {count} decoded images ({format_size(size)}) in {target}')
+        starts = range(0, count, _BLOCK_ROWS)
+        blocks = map_in_threads(
+            self._decode, (np.arange(at, min(at + _BLOCK_ROWS, count)) for at in starts)
+        )
+        images = (item for block in blocks for item in block)
+        with (
+            tqdm(images, 'Caching images', count, unit='img', delay=1) as counted,
+            files.atomic_path(target, locked=True) as temporary,
+        ):
+            pixel_files.write_pixels(temporary, counted, 1 if self.steps[0].color == 'gray' else 3)
 
-        def fill_block(start: int) -> int:
-            rows = np.arange(start, min(start + _BLOCK_ROWS, count))
-            block = np.zeros((len(rows), *self.shape[1:]), np.uint8)
-            for at, row in enumerate(rows):  # one at a time: the originals may be large
-                try:
-                    decoded = self._decode(self.table.gather(rows[at : at + 1]))
-                except RowsDropped:
-                    continue
-                block[at], sizes[row] = decoded['img'][0], decoded['ori_shape'][0]
-            pixels[start : start + len(rows)] = block
-            return len(rows)
-
-        with tqdm(desc='Caching images', total=count, unit='img', delay=1) as bar:
-            for done in map_in_threads(fill_block, range(0, count, _BLOCK_ROWS)):
-                bar.update(done)
-        file['sizes'] = sizes
-
-    def _decode(self, batch: Batch) -> Batch:
-        for step in self.steps:
-            batch = step.apply(batch, np.empty(0, np.uint64))
-        return batch
+    def _decode(self, rows: np.ndarray) -> list[tuple[np.ndarray, Size] | None]:
+        found: dict[int, tuple[np.ndarray, Size]] = {}
+        left = rows
+        while len(left) and not found:
+            try:
+                batch = Pipeline(self.steps).run(self.table.gather(left), left.astype(np.uint64))
+            except RowsDropped as dropped:
+                left = np.delete(left, dropped.slots)
+            else:
+                found = dict(zip(left.tolist(), zip(batch['img'], batch['ori_shape'])))
+        return [found.get(row) for row in rows.tolist()]
 
     def attach(self, batch: Batch, source_rows: np.ndarray) -> None:
         """Add the columns that ``LoadImages`` would. A broken image is left for it to name."""
-        slots = self._slots[source_rows]
-        sizes = self._sizes.take(slots)
-        if sizes.all():
-            batch['img'] = self._pixels.take(slots)
-            batch['ori_shape'] = list(map(tuple, sizes.tolist()))
+        slots, file, path = self._slots[source_rows], self._file, self._path
+        if path is None:
+            return
+        try:
+            if file is None:  # in a spawned worker, or a copy of the dataset
+                file = self._file = PixelFile(path)
+            if not file.is_broken[slots].any():
+                images, batch['ori_shape'] = file.take(slots)
+                batch['img'] = SharedImages(images)
+                batch.pop('img_bytes', None)
+        except (DataError, OSError) as error:
+            self._file = self._path = None
+            warn(f'Decoding images again, since their cache cannot be read: {error}')
+            if isinstance(error, DataError):  # so that the next job builds it anew
+                with contextlib.suppress(OSError):
+                    path.unlink()
+
+
+def _open(path: Path) -> PixelFile:
+    file = PixelFile(path)
+    caches.mark_used(path)
+    return file

@@ -1,0 +1,42 @@
+"""List what the cache folder holds, or clear it.
+
+All of it is made again when it is next needed. The folder is $MMDATA_CACHE, by default
+~/.cache/mmdata_ext.
+"""
+
+from __future__ import annotations
+
+import argparse
+import time
+
+
+def add_arguments(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument('action', nargs='?', choices=('list', 'clear'), default='list')
+    parser.add_argument(
+        'kinds', nargs='*', metavar='KIND', help='only these, as "list" names them (default: all)'
+    )
+    parser.add_argument(
+        '--unused-for',
+        type=float,
+        metavar='DAYS',
+        help='only what has not been used for this many days',
+    )
+
+
+def run(args: argparse.Namespace) -> None:
+    from ..io import caches
+    from ..io.files import cache_root
+
+    found = caches.survey(args.kinds, args.unused_for)
+    total = caches.format_size(sum(entry.size for entries in found.values() for entry in entries))
+    if args.action == 'clear':
+        caches.clear(entry for entries in found.values() for entry in entries)
+        print(f'Freed {total} in {cache_root()}.')
+        return
+    print(f'{cache_root()} holds {total}{" that is unused" * (args.unused_for is not None)}.')
+    if found:
+        print(f'\n{"kind":<11}{"entries":>8}{"size":>10}  {"last used":<12}what')
+    for kind, entries in found.items():
+        size = caches.format_size(sum(entry.size for entry in entries))
+        day = time.strftime('%Y-%m-%d', time.localtime(max(entries).last_used))
+        print(f'{kind:<11}{len(entries):>8,}{size:>10}  {day:<12}{caches.KINDS[kind]}')

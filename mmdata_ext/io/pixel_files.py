@@ -1,0 +1,95 @@
+"""Decoded images of any sizes in one file, read through a memory map.
+
+The file holds each image's bytes, padded to a multiple of 64; then five little-endian int64 for
+each (height, width, height and width at full scale, checksum); then ``_TRAILER``.
+"""
+
+from __future__ import annotations
+
+import mmap
+import struct
+import zlib
+from array import array
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import DataError
+from .images import Size
+
+VERSION = 1
+
+_MAGIC = b'mmpixels'
+_TRAILER = struct.Struct('<8sIIQI')  # magic, version, channels, count, CRC of the index
+_ALIGNMENT = 64
+
+
+def _checksum(padded: bytes | np.ndarray) -> int:
+    """A sum of words, which costs no more than reading them."""
+    return int(np.frombuffer(padded, '<i8').sum())
+
+
+def write_pixels(
+    path: Path, images: Iterable[tuple[np.ndarray, Size] | None], channels: int
+) -> None:
+    """Each item is uint8 pixels and their size at full scale, or None for a broken image."""
+    index = array('q')
+    with path.open('wb') as file:
+        for item in images:
+            if item is None:
+                index.extend([0] * 5)
+                continue
+            pixels, full_size = item
+            padded = pixels.tobytes() + bytes(-pixels.size % _ALIGNMENT)
+            file.write(padded)
+            index.extend([*pixels.shape[:2], *full_size, _checksum(padded)])
+        table = np.asarray(index, '<i8').tobytes()
+        file.write(table)
+        file.write(_TRAILER.pack(_MAGIC, VERSION, channels, len(index) // 5, zlib.crc32(table)))
+
+
+class PixelFile:
+    """Raises ``DataError`` if the file is damaged, and ``OSError`` if it cannot be mapped."""
+
+    def __init__(self, path: Path) -> None:
+        self.path = path
+        with path.open('rb') as file:
+            if file.seek(0, 2) < _TRAILER.size:
+                raise self._damaged()
+            data = np.frombuffer(mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ), np.uint8)
+        magic, version, channels, count, crc = _TRAILER.unpack(data[-_TRAILER.size :].tobytes())
+        end = len(data) - _TRAILER.size - 40 * count
+        table = data[max(end, 0) : -_TRAILER.size]
+        if (magic, version, crc) != (_MAGIC, VERSION, zlib.crc32(table)) or end < 0:
+            raise self._damaged()
+        index = table.view('<i8').reshape(-1, 5)
+        lengths = index[:, 0] * index[:, 1] * channels
+        padded = lengths + -lengths % _ALIGNMENT
+        if padded.sum() != end or len(index) != count:
+            raise self._damaged()
+        self._data, self._channels = data, (channels,) * (channels > 1)
+        self._index = np.column_stack([index, padded.cumsum() - padded, lengths])
+        self._verified = np.zeros(count, bool)
+        self.is_broken = lengths == 0
+
+    def _damaged(self) -> DataError:
+        return DataError(f'{self.path} is damaged.')
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def take(self, rows: np.ndarray) -> tuple[list[np.ndarray], list[Size]]:
+        """Read-only images, and their sizes at full scale. Each is verified at its first use."""
+        for row in rows[~self._verified[rows]].tolist():
+            checksum, start, length = self._index[row, 4:].tolist()
+            if _checksum(self._data[start : start + length + -length % _ALIGNMENT]) != checksum:
+                raise self._damaged()
+            self._verified[row] = True
+        images, sizes = [], []
+        for height, width, tall, wide, _, start, length in self._index[rows].tolist():
+            images.append(
+                self._data[start : start + length].reshape(height, width, *self._channels)
+            )
+            sizes.append((tall, wide))
+        return images, sizes

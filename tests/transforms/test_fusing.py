@@ -1,0 +1,126 @@
+"""A fused pipeline gives what its transforms give one by one."""
+
+import copy
+import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from PIL import Image
+
+from mmdata_ext.core.batch import RowsDropped, to_column
+from mmdata_ext.errors import ConfigError
+from mmdata_ext.keys import fold, spread
+from mmdata_ext.transforms import BatchTransform, Pipeline, RandomFlipImages
+from mmdata_ext.transforms.fusing import Fused
+from tests.support import assert_batches_equal
+
+ROWS = 6
+KEYS = spread(3, np.arange(ROWS))
+LOAD, PACK = dict(type='LoadImages'), dict(type='PackBatch')
+RESIZE = dict(type='ResizeImages', height=20, width=14)
+STEPS = [
+    RESIZE,
+    dict(type='ResizeShortEdge', size=16),
+    dict(type='CenterCropImages', height=18, width=12, fill=3),
+    dict(type='RandomResizedCropImages', height=8, width=8),
+    dict(type='RandomFlipImages'),
+    dict(type='RandomFlipImages', direction='vertical'),
+    dict(type='RandomPadCrop', padding=3, fill=9),
+    dict(type='RandomAffineImages', degrees=20, translate=0.1),
+    dict(type='RandomColorJitter', brightness=0.3, contrast=0.3, hue=0.1, prob=0.5),
+    dict(type='RandomEraseImages', prob=0.8),
+    dict(type='TrivialAugmentImages'),
+]
+
+
+def one_by_one(pipeline, batch):
+    for place, transform in enumerate(pipeline.transforms):
+        batch = transform.apply(batch, fold(KEYS, place))
+    return batch
+
+
+@pytest.fixture(scope='module')
+def batches(tmp_path_factory):
+    folder, random = tmp_path_factory.mktemp('fusing'), np.random.default_rng(0)
+    ragged = [random.integers(0, 256, (20 + 9 * row, 14 + row, 3), np.uint8) for row in range(ROWS)]
+    paths = [str(folder / f'{row}.{["jpg", "png"][row % 2]}') for row in range(ROWS)]
+    for path, image in zip(paths, ragged):
+        Image.fromarray(image).save(path)
+    stacked = to_column([image[:20, :14] for image in ragged])
+    return {
+        'files': {'img_path': paths, 'orientation': np.arange(ROWS)},
+        'ragged': {'img': ragged},
+        'stacked': {'img': stacked, 'channel_order': ['rgb', 'bgr'] * 3},
+        'grey': {'img': stacked[..., 0].copy()},
+        'one channel': {'img': stacked[..., :1].copy()},
+    }
+
+
+@settings(derandomize=True, deadline=None, database=None, max_examples=200)
+@given(
+    st.sampled_from(['files', 'ragged', 'stacked', 'grey', 'one channel']),
+    st.lists(st.sampled_from(STEPS), min_size=1, max_size=5),
+    st.booleans(),
+)
+def test_fused_equals_unfused_and_leaves_the_input_alone(batches, kind, steps, packed):
+    batch, before = batches[kind], copy.deepcopy(batches[kind])
+    pipeline = Pipeline([LOAD, *steps, *[RESIZE, dict(PACK, keep='img_shape')] * packed])
+    fused = pipeline.run(dict(batch), KEYS)
+    assert_batches_equal(fused, one_by_one(pipeline, dict(batch)))
+    if not packed:
+        for image in fused['img']:
+            image[:] = 0  # the result is the user's own
+    assert_batches_equal(batch, before)
+
+
+def test_a_whole_pipeline_is_one_pass(batches):
+    pipeline = Pipeline([LOAD, *STEPS, PACK])
+    assert Fused.at_start_of(pipeline.transforms, batches['files']).length == len(STEPS) + 2
+
+
+def test_a_subclass_keeps_its_own_apply_and_makes_no_promises(batches):
+    class Blank(RandomFlipImages):
+        def apply(self, batch, keys):
+            return {**batch, 'img': batch['img'] * 0}
+
+    pipeline = Pipeline([LOAD, RESIZE, Blank(), PACK])
+    assert not pipeline.run(dict(batches['files']), KEYS)['inputs'].any()
+    assert not pipeline.thread_safe and not BatchTransform.thread_safe
+    assert not Pipeline([LOAD, dict(type='RandomFlip', prob=0.5)]).thread_safe
+
+
+def test_threads_give_the_same_batches(batches):
+    pipeline = Pipeline([LOAD, *STEPS, PACK])
+    assert pipeline.thread_safe
+
+    def run(seed):
+        return pipeline.run(dict(batches['files']), spread(seed, np.arange(ROWS)))
+
+    with ThreadPoolExecutor(4) as pool:
+        for seed, batch in enumerate(pool.map(run, range(24))):
+            assert_batches_equal(batch, run(seed))
+
+
+def test_every_broken_row_is_reported(batches):
+    paths = list(batches['files']['img_path'])
+    paths[1] = paths[4] = paths[1] + '.gone'
+    with pytest.raises(RowsDropped, match=r'1\.png\.gone') as caught:
+        Pipeline([LOAD, RESIZE, PACK]).run({'img_path': paths}, KEYS)
+    assert caught.value.broken and caught.value.slots.tolist() == [1, 4]
+
+
+def test_packing_images_of_several_sizes_names_the_fix(batches):
+    with pytest.raises(ConfigError, match='Add ResizeImages'):
+        Pipeline([LOAD, STEPS[1], PACK]).run(dict(batches['files']), KEYS)
+
+
+def test_only_one_photograph_is_held_at_full_size(tmp_path):
+    Image.new('RGB', (1000, 1000)).save(tmp_path / 'a.jpg')
+    tracemalloc.start()
+    Pipeline([LOAD, RESIZE, PACK]).run({'img_path': [str(tmp_path / 'a.jpg')] * ROWS}, KEYS)
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 3e6 < peak < 4e6
