@@ -52,10 +52,8 @@ def _colour(image: np.ndarray, strength: float, context: Context) -> np.ndarray:
 
 
 def _contrast(image: np.ndarray, strength: float, context: Context) -> np.ndarray:
-    more, grey = (
-        0.99 * strength,
-        _grey_weights(image, context) @ cv2.mean(image)[: _channels(image)],
-    )
+    more = 0.99 * strength
+    grey = _grey_weights(image, context) @ cv2.mean(image)[: _channels(image)]
     return cv2.addWeighted(image, 1 + more, image, 0, -more * grey)
 
 
@@ -86,24 +84,20 @@ def _equalized(counts: np.ndarray) -> np.ndarray:
 
 # A strength is from -1 to 1.
 OPERATIONS: dict[str, Callable[[np.ndarray, float, Context], np.ndarray]] = {
-    'identity': lambda image, s, context: image,
-    'shear_x': lambda image, s, context: _warp(image, [[1, -0.99 * s, 0], [0, 1, 0]], context),
-    'shear_y': lambda image, s, context: _warp(image, [[1, 0, 0], [-0.99 * s, 1, 0]], context),
-    'translate_x': lambda image, s, context: _warp(
-        image, [[1, 0, int(32 * s)], [0, 1, 0]], context
-    ),
-    'translate_y': lambda image, s, context: _warp(
-        image, [[1, 0, 0], [0, 1, int(32 * s)]], context
-    ),
+    'identity': lambda image, s, c: image,
+    'shear_x': lambda image, s, c: _warp(image, [[1, -0.99 * s, 0], [0, 1, 0]], c),
+    'shear_y': lambda image, s, c: _warp(image, [[1, 0, 0], [-0.99 * s, 1, 0]], c),
+    'translate_x': lambda image, s, c: _warp(image, [[1, 0, int(32 * s)], [0, 1, 0]], c),
+    'translate_y': lambda image, s, c: _warp(image, [[1, 0, 0], [0, 1, int(32 * s)]], c),
     'rotate': _rotate,
-    'brightness': lambda image, s, context: cv2.convertScaleAbs(image, alpha=1 + 0.99 * s),
+    'brightness': lambda image, s, c: cv2.convertScaleAbs(image, alpha=1 + 0.99 * s),
     'color': _colour,
     'contrast': _contrast,
     'sharpness': _sharpness,
-    'posterize': lambda image, s, context: image & np.uint8(255 << round(6 * abs(s)) & 255),
+    'posterize': lambda image, s, c: image & np.uint8(255 << round(6 * abs(s)) & 255),
     'solarize': _solarize,
-    'autocontrast': lambda image, s, context: _by_histogram(image, _stretched),
-    'equalize': lambda image, s, context: _by_histogram(image, _equalized),
+    'autocontrast': lambda image, s, c: _by_histogram(image, _stretched),
+    'equalize': lambda image, s, c: _by_histogram(image, _equalized),
 }
 
 

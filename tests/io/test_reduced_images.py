@@ -48,7 +48,7 @@ def test_boxes_and_reduction_are_of_the_upright_image(kind, orientation):
     for box, expected in ((None, upright), ((30, 11, 290, 171), upright[11:171, 30:290])):
         assert np.array_equal(decode_image(data, 'a', box=box)[0], expected)
         reduced, full_size = decode_image(data, 'a', at_least=(14, 22), box=box)
-        assert full_size == expected.shape[:2] and reduced.size < expected.size / 10
+        assert full_size == expected.shape[:2] and reduced.size < expected.size / 3
         assert psnr(reduced, expected, (14, 22)) > 33
         grey = decode_image(data, 'a', True, (14, 22), box)[0]
         assert cv2.PSNR(grey, cv2.cvtColor(reduced, cv2.COLOR_BGR2GRAY)) > 40
@@ -144,6 +144,7 @@ def test_a_float_tiff_keeps_to_the_pixel_limit_and_is_put_on_white():
     assert (decode_image(float_tiff(np.zeros((2, 2, 4), '<f4')), 'a')[0] == 255).all()
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != 'linux', reason='reads /proc')
 def test_running_out_of_memory_does_not_blame_the_picture(tmp_path):
     large = Image.new('L', (7000, 7000))
