@@ -1,24 +1,32 @@
-"""Split a song into stems with a trained model."""
+"""Split songs into stems with a trained model."""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
 
-from ..engine import load_model
-from ..inference import separate_file
 from .options import add_config_arguments, config_from
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument('checkpoint', help='a checkpoint file, or a work dir')
-    parser.add_argument('song', type=Path, help='WAV, FLAC, OGG, MP3, M4A or .stem.mp4')
     parser.add_argument(
-        '--out', type=Path, required=True, metavar='DIR', help='gets one <source>.wav a source'
+        'song', nargs='+', help='WAV, FLAC, OGG, MP3, M4A or .stem.mp4 files, or folders of them'
+    )
+    parser.add_argument(
+        '--out',
+        type=Path,
+        required=True,
+        metavar='DIR',
+        help='gets one <source>.wav a source; for several songs or a folder, <song>/<source>.wav',
     )
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..engine import load_model
+    from ..inference.separate import separate_files
+
     model = load_model(config_from(args), args.checkpoint)
-    print(*separate_file(model, args.song, args.out), sep='\n')
+    for path in separate_files(model, args.song, args.out):
+        print(path, flush=True)

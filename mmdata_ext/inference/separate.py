@@ -1,9 +1,13 @@
-"""Split a song into stems."""
+"""Split songs into stems, a chunk at a time."""
 
 from __future__ import annotations
 
+import collections
+import contextlib
+import itertools
 import os
-from collections.abc import Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Protocol, runtime_checkable
 
@@ -11,9 +15,13 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
-from ..errors import ConfigError
-from ..io.audio import fit_length, match_channels, read_audio, resample, write_wav
+from ..errors import ConfigError, DataError, MissingFileError
+from ..io.audio import AUDIO_SUFFIXES, check_channels, fit_length, match_channels, resample_blocks
+from ..io.audio_files import Sound, open_audio
+from ..io.audio_wav import writing_wav
 from ..io.files import StrPath
+from ..io.paths import absolute, canonical, join
+from ..io.stores import is_folder, is_local, walk_files
 
 _CORE_SECONDS = 10
 _OVERLAP_SECONDS = 1
@@ -28,42 +36,160 @@ class Separator(Protocol):
     channels: int
 
 
+def _chunks(
+    blocks: Iterable[np.ndarray], channels: int, core: int, overlap: int
+) -> Iterator[np.ndarray]:
+    """``core + overlap`` samples every ``core``. The last is shorter, but never empty."""
+    held, count = [np.empty((channels, 0), np.float32)], 0
+    for block in blocks:
+        held.append(block)
+        count += block.shape[1]
+        while count > core + overlap:
+            audio = np.concatenate(held, axis=1)
+            yield audio[:, : core + overlap]
+            held, count = [audio[:, core:]], count - core
+    yield fit_length(np.concatenate(held, axis=1), max(count, 1))
+
+
 @torch.no_grad()
-def separate_song(model: Any, mixtures: np.ndarray) -> np.ndarray:
-    """(N, channels, samples) to (N, sources, channels, samples), in cross-faded chunks."""
+def _run(model: Any, chunk: np.ndarray, path: StrPath) -> np.ndarray:
+    """(sources, channels, samples). A mono model takes each channel by itself."""
+    mono = model.channels == 1
+    mixtures = chunk[:, None] if mono else match_channels(chunk, model.channels, path)[None]
+    data = model.data_preprocessor({'mixture': torch.from_numpy(mixtures.copy())})
+    stems = model(**data, mode='tensor').float().cpu().numpy()
+    if not np.isfinite(stems).all():
+        raise DataError(
+            f'The model gives NaN or infinite samples for {path}, so no stem is written. If its '
+            'training diverged, use an earlier checkpoint, or train with a lower learning rate.'
+        )
+    return stems[:, :, 0].swapaxes(0, 1) if mono else stems[0]
+
+
+def _cross_faded(chunks: Iterable[np.ndarray], core: int, overlap: int) -> Iterator[np.ndarray]:
+    fade, tail = np.linspace(0, 1, overlap, dtype=np.float32), None
+    for chunk in chunks:
+        if tail is not None:
+            chunk[..., :overlap] = chunk[..., :overlap] * fade + tail * (1 - fade)
+        yield chunk[..., :core]
+        tail = chunk[..., core:].copy()
+    assert tail is not None
+    yield tail
+
+
+def _stem_blocks(model: Any, song: Sound, path: StrPath) -> Iterator[np.ndarray]:
+    """Blocks of (sources × channels, samples), with the song's rate, channels and length."""
     core, overlap = _CORE_SECONDS * model.sample_rate, _OVERLAP_SECONDS * model.sample_rate
-    stems = np.zeros((len(mixtures), len(model.sources), *mixtures.shape[1:]), np.float32)
-    fade = np.linspace(0, 1, overlap, dtype=np.float32)
-    starts = range(0, max(mixtures.shape[2] - overlap, 1), core)
-    for start in tqdm(starts, 'Separating', unit='chunk', disable=None):
-        span = slice(start, start + core + overlap)
-        data = model.data_preprocessor({'mixture': torch.tensor(mixtures[..., span])})
-        chunk = model(**data, mode='tensor').cpu().numpy()
-        if start:
-            chunk[..., :overlap] *= fade
-            stems[..., start : start + overlap] *= 1 - fade
-        stems[..., span] += chunk
-    return stems
+    rows, owed = len(model.sources) * song.channels, 0
+
+    def counted() -> Iterator[np.ndarray]:
+        nonlocal owed
+        for block in song.blocks:
+            owed += block.shape[1]
+            yield block
+
+    audio = resample_blocks(counted(), song.channels, song.rate, model.sample_rate)
+    chunks = _chunks(audio, song.channels, core, overlap)
+    shown = tqdm(chunks, os.path.basename(path), leave=False, unit=' chunks', disable=None)
+    stems = (
+        np.concatenate([match_channels(stem, song.channels, path) for stem in block])
+        for block in _cross_faded((_run(model, chunk, path) for chunk in shown), core, overlap)
+    )
+    for block in resample_blocks(stems, rows, model.sample_rate, song.rate):
+        block = block[:, :owed]
+        owed -= block.shape[1]
+        yield block
+    yield np.zeros((rows, owed), np.float32)
 
 
-def separate_file(model: Any, path: StrPath, folder: StrPath) -> list[Path]:
-    """Write one ``<source>.wav`` a source into ``folder``, and return their paths."""
+def _stem_paths(model: Any, folder: StrPath) -> list[Path]:
     if not isinstance(model, Separator):
         raise ConfigError(
             f'{type(model).__name__} is not a separation model: it needs sources, sample_rate and '
             'channels. Use a config such as separation_stems.'
         )
-    paths = [Path(folder) / f'{source.replace(os.sep, "_")}.wav' for source in model.sources]
-    if any(out.exists() and out.samefile(path) for out in paths):
-        raise ConfigError(f'A stem would overwrite {path}. Choose another --out.')
-    song, rate = read_audio(path)
-    audio = resample(song, rate, model.sample_rate)
-    audio = fit_length(audio, max(audio.shape[1], 1))
-    if model.channels == 1:
-        stems = separate_song(model, audio[:, None])[:, :, 0].swapaxes(0, 1)
-    else:
-        stems = separate_song(model, match_channels(audio, model.channels, path)[None])[0]
-    for out, stem in zip(paths, stems):
-        stem = resample(match_channels(stem, len(song), path), model.sample_rate, rate)
-        write_wav(out, fit_length(stem, song.shape[1]), rate)
+    return [Path(folder) / f'{source.replace(os.sep, "_")}.wav' for source in model.sources]
+
+
+def _refuse_to_overwrite(songs: Iterable[StrPath], stems: Iterable[Path]) -> None:
+    def identity(path: StrPath) -> tuple[int, int]:
+        return (status := os.stat(path)).st_dev, status.st_ino
+
+    taken = {identity(stem) for stem in stems if stem.exists()}
+    for song in songs:
+        if is_local(song) and os.path.exists(song) and identity(song) in taken:
+            raise ConfigError(f'A stem would overwrite {song}. Choose another --out.')
+
+
+def separate_file(model: Any, path: StrPath, folder: StrPath) -> list[Path]:
+    """Write one ``<source>.wav`` a source into ``folder``, and return their paths.
+
+    Memory does not grow with the song's length. After an error the folder is as it was.
+    """
+    paths = _stem_paths(model, folder)
+    _refuse_to_overwrite([path], paths)
+    with open_audio(path) as song, contextlib.ExitStack() as files:
+        check_channels(song.channels, model.channels, path)
+        writers = [files.enter_context(writing_wav(out, song.rate, song.channels)) for out in paths]
+        for block in _stem_blocks(model, song, path):
+            for append, stem in zip(writers, np.split(block, len(writers))):
+                append(stem)
     return paths
+
+
+def _songs_in(given: Sequence[StrPath], out: StrPath) -> list[str]:
+    songs, written = [], os.path.join(canonical(out), '')
+    for path in given:
+        if not is_folder(path):
+            songs.append(absolute(path))
+            continue
+        # The stems of an earlier run are not songs.
+        inside = written.startswith(os.path.join(canonical(path), ''))
+        found = [
+            song
+            for song in (absolute(join(path, name)) for name in walk_files(path))
+            if song.lower().endswith((*AUDIO_SUFFIXES, '.mp4', '.aac'))
+            and not (inside and canonical(song).startswith(written))
+        ]
+        if not found:
+            raise MissingFileError(
+                f'{path} holds no audio files, outside the folder of --out. Name songs, or folders '
+                'of them.'
+            )
+        songs += found
+    return list(dict.fromkeys(songs))
+
+
+def _folder_names(songs: list[str]) -> list[str]:
+    """Each song's path from the folder that they share, with its suffix only if that is needed."""
+    parts = [re.split(r':?[/\\]+', song) for song in songs]
+    levels = zip(*(names[:-1] for names in parts))
+    shared = len(list(itertools.takewhile(lambda names: len(set(names)) == 1, levels)))
+    whole = ['/'.join(filter(None, names[shared:])) for names in parts]
+    bare = [os.path.splitext(name)[0].removesuffix('.stem') for name in whole]
+    uses = collections.Counter(name.casefold() for name in bare)
+    return [short if uses[short.casefold()] == 1 else name for short, name in zip(bare, whole)]
+
+
+def separate_files(model: Any, paths: Sequence[StrPath], folder: StrPath) -> Iterator[Path]:
+    """Separate files, and those in folders, and yield each stem's path once it is written.
+
+    The stems of a single file go into ``folder``, and otherwise into a subfolder for each song.
+    A song that fails does not stop the others: the error comes at the end.
+    """
+    if len(paths) == 1 and not is_folder(paths[0]):
+        yield from separate_file(model, paths[0], folder)
+        return
+    songs = _songs_in(paths, folder)
+    folders = [Path(folder, name) for name in _folder_names(songs)]
+    _refuse_to_overwrite(songs, (stem for own in folders for stem in _stem_paths(model, own)))
+    failures = []
+    for song, own in zip(songs, folders):
+        try:
+            yield from separate_file(model, song, own)
+        except (DataError, MissingFileError) as error:
+            failures.append(f'\n  {error}')
+    if failures:
+        raise DataError(
+            f'{len(failures)} of {len(songs)} songs were not separated:{"".join(failures[:20])}'
+        )

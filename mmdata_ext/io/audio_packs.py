@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import contextlib
 import os
-from collections.abc import Mapping, Sequence
+import shutil
+import tempfile
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from typing import BinaryIO
 
-import h5py
 import numpy as np
 from tqdm import tqdm
 
 from ..errors import DataError, warn
-from .audio import fit_length, match_channels, read_audio, resample
+from .audio import fit_length, match_channels, resample_blocks
+from .audio_files import BLOCK, open_audio
 from .audio_songs import PACK_VERSION, Song, missing_stem
-from .files import atomic_path, cache_dir, digest, lock, stamp
-from .hdf5 import read_attributes
+from .files import atomic_path, cache_dir, digest, lock
+from .hdf5 import create_hdf5, read_attributes
+from .paths import canonical
+from .stores import is_local, open_file, stat_of
 
 __all__ = ['pack_songs']
 
@@ -29,7 +34,9 @@ def pack_songs(
     out: Path | None = None,
     sums: Mapping[str, Sums] | None = None,
 ) -> list[Path]:
-    """The HDF5 file of each song. Packs those that have none, or whose audio has changed.
+    """The local HDF5 file of each song. Packs those that have none, or whose audio has changed.
+
+    Memory does not grow with a song's length.
 
     Args:
         out: The folder to write to, instead of the cache.
@@ -38,13 +45,16 @@ def pack_songs(
     paths, jobs = [], []
     for song in songs:
         if song.is_packed:
-            paths.append(song.path)
+            paths.append(song.path if is_local(song.path) else _local_copy(song.path))
             continue
         extra = (sums or {}).get(song.name, {})
-        files = [path for path, _ in song.streams().values()]
-        recipe = digest(PACK_VERSION, sample_rate, channels, song.files, extra, stamp(files))
+        versions = [stat_of(path) for parts in song.parts().values() for path, _ in parts]
+        content = (song.files, song.stems)
+        recipe = digest(PACK_VERSION, sample_rate, channels, content, extra, versions)
         if out is None:
-            name = digest(os.path.realpath(song.path), sample_rate, channels)
+            # Songs that a layout gathers from several folders may share their path.
+            which = [content] if song.stems else []
+            name = digest(canonical(song.path), sample_rate, channels, *which)
             paths.append(cache_dir('stems') / f'{name}.h5')
         else:
             paths.append(out / f'{song.name}.h5')
@@ -57,12 +67,25 @@ def pack_songs(
             # bytesep opens every file in a folder, so a lock file must not lie in ``out``.
             with contextlib.nullcontext() if out else lock(path):
                 if not _is_current(path, recipe):
-                    stems = _decode(song, sample_rate, channels, extra)
                     with atomic_path(path, locked=not out) as temporary:
-                        _write(song, stems, extra, temporary, sample_rate, recipe)
+                        _pack(song, sample_rate, channels, extra, recipe, temporary)
         except (PermissionError, NotADirectoryError, FileExistsError) as error:
             raise DataError(f'Cannot write {path} ({error}). Choose another folder.') from error
     return paths
+
+
+def _local_copy(path: str) -> Path:
+    """Segments are many small reads, which an archive or a bucket serves too slowly."""
+    copy = cache_dir('stems') / f'{digest(canonical(path), stat_of(path))}.h5'
+    with lock(copy):
+        if not copy.exists():
+            with (
+                atomic_path(copy, locked=True) as temporary,
+                open_file(path) as source,
+                temporary.open('wb') as target,
+            ):
+                shutil.copyfileobj(source, target, 2**23)
+    return copy
 
 
 def _is_current(path: Path, recipe: str) -> bool:
@@ -78,44 +101,91 @@ def _refuse_foreign(path: Path) -> None:
         )
 
 
-def _decode(song: Song, sample_rate: int, channels: int, sums: Sums) -> dict[str, np.ndarray]:
-    stems = {}
-    for stem, (path, stream) in song.streams().items():
-        audio, rate = read_audio(path, stream)
-        stems[stem] = match_channels(resample(audio, rate, sample_rate), channels, path)
-    samples = max(audio.shape[1] for audio in stems.values())
-    for stem, audio in stems.items():
-        if (missing := (samples - audio.shape[1]) / sample_rate) > 1:
-            warn(f'"{song.name}": {stem} ends {missing:.1f} s early, and is padded with silence.')
-        stems[stem] = fit_length(audio, samples)
+class _Decoded:
+    """A song's stems as floats in a scratch file: their length and peak must be known to pack."""
+
+    def __init__(self, song: Song, rate: int, channels: int, scratch: BinaryIO) -> None:
+        self._channels, self._scratch = channels, scratch
+        self._spans = {
+            stem: [self._append(path, stream, rate) for path, stream in parts]
+            for stem, parts in song.parts().items()
+        }
+        self.lengths = {stem: max(size for _, size in spans) for stem, spans in self._spans.items()}
+        self.samples = max(self.lengths.values())
+
+    def _append(self, path: str, stream: int, rate: int) -> tuple[int, int]:
+        place, samples = self._scratch.tell(), 0
+        with open_audio(path, stream) as sound:
+            for block in resample_blocks(sound.blocks, sound.channels, sound.rate, rate):
+                block = match_channels(block, self._channels, path)
+                self._scratch.write(np.ascontiguousarray(block.T))
+                samples += block.shape[1]
+        return place, samples
+
+    def _read(self, place: int, samples: int, start: int) -> np.ndarray:
+        width = 4 * self._channels
+        self._scratch.seek(place + start * width)
+        data = self._scratch.read(min(max(samples - start, 0), BLOCK) * width)
+        block = np.frombuffer(data, np.float32).reshape(-1, self._channels).T
+        return fit_length(block, min(self.samples - start, BLOCK))
+
+    def blocks(self, sums: Sums) -> Iterator[tuple[int, dict[str, np.ndarray]]]:
+        """Where each block starts, and its stems and sums."""
+        for start in range(0, self.samples, BLOCK):
+            stems = {
+                stem: _add([self._read(*span, start) for span in spans])
+                for stem, spans in self._spans.items()
+            }
+            for name, parts in sums.items():
+                stems[name] = _add([stems[part] for part in parts])
+            yield start, stems
+
+
+def _add(blocks: list[np.ndarray]) -> np.ndarray:
+    return sum(blocks[1:], blocks[0])
+
+
+def _pack(song: Song, rate: int, channels: int, sums: Sums, recipe: str, path: Path) -> None:
+    names = list(song.parts())
+    added = [name for name in sums if name not in names]
     for name, parts in sums.items():
         for part in parts:
-            if part not in stems:
-                raise DataError(missing_stem(song.name, song.path, part, stems))
-        stems[name] = np.add.reduce([stems[part] for part in parts])
-    return stems
-
-
-def _write(
-    song: Song, stems: dict[str, np.ndarray], sums: Sums, path: Path, rate: int, recipe: str
-) -> None:
-    peak = max(max(audio.max(initial=0), -audio.min(initial=0)) for audio in stems.values())
-    # One gain for the whole song keeps its balance for readers that ignore the attribute.
-    gain = 1 / max(float(peak), 1)
-    if gain < 1:
-        warn(
-            f'"{song.name}" peaks {20 * np.log10(peak):.2f} dB above full scale. It is stored that '
-            'much quieter instead of clipped, and StemDataset restores the level.'
-        )
-    with h5py.File(path, 'w') as file:
-        for stem, audio in stems.items():
-            file[stem] = np.rint(audio * np.float32(32767 * gain)).astype(np.int16)
-            if stem in sums and stem not in song.streams():
-                file[stem].attrs['mmdata_sum'] = 1
-        file.attrs.update(
+            if part not in names:
+                raise DataError(missing_stem(song.name, song.path, part, names))
+        names += [name] * (name in added)
+    with tempfile.TemporaryFile(dir=path.parent) as scratch, path.open('wb') as file:
+        decoded = _Decoded(song, rate, channels, scratch)
+        for stem, length in decoded.lengths.items():
+            if (missing := (decoded.samples - length) / rate) > 1:
+                warn(
+                    f'"{song.name}": {stem} ends {missing:.1f} s early, and is padded with silence.'
+                )
+        gain = _gain(song, decoded, sums)
+        attributes: dict[str, dict] = {name: {'mmdata_sum': 1} for name in added}
+        attributes['/'] = dict(
             audio_name=np.bytes_(os.fsencode(song.name.rpartition('/')[2])),
             sample_rate=np.int32(rate),
             mmdata_version=PACK_VERSION,
             mmdata_recipe=recipe,
             mmdata_gain=gain,
         )
+        shape = (channels, decoded.samples)
+        offsets = create_hdf5(file, dict.fromkeys(names, (shape, '<i2')), attributes)
+        for start, stems in decoded.blocks(sums):
+            for stem, audio in stems.items():
+                for channel, samples in enumerate(audio):
+                    file.seek(offsets[stem] + 2 * (channel * decoded.samples + start))
+                    file.write(np.rint(samples * np.float32(32767 * gain)).astype('<i2'))
+
+
+def _gain(song: Song, decoded: _Decoded, sums: Sums) -> float:
+    """One gain for the whole song keeps its balance for readers that ignore the attribute."""
+    peak = 1.0
+    for _, stems in decoded.blocks(sums):
+        peak = max(peak, *(float(np.abs(audio).max()) for audio in stems.values()))
+    if peak > 1:
+        warn(
+            f'"{song.name}" peaks {20 * np.log10(peak):.2f} dB above full scale. It is stored that '
+            'much quieter instead of clipped, and StemDataset restores the level.'
+        )
+    return 1 / peak

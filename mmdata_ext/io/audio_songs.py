@@ -8,6 +8,7 @@ import os
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 import h5py
 import numpy as np
@@ -15,7 +16,8 @@ import numpy as np
 from ..errors import DataError, MissingFileError
 from .audio import AUDIO_SUFFIXES, probe
 from .files import StrPath
-from .hdf5 import HDF5Array, open_hdf5
+from .hdf5 import HDF5Array, entry_of, open_hdf5
+from .paths import canonical, is_url, join
 from .stores import require_folder, walk_files
 
 __all__ = ['Song', 'StoredSong', 'find_songs']
@@ -43,7 +45,8 @@ class StoredSong:
     @classmethod
     def open(cls, path: StrPath) -> StoredSong:
         with open_hdf5(path) as file:
-            arrays = {key: HDF5Array.of(file, key) for key in file if _holds_audio(file.get(key))}
+            keys = [key for key in file if _holds_audio(entry_of(file, key))]
+            arrays = {key: HDF5Array.of(file, key) for key in keys}
             rate, version = file.attrs.get('sample_rate'), file.attrs.get('mmdata_version', 0)
             gain = float(file.attrs.get('mmdata_gain', 1))
             sums = frozenset(key for key in arrays if file[key].attrs.get('mmdata_sum'))
@@ -71,34 +74,49 @@ def _holds_audio(entry: object) -> bool:
 
 @dataclass(frozen=True)
 class Song:
-    """An HDF5 file, a ``.stem.mp4``, or a folder with the audio ``files``."""
+    """An HDF5 file, a ``.stem.mp4``, or the audio ``files`` below a folder.
+
+    Attributes:
+        path: A ``Path``, or for a URL, a string.
+        stems: The stem of each of ``files``, by default its name. Those of one stem are summed.
+        is_clip: It is one recording of one source, which belongs to no other.
+    """
 
     name: str
-    path: Path
+    path: Any
     files: tuple[str, ...] = ()
+    stems: tuple[str, ...] = ()
+    is_clip: bool = False
 
     @property
     def is_packed(self) -> bool:
-        return not self.files and self.path.suffix.lower() != '.mp4'
+        return not self.files and not os.fspath(self.path).lower().endswith('.mp4')
 
-    def streams(self) -> dict[str, tuple[Path, int]]:
-        """For each stem of a song that is not packed: its file, and its stream in that file."""
+    def parts(self) -> dict[str, list[tuple[Any, int]]]:
+        """For each stem of a song that is not packed: its files, and the stream in each."""
         if not self.files:
-            return {stem: (self.path, index) for index, stem in enumerate(MP4_STREAMS)}
-        streams: dict[str, tuple[Path, int]] = {}
-        for name in self.files:
-            stem = os.path.splitext(name)[0]
-            if stem in streams:
-                raise DataError(
-                    f'{self.path} has both {streams[stem][0].name} and {name}. Keep one.'
-                )
-            streams[stem] = (self.path / name, 0)
-        return streams
+            return {stem: [(self.path, index)] for index, stem in enumerate(MP4_STREAMS)}
+        parts, seen = collections.defaultdict(list), {}
+        for name, stem in itertools.zip_longest(self.files, self.stems):
+            if (bare := os.path.splitext(name)[0]) in seen:
+                raise DataError(f'{self.path} has both {seen[bare]} and {name}. Keep one.')
+            seen[bare] = name
+            parts[stem or bare].append((as_path(join(self.path, name)), 0))
+        return dict(parts)
+
+    def streams(self) -> dict[str, tuple[Any, int]]:
+        """The first of each stem's :meth:`parts`."""
+        return {stem: parts[0] for stem, parts in self.parts().items()}
+
+    def stem_names(self) -> list[str]:
+        """Without the sums that packing added. Opens no audio file."""
+        return list(self.formats() if self.is_packed else self.parts())
 
     def formats(self) -> dict[str, tuple[int | None, int]]:
         """The sample rate and channels of each stem."""
         if not self.is_packed:
-            return {stem: probe(*stream) for stem, stream in self.streams().items()}
+            found = {stem: [probe(*part) for part in parts] for stem, parts in self.parts().items()}
+            return {stem: common_format(formats) for stem, formats in found.items()}
         stored = StoredSong.open(self.path)
         return {
             stem: (stored.sample_rate, 1 if stem == CLIPS else len(array))
@@ -107,23 +125,34 @@ class Song:
         }
 
 
+def as_path(path: StrPath) -> Any:
+    return path if is_url(path) else Path(path)
+
+
+def whole_song_suffix(path: str) -> str:
+    """The suffix of a file that holds all the stems of a song, or nothing."""
+    return next((end for end in ('.h5', '.hdf5', '.stem.mp4') if path.lower().endswith(end)), '')
+
+
 def find_songs(folder: StrPath) -> list[Song]:
     """The songs at any depth below ``folder``, sorted by name. Opens no file."""
     require_folder(folder)
-    folder = Path(folder)
+    return songs_among(folder, walk_files(folder))
+
+
+def songs_among(folder: StrPath, paths: Iterable[str]) -> list[Song]:
+    """:func:`find_songs`, for files that are listed already."""
     songs, stems = [], collections.defaultdict(list)
-    for path in walk_files(folder):
-        lower = path.lower()
-        suffix = next((end for end in ('.h5', '.hdf5', '.stem.mp4') if lower.endswith(end)), '')
-        if suffix:
-            songs.append(Song(path[: -len(suffix)], folder / path))
-        elif lower.endswith(AUDIO_SUFFIXES):
+    for path in paths:
+        if suffix := whole_song_suffix(path):
+            songs.append(Song(path[: -len(suffix)], as_path(join(folder, path))))
+        elif path.lower().endswith(AUDIO_SUFFIXES):
             parent, _, name = path.rpartition('/')
             stems[parent].append(name)
     loose = stems.pop('', None)
-    songs += [Song(name, folder / name, tuple(files)) for name, files in stems.items()]
+    songs += [Song(name, as_path(join(folder, name)), tuple(own)) for name, own in stems.items()]
     if not songs and loose:
-        songs = [Song(folder.resolve().name, folder, tuple(loose))]
+        songs = [Song(os.path.basename(canonical(folder)), as_path(folder), tuple(loose))]
     if not songs:
         raise MissingFileError(
             f'{folder} holds no songs. Expected <song>/<stem>.wav (or .flac, .ogg, .mp3), '
@@ -160,7 +189,7 @@ def with_sums(stems: Iterable[str]) -> set[str]:
     return names | {'accompaniment'} if names.issuperset(ACCOMPANIMENT) else names
 
 
-def missing_stem(name: str, path: Path, stem: str, present: Iterable[str]) -> str:
+def missing_stem(name: str, path: StrPath, stem: str, present: Iterable[str]) -> str:
     return (
         f'The song "{name}" ({path}) has no stem "{stem}", only {", ".join(sorted(present))}. '
         'Add the stem, remove the song, or set sources.'

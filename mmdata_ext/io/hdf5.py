@@ -1,27 +1,30 @@
-"""Read HDF5 arrays from any process, through a memory map where the layout allows."""
+"""Read HDF5 arrays from any process and any store, through a memory map where the layout allows."""
 
 from __future__ import annotations
 
 import atexit
 import contextlib
 import functools
+import io
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, BinaryIO
 
 import h5py
 import numpy as np
 
 from ..errors import DataError, MissingFileError, MMDataError, suggest
-from .files import StrPath, stamp
+from .files import StrPath, digest
+from .paths import absolute
+from .stores import is_file, is_local, open_file, stat_of
 
 _OPEN_FILES = 256
 
 
 @contextlib.contextmanager
 def open_hdf5(path: StrPath) -> Iterator[h5py.File]:
-    if not os.path.isfile(path):
+    if not is_file(path):
         raise MissingFileError(f'{path} does not exist.')
     try:
         with _open(path) as file:
@@ -41,7 +44,21 @@ def read_attributes(path: StrPath) -> dict[str, Any]:
         return {}
 
 
+class _StoredFile(h5py.File):
+    """A file in an archive or a bucket, which HDF5 reads through Python."""
+
+    def __init__(self, path: str) -> None:
+        super().__init__(open_file(path), 'r')
+        self._path = path
+
+    @property
+    def filename(self) -> str:
+        return self._path
+
+
 def _open(path: StrPath) -> h5py.File:
+    if not is_local(path):
+        return _StoredFile(os.fspath(path))
     # The default comes first: HDF5 refuses two ways of locking one file in one process.
     try:
         return h5py.File(path, 'r')
@@ -56,10 +73,24 @@ def _unreadable(path: StrPath, error: Exception) -> DataError:
 
 def entry_of(file: h5py.File, key: str) -> Any:
     """The array or group of that name, or None. A link that leads nowhere is an error."""
-    entry, link = file.get(key), file.get(key, getlink=True)
-    if entry is None and isinstance(link, h5py.ExternalLink):
-        raise _missing_part(file.filename, key, link.filename, link.path)
-    return entry
+    names = key.strip('/').split('/')
+    for depth in range(1, len(names) + 1):
+        link = file.get(name := '/'.join(names[:depth]), getlink=True)
+        if isinstance(link, h5py.SoftLink) and isinstance(file, _StoredFile):
+            link = file.get(link.path, getlink=True)
+        if isinstance(link, h5py.ExternalLink):
+            _require_local(file, key)
+            if file.get(name) is None:
+                raise _missing_part(file.filename, name, link.filename, link.path)
+    return file.get(key)
+
+
+def _require_local(file: h5py.File, key: str) -> None:
+    if isinstance(file, _StoredFile):
+        raise DataError(
+            f'{file.filename}: "{key}" is stored in other files, which HDF5 finds only on a local '
+            'disk. Copy or unpack them all into a folder.'
+        )
 
 
 def _missing_part(path: str, key: str, other: str, other_key: str) -> MissingFileError:
@@ -119,9 +150,13 @@ class HDF5Array:
         dataset = entry_of(file, key)
         if not isinstance(dataset, h5py.Dataset):
             raise DataError(f'{file.filename} has no array "{key}". {suggest(key, file)}')
-        files = [os.path.abspath(path) for path in (file.filename, *_files_behind(dataset))]
-        shape, offset = dataset.shape, _offset(dataset)
-        return cls(files[0], key, shape, dataset.dtype, files[1], offset, stamp(files))
+        if dataset.is_virtual or dataset.external:
+            _require_local(file, key)
+        local, path = not isinstance(file, _StoredFile), absolute(file.filename)
+        files = [absolute(name) for name in _files_behind(dataset)] if local else [path]
+        offset = _offset(dataset) if local else None
+        version = digest([stat_of(name) for name in dict.fromkeys([path, *files])])
+        return cls(path, key, dataset.shape, dataset.dtype, files[0], offset, version)
 
     @classmethod
     def open(cls, path: StrPath, key: str) -> HDF5Array:
@@ -160,3 +195,53 @@ def _attach(array: HDF5Array, process_id: int) -> np.ndarray | h5py.Dataset:
 
 # HDF5 crashes if it has to close a virtual array by itself, as the process ends.
 atexit.register(_attach.cache_clear)
+
+
+class _Sketch(io.RawIOBase):
+    """A file that keeps only the pieces that are written to it, in memory."""
+
+    def __init__(self) -> None:
+        self.pieces: list[tuple[int, bytes]] = []
+        self.place = self.size = 0
+
+    def seek(self, offset: int, whence: int = 0) -> int:
+        self.place = offset + (0, self.place, self.size)[whence]
+        return self.place
+
+    def write(self, data: Any) -> int:
+        self.pieces.append((self.place, piece := bytes(data)))
+        self.size = max(self.size, self.seek(len(piece), 1))
+        return len(piece)
+
+    def truncate(self, size: int | None = None) -> int:
+        self.size = self.place if size is None else size
+        return self.size
+
+
+def create_hdf5(
+    file: BinaryIO,
+    arrays: Mapping[str, tuple[tuple[int, ...], Any]],
+    attributes: Mapping[str, Mapping[str, Any]],
+) -> dict[str, int]:
+    """Write all of an HDF5 file but its arrays' values, and return where each array starts.
+
+    HDF5 itself never touches the disk, because it can crash when a write fails.
+
+    Args:
+        arrays: The shape and type of each.
+        attributes: Those of each array, and under ``'/'`` the file's.
+    """
+    sketch = _Sketch()
+    with h5py.File(sketch, 'w') as layout:
+        offsets = {}
+        for key, (shape, dtype) in arrays.items():
+            room = h5py.h5p.create(h5py.h5p.DATASET_CREATE)
+            room.set_alloc_time(h5py.h5d.ALLOC_TIME_EARLY)
+            offsets[key] = layout.create_dataset(key, shape, dtype, dcpl=room).id.get_offset() or 0
+        for key, values in attributes.items():
+            layout[key].attrs.update(values)
+    for place, piece in sketch.pieces:
+        file.seek(place)
+        file.write(piece)
+    file.truncate(sketch.size)
+    return offsets

@@ -1,0 +1,166 @@
+"""Decode an audio file block by block: with libsndfile, or with FFmpeg where only that can."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from ..errors import DataError, MissingFileError, MMDataError, import_extra
+from .files import StrPath
+from .stores import is_file, is_local, open_file
+
+BLOCK = 1 << 16
+ON_WINDOWS = os.name == 'nt'
+
+_CONTAINERS = {'.mp4': 'mp4', '.m4a': 'mp4', '.aac': 'aac'}
+# What an MP3's Xing header may trim: the encoder's delay and padding, of 12 bits each.
+_MOST_TRIMMED = 2 * 4095
+
+
+class Sound(NamedTuple):
+    """An open audio stream. ``blocks`` are float32 (channels, samples), and are read on demand."""
+
+    rate: int
+    channels: int
+    blocks: Iterator[np.ndarray]
+
+
+@contextlib.contextmanager
+def open_audio(path: StrPath, stream: int = 0) -> Iterator[Sound]:
+    """Open one audio stream of a file in any store. Nothing is clipped."""
+    path = os.fspath(path)
+    if not is_file(path):
+        raise MissingFileError(f'{path} does not exist, or is not a file.')
+    with contextlib.ExitStack() as opened:
+        with _naming(path):
+            if form := _CONTAINERS.get(os.path.splitext(path)[1].lower()):
+                sound = _with_ffmpeg(path, form, stream, opened)
+            else:
+                sound = _with_libsndfile(path, opened)
+        yield sound._replace(blocks=_checked(path, sound.blocks))
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (MMDataError, MemoryError):
+        raise
+    except Exception as error:  # each decoder has errors of its own
+        reason = getattr(error, 'error_string', None) or getattr(error, 'strerror', None) or error
+        raise DataError(
+            f'Cannot read {path} as audio ({reason}). Replace or remove the file.'
+        ) from error
+
+
+def _checked(path: str, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+    samples = 0
+    with _naming(path):
+        for block in blocks:
+            if not np.isfinite(block).all():
+                raise DataError(f'{path} holds samples that are NaN or infinite. Export it again.')
+            samples += block.shape[1]
+            yield block
+    if not samples:
+        raise DataError(f'{path} holds no samples. Replace or remove the file.')
+
+
+def _container(path: str, form: str, opened: contextlib.ExitStack) -> Any:
+    # Naming the format keeps FFmpeg from following a playlist in disguise.
+    raw = opened.enter_context(open_file(path))
+    container = import_extra('av', 'audio').open(raw, format=form, metadata_errors='replace')
+    return opened.enter_context(container)
+
+
+def _with_ffmpeg(path: str, form: str, number: int, opened: contextlib.ExitStack) -> Sound:
+    container = _container(path, form, opened)
+    if number >= len(streams := container.streams.audio):
+        raise DataError(
+            f'{path} has {len(streams)} audio streams, but needs at least {number + 1}. '
+            'Replace or remove the file.'
+        )
+    av = import_extra('av', 'audio')
+
+    def blocks() -> Iterator[np.ndarray]:
+        planar = av.AudioResampler(format='fltp', frame_size=BLOCK)
+        for packet in container.demux(streams[number]):
+            # Joined MP3 files have tags between their frames, which hold no sound.
+            with contextlib.suppress(*[av.InvalidDataError] * (form == 'mp3')):
+                for frame in packet.decode():
+                    frame.pts = None
+                    yield from (part.to_ndarray() for part in planar.resample(frame))
+        yield from (part.to_ndarray() for part in planar.resample(None))
+
+    return Sound(streams[number].rate, len(streams[number].layout.channels), blocks())
+
+
+class _Watched:
+    """Keeps a file's errors, which libsndfile would take for the end of the file."""
+
+    def __init__(self, file: Any) -> None:
+        self._file: BinaryIO = file
+        self._errors: list[BaseException] = []
+        self.seek, self.tell, self.readinto = map(self._kept, (file.seek, file.tell, file.readinto))
+
+    def _kept(self, method: Callable[..., int]) -> Callable[..., int]:
+        def call(*args: Any) -> int:
+            try:
+                return method(*args)
+            except BaseException as error:
+                self._errors.append(error)
+                return 0
+
+        return call
+
+    @contextlib.contextmanager
+    def raising(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self._errors:
+                raise self._errors[0]
+
+
+def _with_libsndfile(path: str, opened: contextlib.ExitStack) -> Sound:
+    source: Any
+    if is_local(path):
+        # Windows takes bytes as its old code page. Elsewhere a name need not be valid text.
+        source = path if ON_WINDOWS else os.fsencode(path)
+        watching: Callable[[], Any] = contextlib.nullcontext
+    else:
+        source = _Watched(opened.enter_context(open_file(path)))
+        watching = source.raising
+    with watching():
+        file = opened.enter_context(import_extra('soundfile', 'audio').SoundFile(source))
+    file.seekable = lambda: False  # or it seeks after each block, which makes an MP3 click
+
+    def blocks() -> Iterator[np.ndarray]:
+        if file.format == 'MP3' and _is_longer(path, file.frames):
+            yield from _with_ffmpeg(path, 'mp3', 0, opened).blocks
+            return
+        while True:  # to the end, because the header of a damaged file can claim any length
+            with watching():
+                block = file.read(BLOCK, 'float32', always_2d=True)
+            if not len(block):
+                return
+            yield block.T
+
+    return Sound(file.samplerate, file.channels, blocks())
+
+
+def _is_longer(path: str, stated: int) -> bool:
+    """Whether an MP3 goes on past the length at which libsndfile stops.
+
+    That length is a guess from the first frame if there is no Xing header, and the first part's
+    if files were joined.
+    """
+    with contextlib.ExitStack() as opened:
+        container = _container(path, 'mp3', opened)
+        stream = container.streams.audio[0]
+        ticks = sum(packet.duration or 0 for packet in container.demux(stream))
+        trimmed = _MOST_TRIMMED if stream.start_time else 0
+        return ticks * stream.time_base * stream.rate > stated + trimmed
