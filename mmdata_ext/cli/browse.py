@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import argparse
 
-from ..inspection import save_batch
 from .options import add_config_arguments, config_from
 
 
@@ -16,6 +15,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..inspection import save_batch
+
     out = args.out or f'batch_{args.step}.png'
     picture, *audio = save_batch(config_from(args), args.step, out, args.seed)
     print(f'Wrote {picture}' + (f', and {len(audio)} files in {audio[0].parent}' if audio else ''))

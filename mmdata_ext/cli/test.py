@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from ..inspection import write_report
 from .options import add_config_arguments, add_job_arguments, job_config_from, require_keys, running
 
 
@@ -30,6 +29,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..inspection import write_report
+
     cfg = job_config_from(args)
     require_keys(cfg, 'model', 'test_dataloader', 'test_evaluator')
     for key in ('train_dataloader', 'train_cfg', 'optim_wrapper', 'param_scheduler'):

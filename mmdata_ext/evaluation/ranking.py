@@ -15,6 +15,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..core.device import default_device
 from ..errors import ConfigError, check_choice
 from .reranking import Neighbourhoods, Reranking
 from .similarity import BLOCK_SCORES, as_embeddings, score_blocks
@@ -69,7 +70,7 @@ def rank_queries(
         device: Where to rank. By default CUDA if there is one.
     """
     check_choice('distance', distance, ('cosine', 'euclidean'))
-    device = device or ('cuda' if torch.cuda.is_available() else 'cpu')
+    device = device or default_device()
     query, gallery = (
         as_embeddings('query', query, device),
         as_embeddings('gallery', gallery, device),

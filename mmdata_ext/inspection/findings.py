@@ -3,15 +3,19 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import logging
-from collections.abc import Iterable, Iterator
+import math
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from mmengine.logging import MMLogger
 
 from ..errors import MMDataError
-from ..visualization import printable
+from ..io.files import StrPath
+from ..visualization import Row, Tile, contact_sheet, printable, save_picture
+from ..visualization.sheets import picture_format
 
 FORMAT_VERSION = 1
 SEVERITIES = ('error', 'warning', 'note')
@@ -22,7 +26,10 @@ _HEADINGS = {
     'undecodable': 'files that cannot be decoded',
     'duplicate': 'groups of identical samples',
     'conflicting_labels': 'groups of identical images with different labels',
-    'leaked': 'samples that are also in train',
+    'near_duplicate': 'images that are near-copies of another',
+    'leaked': 'samples that are also in another split',
+    'leaked_near_duplicate': 'images with a near-copy in another split',
+    'shared_group': 'groups that span splits, which group_by= on the dataset prevents',
     'shared_identity': 'identities that are also in train',
     'small_identity': 'identities with fewer than K images, which a batch repeats',
     'unmatched_query': 'queries with no valid match',
@@ -47,10 +54,16 @@ class Finding:
 
 @dataclass
 class DataReport:
-    """``splits`` holds each split's counts, and for each balance a count by name."""
+    """``splits`` holds each split's counts, and for each balance a count by name.
+
+    ``pairs`` has a function for each pair of identical or near-identical images, which reads them.
+    """
 
     splits: dict[str, dict[str, Any]] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
+    pairs: list[Callable[[], Iterable[Tile]]] = field(
+        default_factory=list, repr=False, compare=False
+    )
 
     @property
     def ok(self) -> bool:
@@ -69,7 +82,19 @@ class DataReport:
             self.findings.sort(key=lambda finding: SEVERITIES.index(finding.severity))
 
     def to_dict(self) -> dict[str, Any]:
-        return {'version': FORMAT_VERSION, 'ok': self.ok, **asdict(self)}
+        found = {'splits': copy.deepcopy(self.splits), 'findings': list(map(asdict, self.findings))}
+        return {'version': FORMAT_VERSION, 'ok': self.ok, **found}
+
+    def draw_pairs(self, path: StrPath, limit: int = 120) -> int:
+        """Save the copies side by side, if there are any, and return how many pairs it shows."""
+        picture_format(path)
+        # Spread over the list, so that each split and kind is among them.
+        shown = self.pairs[:: math.ceil(len(self.pairs) / limit) or 1]
+        tiles = [tile for pair in shown for tile in pair()]
+        if rows := [Row('', tiles[at : at + 8]) for at in range(0, len(tiles), 8)]:
+            title = f'{len(shown):,} of {len(self.pairs):,} pairs of copies, four pairs a row'
+            save_picture(contact_sheet(rows, title, 160), path)
+        return len(shown)
 
     def format(self, limit: int = 10) -> str:
         """The report as text, with at most ``limit`` items of a finding."""
@@ -90,11 +115,16 @@ class DataReport:
                 '',
                 f'{found.severity.upper()} in {found.split}: {_heading(found.kind)} ({count:,})',
             ]
-            lines += [f'  {item}' for item in found.items[:limit]]
+            lines += [f'  {_cut(item)}' for item in found.items[:limit]]
             if count > limit:
                 lines.append(f'  ... and {count - limit:,} more, which --json lists')
         lines += ['', f'{totals["error"]:,} error(s), {totals["warning"]:,} warning(s).']
         return '\n'.join(map(printable, lines)).lstrip()
+
+
+def _cut(item: str, most: int = 1000) -> str:
+    """A group of a thousand blank images would fill the screen."""
+    return item if len(item) <= most else f'{item[:most]}...'
 
 
 def _heading(kind: str) -> str:

@@ -8,6 +8,8 @@ from typing import Any
 
 from ..engine.config import leaf_datasets
 from ..evaluation import SampleMetric
+from ..evaluation.classification import is_of_one_class
+from ..evaluation.intervals import with_bounds
 from ..io.files import StrPath
 from ..stream.leaves import traits_of
 from ..visualization import Page
@@ -23,7 +25,14 @@ def write_report(runner: Any, metrics: Mapping[str, Any], path: StrPath) -> None
     page.text(f'Data: {", ".join(dict.fromkeys(map(str, places))) or type(dataset).__name__}')
     page.text(f'Weights: {runner.cfg.get("load_from") or runner.work_dir}')
     numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
-    page.figures({name: f'{value:.4f}' for name, value in numbers.items()})
+    figures = {n: both for n, both in with_bounds(numbers).items() if not is_of_one_class(n)}
+    notes = {name: '{:.3f} to {:.3f}'.format(*ends) for name, (_, ends) in figures.items() if ends}
+    page.figures({name: f'{value:.4f}' for name, (value, _) in figures.items()}, notes)
+    if notes:
+        page.text(
+            'Below each figure is its 95% interval: how far it could move on other test data of '
+            'the same kind. It does not cover training again with another seed.'
+        )
     evaluation = Evaluation(dataset, runner.test_evaluator.metrics)
     tasks = [metric.TASK for metric in evaluation.metrics_of(SampleMetric)]
     for name in dict.fromkeys([traits_of(dataset).task, *tasks]):

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import copy
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +12,15 @@ import numpy as np
 
 from ..core.batch import Batch
 from ..core.protocols import BatchSource, OwnLoaders
+from ..datasets import TableDataset
 from ..errors import ConfigError
+from ..io.images import Size, decode_image, read_encoded
 from ..stream import adapt
 from ..stream.leaves import Source
 from ..transforms import LoadImages, PackDataSamples
 from ..transforms.base import is_rgb
 from ..visualization import Row, Tile, contact_sheet, save_picture
-from ..visualization.sheets import thumbnail
+from ..visualization.sheets import PAGE_SIDE, thumbnail
 
 
 def describe(leaf: BatchSource, row: int) -> dict[str, Any]:
@@ -31,13 +35,27 @@ def describe(leaf: BatchSource, row: int) -> dict[str, Any]:
     }
 
 
+def stored_image(row: Mapping[str, Any], at_least: int) -> tuple[np.ndarray, Size]:
+    """A row's image or box as uint8 BGR or grey, maybe reduced, and its size at full scale."""
+    if 'img' in row:
+        image = displayable(np.asarray(row['img'])[None], row.get('channel_order') != 'rgb')[0]
+        return np.ascontiguousarray(image), image.shape[:2]
+    path, data = row['img_path'], row.get('img_bytes')
+    data = read_encoded(path) if data is None else bytes(data)
+    return decode_image(data, path, at_least=(at_least, at_least), box=row.get('box'))
+
+
 def picture(leaf: BatchSource, row: int) -> np.ndarray:
-    """A sample's image as stored, in RGB or grey."""
+    """A thumbnail of a sample before the pipeline, in RGB or grey."""
+    if isinstance(leaf, TableDataset):
+        leaf = copy.copy(leaf)
+        leaf.pipeline = []  # or a cache would hand out the pixels that it has resized
     info = leaf.get_data_info(row)
     if not info.keys() & {'img', 'img_path'}:
         raise ConfigError(f'Cannot show sample {row}: it has neither img nor img_path.')
-    batch = LoadImages().apply({name: [value] for name, value in info.items()}, np.zeros(1))
-    return displayable(np.asarray(batch['img'])[:1], is_rgb(batch)[0])[0]
+    load = LoadImages(at_least=PAGE_SIDE // 2)
+    batch = load.apply({name: [value] for name, value in info.items()}, np.zeros(1))
+    return thumbnail(displayable(np.asarray(batch['img'])[:1], is_rgb(batch)[0])[0], PAGE_SIDE)
 
 
 def displayable(images: np.ndarray, rgb: bool = True) -> np.ndarray:
@@ -112,7 +130,7 @@ class ResultSamples:
         facts = self.describe(row)
         camera = f'\ncamera {facts["camera"]}' if facts['camera'] >= 0 else ''
         kind = kind or ('ID ' if facts['label'].isdigit() else '')
-        image = thumbnail(picture(*self._locate(row)))
+        image = picture(*self._locate(row))
         return Tile(image, f'{lead}\n{kind}{facts["label"]}{camera}', right, facts['path'])
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
@@ -20,12 +20,16 @@ _Metric = TypeVar('_Metric')
 
 @dataclass
 class SplitToCheck:
-    """One dataloader of a config. ``loader`` is a copy, which a task may change."""
+    """One dataloader of a config. ``loader`` is a copy, which a task may change.
+
+    ``earlier`` holds the surveys of the splits that were checked before it, by name.
+    """
 
     name: str
     loader: dict[str, Any]
     metrics: Sequence[dict[str, Any]]
     report: DataReport
+    earlier: Mapping[str, Survey] = field(default_factory=dict)
 
     def build(self) -> Any:
         return build_dataset(self.loader)

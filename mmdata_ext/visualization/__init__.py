@@ -1,6 +1,6 @@
 """Pictures, tables and HTML, made from plain data."""
 
-from .charts import bar_chart, confusion_table, line_chart
+from .charts import bar_chart, confusion_table, line_chart, share_chart
 from .page import Page
 from .sheets import Row, Tile, contact_sheet, save_picture
 from .spectrograms import spectrogram
@@ -17,6 +17,7 @@ __all__ = [
     'line_chart',
     'printable',
     'save_picture',
+    'share_chart',
     'spectrogram',
     'write_csv',
 ]

@@ -18,9 +18,27 @@ class _Cell(NamedTuple):
     tooltip: str = ''
 
 
+class _Point(NamedTuple):
+    across: float
+    up: float
+    name: object
+    on_axis: bool
+
+
 def line_chart(shares: Sequence[float], x_label: str, y_label: str) -> Markup:
     """Shares from 0 to 1, against x = 1, 2, 3 and so on."""
-    return parts().line_chart(shares, x_label, y_label)
+    count = len(shares)
+    ticks = [x == 1 or x % 5 == 0 or count <= 10 for x in range(1, count + 1)]
+    points = [_Point(at / max(count - 1, 1), y, at + 1, ticks[at]) for at, y in enumerate(shares)]
+    return parts().line_chart(points, x_label, y_label)
+
+
+def share_chart(xs: Sequence[float], ys: Sequence[float], x_label: str, y_label: str) -> Markup:
+    """Shares from 0 to 1 against rising shares, of which every fifth is named on the axis."""
+    points = [
+        _Point(x / xs[-1], y, f'{x:.0%}', at % 5 == 0) for at, (x, y) in enumerate(zip(xs, ys))
+    ]
+    return parts().line_chart(points, x_label, y_label)
 
 
 def confusion_table(counts: np.ndarray, names: Sequence[str]) -> Markup:
@@ -38,9 +56,14 @@ def confusion_table(counts: np.ndarray, names: Sequence[str]) -> Markup:
     return parts().table('confusion', ['True ↓ Predicted →', *names], rows)
 
 
-def bar_chart(header: Sequence[str], names: Sequence[str], values: np.ndarray) -> Markup:
-    """A table with a row for each name, and a bar behind each value. NaN is shown as a dash."""
-    longest = np.abs(values[np.isfinite(values)]).max(initial=1e-9)
+def bar_chart(
+    header: Sequence[str], names: Sequence[str], values: np.ndarray, longest: float | None = None
+) -> Markup:
+    """A table with a row for each name, and a bar behind each value. NaN is shown as a dash.
+
+    ``longest`` is the value that fills a cell, by default the largest.
+    """
+    longest = longest or np.abs(values[np.isfinite(values)]).max(initial=1e-9)
 
     def cell(value: float) -> _Cell:
         if math.isnan(value):

@@ -14,13 +14,13 @@ from markupsafe import Markup
 from PIL import Image
 
 from ..io.files import StrPath, write_text
-from .sheets import Row, Tile, thumbnail
+from .sheets import PAGE_SIDE, Row, Tile, thumbnail
 from .tables import printable
 
 
 def _jpeg(image: np.ndarray) -> str:
     encoded = io.BytesIO()
-    Image.fromarray(thumbnail(image)).save(encoded, 'JPEG', quality=88)
+    Image.fromarray(thumbnail(image, PAGE_SIDE)).save(encoded, 'JPEG', quality=88)
     return base64.b64encode(encoded.getvalue()).decode()
 
 
@@ -58,8 +58,13 @@ class Page:
     def section(self, heading: str, text: str) -> None:
         self.add(parts().section(heading, text))
 
-    def figures(self, values: Mapping[str, str]) -> None:
-        self.add(parts().figures(values))
+    def figures(self, values: Mapping[str, str], notes: Mapping[str, str] | None = None) -> None:
+        """Large numbers by name, some with a small note below."""
+        self.add(parts().figures(values, notes or {}))
+
+    def table(self, header: Sequence[str], rows: Sequence[Sequence[Any]]) -> None:
+        """The first cell of a row is its heading."""
+        self.add(parts().plain_table(header, rows))
 
     def rows(self, rows: Sequence[Row]) -> None:
         self._parts += map(parts().row, rows)

@@ -14,7 +14,7 @@ from ..errors import ConfigError
 from ..io.files import StrPath, atomic_path
 from .tables import printable
 
-TILE_SIDE = 128
+TILE_SIDE, PAGE_SIDE = 128, 192
 
 _FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG'}
 _FONT_SIZE = 12

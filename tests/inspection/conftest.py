@@ -1,7 +1,10 @@
+import json
+
 import numpy as np
 import pytest
 
 from mmdata_ext.io.audio import write_wav
+from tests.support import mmdata
 
 
 @pytest.fixture
@@ -33,3 +36,21 @@ def digits(tmp_path):
         return ['mnist', '--data-root', tmp_path, '--cfg-options', *options]
 
     return write
+
+
+@pytest.fixture
+def check(capsys):
+    def call(*args):
+        """The exit status, the splits, and the faults by (severity, split, kind)."""
+        capsys.readouterr()
+        status = mmdata('check', '--json', *args)
+        report = json.loads(capsys.readouterr().out)
+        assert report['ok'] == (status == 0)
+        faults = [f for f in report['findings'] if f['severity'] != 'note']
+        return (
+            status,
+            report['splits'],
+            {(f['severity'], f['split'], f['kind']): f['items'] for f in faults},
+        )
+
+    return call

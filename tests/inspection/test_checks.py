@@ -13,24 +13,6 @@ from mmdata_ext.io.audio import write_wav
 from tests.support import mmdata, run, write_identities
 
 
-@pytest.fixture
-def check(capsys):
-    def call(*args):
-        """The exit status, the splits, and the faults by (severity, split, kind)."""
-        capsys.readouterr()
-        status = mmdata('check', '--json', *args)
-        report = json.loads(capsys.readouterr().out)
-        assert report['ok'] == (status == 0)
-        faults = [f for f in report['findings'] if f['severity'] != 'note']
-        return (
-            status,
-            report['splits'],
-            {(f['severity'], f['split'], f['kind']): f['items'] for f in faults},
-        )
-
-    return call
-
-
 def assert_faults(found, expected):
     """The same kinds, and for each expected text exactly one item."""
     assert found.keys() == expected.keys()

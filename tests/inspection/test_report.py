@@ -8,7 +8,11 @@ import subprocess
 import numpy as np
 import pytest
 import torch
-from sklearn.metrics import average_precision_score, confusion_matrix
+from sklearn.metrics import (
+    average_precision_score,
+    confusion_matrix,
+    precision_recall_fscore_support,
+)
 
 from mmdata_ext.engine import load_config, load_model
 from tests.support import SCRIPT, mmdata, write_identities
@@ -67,6 +71,16 @@ def test_the_classification_report_matches_scikit_learn(digits, tmp_path):
         }
         scores = np.stack([row['pred_score'] for row in model.test_step(batch)])
     page = (tmp_path / 'run/report.html').read_text()
+    each = np.array(precision_recall_fscore_support(labels, scores.argmax(1), zero_division=np.nan))
+    rows = re.findall(r'scope="row">(\d) - \w+ \(6\)</th>(.*)', page)
+    assert len(rows) == 10 and each[2, int(rows[0][0])] == each[2].min()
+    for label, row in rows:
+        expected = [f'{value:.2f}'.replace('nan', '—') for value in each[:3, int(label)]]
+        assert re.findall('">(.*?)</td>', row) == expected
+    metrics = json.loads((tmp_path / 'run/metrics.json').read_text())
+    assert metrics['recall/3 - three'] == each[1, 3]
+    assert f'{metrics["macro_f1_low"]:.3f} to {metrics["macro_f1_high"]:.3f}' in page
+    assert '_low' not in page and 'recall/' not in page
     cells = list(map(int, re.findall(r'>(\d+)</td>', page)))
     assert cells == confusion_matrix(labels, scores.argmax(1)).ravel().tolist()
     shown = list(map(int, re.findall(r'title="sample (\d+)"', page)))

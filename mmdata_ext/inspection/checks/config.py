@@ -16,7 +16,11 @@ from ...errors import ConfigError
 from ...registry import DATASETS, type_of
 from ...stream.foreign import task_of_type
 from ..findings import DataReport, recording
-from ..task import SplitToCheck, task_named
+from ..task import SplitToCheck, Survey, task_named
+
+_PICKED_ON_TEST = (
+    "val is the same data, so save_best picks the checkpoint on it. Give val split='val'."
+)
 
 
 def check_data(cfg: Config) -> DataReport:
@@ -26,20 +30,22 @@ def check_data(cfg: Config) -> DataReport:
     }
     if not loaders:
         raise ConfigError(f'{cfg.filename} has no dataloader, so there is nothing to check.')
+    report = DataReport()
     if 'val' in loaders and loaders['val'].get('dataset') == loaders.get('test', {}).get('dataset'):
         del loaders['val']
-    report = DataReport()
-    train: Any = None
+        if ((cfg.get('default_hooks') or {}).get('checkpoint') or {}).get('save_best'):
+            report.add('note', 'message', 'test', [_PICKED_ON_TEST])
+    surveys: dict[str, Survey] = {}
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         for split, loader in loaders.items():
             with recording(report, split):
                 task = task_named(_task_of(loader))
                 metrics = _metrics(cfg.get(f'{split}_evaluator') or [])
-                survey = task.check(SplitToCheck(split, _without_cache(loader), metrics, report))
-                if split == 'train':
-                    train = survey
-                elif survey and type(survey) is type(train):
-                    survey.compare_with(train)
+                to_check = SplitToCheck(split, _without_cache(loader), metrics, report, {**surveys})
+                if survey := task.check(to_check):
+                    if type(survey) is type(surveys.get('train')):
+                        survey.compare_with(surveys['train'])
+                    surveys[split] = survey
                 if report.has_errors(split):
                     continue
                 # The faults are listed by now. What else is logged, as by packing, is no fault.

@@ -4,29 +4,33 @@ from __future__ import annotations
 
 import collections
 import contextlib
-import hashlib
-from typing import Any
+import functools
+import re
+from collections.abc import Iterable
+from typing import Any, NamedTuple
 
 import numpy as np
-from tqdm import tqdm
 
-from ...core.batch import RowsDropped
+from ...core.batch import RowsDropped, to_list
 from ...core.protocols import BatchSource, OwnLoaders
-from ...core.threads import map_in_threads
 from ...datasets import TableDataset
-from ...errors import MissingFileError, MMDataError
-from ...io.images import read_image
+from ...errors import MissingFileError
 from ...stream.leaves import Source
+from ...visualization import Tile
 from ..findings import recording
+from ..samples import picture
 from ..task import SplitToCheck
+from .copies import find_copies
+from .pixels import content_hash, decode_all
 
-_BLOCK = 512
+__all__ = ['ImageSurvey', 'content_hash', 'image_source']
 
-
-def content_hash(array: np.ndarray) -> bytes:
-    state = hashlib.sha256(repr(array.shape).encode())
-    state.update(np.ascontiguousarray(array).data)
-    return state.digest()[:16]
+# Columns whose samples are not independent, even where no group_by says so.
+_GROUP_HEADING = re.compile(
+    r'(group|patient|subject|participant|case|slide|wsi|lesion|encounter|sighting|sequence|seq'
+    r'|video|burst)[\W_]*(id|name|no|number)?',
+    re.IGNORECASE,
+)
 
 
 def image_source(split: SplitToCheck) -> Source | None:
@@ -39,20 +43,43 @@ def image_source(split: SplitToCheck) -> Source | None:
 def _holds_images(leaf: BatchSource) -> bool:
     if not isinstance(leaf, TableDataset) or 'gt_label' not in leaf.table.names:
         return False
-    return 'img_path' in leaf.table.names or 'img' in leaf.get_data_info(0)
-
-
-def _hash_file(path: str) -> tuple[bytes, tuple[int, ...]] | MMDataError:
-    try:
-        image = read_image(path)
-        return content_hash(image), image.shape
-    except MMDataError as error:
-        return error.with_traceback(None)
+    return 'img_path' in leaf.table.names or bool(
+        {'img', 'img_path'} & leaf.get_data_info(0).keys()
+    )
 
 
 def _column(leaf: BatchSource, name: str, default: Any) -> np.ndarray:
     values = leaf.read_column(name)
     return np.full(len(leaf), default) if values is None else np.asarray(values)
+
+
+def _names(leaf: TableDataset, prefix: str) -> list[str]:
+    paths, boxes = leaf.read_column('img_path'), leaf.read_column('box')
+    names = [f'{prefix}sample {row}' for row in range(len(leaf))] if paths is None else list(paths)
+    for row in () if boxes is None else np.flatnonzero(~np.isnan(boxes).all(1)):
+        names[row] += f' [{" ".join(f"{edge:g}" for edge in boxes[row])}]'
+    return names
+
+
+class _Image(NamedTuple):
+    survey: ImageSurvey
+    row: int
+
+    @property
+    def name(self) -> str:
+        return self.survey.names[self.row]
+
+    @property
+    def label(self) -> str:
+        return self.survey.labels[self.row]
+
+    def tile(self) -> Tile:
+        row = self.row
+        for leaf in self.survey.leaves:
+            if row < len(leaf):
+                break
+            row -= len(leaf)
+        return Tile(picture(leaf, row), f'{self.survey.split.name}: {self.label}\n{self.name}')
 
 
 class ImageSurvey:
@@ -62,10 +89,15 @@ class ImageSurvey:
         self.split, self.leaves = split, source.leaves
         self.names: list[str] = []
         self.hashes: list[tuple[bytes, int] | None] = []
+        self.groups: dict[str, dict[str, None]] = collections.defaultdict(dict)
         self._unlike: list[tuple[TableDataset, np.ndarray]] = []
+        # For each different picture: its first row, and its signature.
+        self._pictures: dict[bytes, int] = {}
+        self._signatures: list[np.ndarray] = []
         for number, leaf in enumerate(self.leaves):
             assert isinstance(leaf, TableDataset)
             self._read(leaf, f'{split.name} ' + (f'set {number} ' if len(self.leaves) > 1 else ''))
+            self._read_groups(leaf)
         self.readable = np.array([value is not None for value in self.hashes])
         self.labels = [
             leaf.name_of_label(i)
@@ -78,32 +110,32 @@ class ImageSurvey:
         return np.concatenate([_column(leaf, name, default) for leaf in self.leaves])
 
     def _read(self, leaf: TableDataset, prefix: str) -> None:
-        turns = _column(leaf, 'orientation', 0).tolist()
-        if 'img_path' not in leaf.table.names:
-            self.names += [f'{prefix}sample {row}' for row in range(len(leaf))]
-            for start in tqdm(
-                range(0, len(leaf), _BLOCK), self.split.name, leave=False, disable=None
-            ):
-                rows = np.arange(start, min(start + _BLOCK, len(leaf)))
-                images = leaf.read_rows(rows, rows.astype(np.uint64))['img']
-                self.hashes += [(content_hash(image), 0) for image in images]
-            return
-        paths = leaf.table.column('img_path')
-        distinct = list(dict.fromkeys(paths))
-        hashed = map_in_threads(_hash_file, distinct)
-        bar = tqdm(hashed, self.split.name, len(distinct), leave=False, disable=None)
-        read: dict[str, Any] = dict(zip(distinct, bar))
-        errors = [value for value in read.values() if isinstance(value, MMDataError)]
-        severity = 'warning' if leaf.skip_broken and len(errors) < len(read) else 'error'
+        names, turns = _names(leaf, prefix), _column(leaf, 'orientation', 0).tolist()
+        rows = decoded_as = np.arange(len(leaf))
+        if any(turns):  # one file serves several rows
+            _, rows, decoded_as = np.unique(names, return_index=True, return_inverse=True)
+        hashes, signatures, errors = decode_all(leaf, rows, self.split.name)
+        severity = 'warning' if leaf.skip_broken and len(errors) < len(rows) else 'error'
         for kind, missing in (('missing', True), ('undecodable', False)):
             items = [str(e) for e in errors if isinstance(e, MissingFileError) == missing]
             self.split.add(severity, kind, items)
-        by_shape = {read[p][1]: row for row, p in enumerate(paths) if isinstance(read[p], tuple)}
-        self._unlike.append((leaf, np.array(list(by_shape.values())[:4], np.int64)))
-        self.names += [f'{p} (orientation {t})' if t else p for p, t in zip(paths, turns)]
-        self.hashes += [
-            (read[p][0], t) if isinstance(read[p], tuple) else None for p, t in zip(paths, turns)
-        ]
+        new = []
+        for at, (row, found) in enumerate(zip(rows.tolist(), hashes)):
+            if found and found not in self._pictures:
+                self._pictures[found] = len(self.names) + row
+                new.append(at)
+        self._signatures.append(signatures[new])
+        unlike = np.unique(signatures['size'][new], return_index=True, axis=0)[1]
+        self._unlike.append((leaf, rows[new][unlike[:4]]))
+        self.names += [f'{n} (orientation {t})' if t else n for n, t in zip(names, turns)]
+        each = (hashes[at] for at in decoded_as.tolist())
+        self.hashes += [(found, turn) if found else None for found, turn in zip(each, turns)]
+
+    def _read_groups(self, leaf: TableDataset) -> None:
+        stated = leaf.read_column('group') is not None
+        for heading in ['group'] if stated else filter(_GROUP_HEADING.fullmatch, leaf.table.names):
+            values = map(str, to_list(leaf.read_column(heading)))
+            self.groups[heading] |= dict.fromkeys(v for v in values if v not in ('', 'None', 'nan'))
 
     def balance(self) -> dict[str, int]:
         _, first, sizes = np.unique(self.ids, return_index=True, return_counts=True)
@@ -113,7 +145,7 @@ class ImageSurvey:
             balance[f'{name} (#{self.ids[row]})' if name in balance else name] = size
         return balance
 
-    def _warn(self, kind: str, items: Any) -> None:
+    def _warn(self, kind: str, items: Iterable[str]) -> None:
         self.split.add('warning', kind, items)
 
     def try_mixed_sizes(self) -> None:
@@ -124,7 +156,22 @@ class ImageSurvey:
                 if len(rows) > 1:
                     leaf.prepare_batch(rows, rows.astype(np.uint64))
 
-    def check_duplicates(self) -> None:
+    def check_overlap(self) -> None:
+        """List the images and groups that occur twice: here, or here and in an earlier split."""
+        others = []
+        for name, other in self.split.earlier.items():
+            if not isinstance(other, ImageSurvey):
+                continue
+            if name != 'train' and other._pictures.keys() == self._pictures.keys():
+                self.split.add('note', 'message', [f'It has the same images as {name}.'])
+            else:
+                others.append(other)
+        self._check_identical()
+        for other in others:
+            self._check_shared(other)
+        self._check_copies(others)
+
+    def _check_identical(self) -> None:
         groups = collections.defaultdict(list)
         for row in np.flatnonzero(self.readable).tolist():
             groups[self.hashes[row]].append(row)
@@ -134,18 +181,50 @@ class ImageSurvey:
                 conflicting.append(' = '.join(f'{self.names[r]} ({self.labels[r]})' for r in rows))
             elif not self._is_ignored_copy(rows):
                 same.append(' = '.join(self.names[row] for row in rows))
+            else:
+                continue
+            self._show(_Image(self, rows[0]), _Image(self, rows[1]))
         self._warn('duplicate', same)
         self._warn('conflicting_labels', conflicting)
 
-    def compare_with(self, train: ImageSurvey) -> None:
-        seen = dict(zip(train.hashes, train.names))
-        self._warn(
-            'leaked',
-            [f'{n} = {seen[h]}' for h, n in zip(self.hashes, self.names) if h and h in seen],
-        )
-        self._compare_labels(train)
+    def _check_shared(self, other: ImageSurvey) -> None:
+        seen = {found: row for row, found in enumerate(other.hashes) if found}
+        pairs = [
+            (_Image(self, row), _Image(other, seen[found]))
+            for row, found in enumerate(self.hashes)
+            if found in seen
+        ]
+        self._list('leaked', '=', pairs)
+        for heading, groups in self.groups.items():
+            known = other.groups.get(heading, ())
+            shared = (f'{heading} {g}: also in {other.split.name}' for g in groups if g in known)
+            self._warn('shared_group', shared)
 
-    def _compare_labels(self, train: Any) -> None:
+    def _check_copies(self, others: list[ImageSurvey]) -> None:
+        surveys = [*others, self]
+        images = [_Image(s, row) for s in surveys for row in s._pictures.values()]
+        originals = find_copies(np.concatenate([part for s in surveys for part in s._signatures]))
+        start = len(images) - len(self._pictures)
+        pairs = [
+            (images[at], images[originals[at]])
+            for at, found in enumerate(self._pictures, start)
+            if originals[at] >= 0 and not any(found in other._pictures for other in others)
+        ]
+        self._list('near_duplicate', '~', [p for p in pairs if p[1].survey is self])
+        self._list('leaked_near_duplicate', '~', [p for p in pairs if p[1].survey is not self])
+
+    def _list(self, kind: str, sign: str, pairs: list[tuple[_Image, _Image]]) -> None:
+        items = []
+        for pair in pairs:
+            differ = pair[0].label != pair[1].label
+            items.append(f' {sign} '.join(i.name + f' ({i.label})' * differ for i in pair))
+            self._show(*pair)
+        self._warn(kind, items)
+
+    def _show(self, *images: _Image) -> None:
+        self.split.report.pairs.append(functools.partial(map, _Image.tile, images))
+
+    def compare_with(self, train: Any) -> None:
         known = set(train.labels)
         self._warn('unseen_class', [name for name in self.labels if name not in known])
 

@@ -8,18 +8,16 @@ import numpy as np
 
 from ...core.batch import Batch
 from ...evaluation import ClassificationMetric
+from ...evaluation.classification import ClassCounts
 from ...registry import TASKS, register
 from ...stream.config import global_batch_size
 from ...stream.leaves import Source
-from ...visualization import (
-    Page,
-    confusion_table,
-)
+from ...visualization import Page, bar_chart, confusion_table
 from ..checks.images import ImageSurvey, image_source
 from ..samples import ResultSamples, batch_images, describe_batch, draw_batch
 from ..task import Evaluation, SplitToCheck
 
-MISTAKES, CLASSES = 32, 30
+MISTAKES, CLASSES, LISTED_CLASSES = 32, 30, 200
 
 
 @register(TASKS, 'classification')
@@ -32,7 +30,7 @@ class ClassificationTask:
         survey = ImageSurvey(split, source)
         balance = survey.balance()
         split.count(images=len(survey.ids), classes=len(balance), images_by_class=balance)
-        survey.check_duplicates()
+        survey.check_overlap()
         if (global_batch_size(split.loader, 1) or 1) > 1:
             survey.try_mixed_sizes()
         return survey
@@ -77,3 +75,19 @@ def _add_classification(page: Page, samples: ResultSamples) -> None:
                 for row in worst
             ]
         )
+    _add_classes(page, ClassCounts.of(labels, predicted, size), names)
+
+
+def _add_classes(page: Page, counts: ClassCounts, names: list[str]) -> None:
+    shown = np.argsort(counts.f1, kind='stable')[: np.isfinite(counts.f1).sum()]
+    text = (
+        "Precision is the share of a class's answers that are right, and recall the share of its "
+        'samples that are found. The lowest F1 is first.'
+    )
+    if len(shown) > LISTED_CLASSES:
+        text += f' These are {LISTED_CLASSES:,} of {len(shown):,}; metrics.json has them all.'
+    page.section('Each class', text)
+    shown = shown[:LISTED_CLASSES]
+    values = np.column_stack([counts.precision, counts.recall, counts.f1])[shown]
+    named = [f'{names[label]} ({int(counts.true[label]):,})' for label in shown]
+    page.add(bar_chart(['Class (samples)', 'Precision', 'Recall', 'F1'], named, values, longest=1))

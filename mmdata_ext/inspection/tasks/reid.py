@@ -13,6 +13,7 @@ from ...core.batch import Batch
 from ...core.triplets import TripletShape
 from ...engine.config import leaf_datasets
 from ...evaluation import ReIDMetric
+from ...evaluation.open_set import NamingTrade, naming_trade
 from ...evaluation.similarity import nearest
 from ...registry import TASKS, register
 from ...stream.config import global_batch_size
@@ -21,6 +22,7 @@ from ...visualization import (
     Page,
     Row,
     line_chart,
+    share_chart,
 )
 from ..checks.images import ImageSurvey, image_source
 from ..findings import recording
@@ -29,6 +31,7 @@ from ..task import Evaluation, SplitToCheck
 from .classification import ClassificationTask
 
 QUERIES, MATCHES, CMC_RANKS = 8, 10, 20
+FALSE_ACCEPTS = (0.001, 0.01, 0.05, 0.1, 0.25)
 
 
 @register(TASKS, 'reid')
@@ -43,7 +46,7 @@ class ReIDTask:
             return None
         survey = IdentitySurvey(split, source)
         split.count(**survey.counts())
-        survey.check_duplicates()
+        survey.check_overlap()
         if split.name != 'train':
             survey.check_queries()
         if samplers or (global_batch_size(split.loader, 1) or 1) > 1:
@@ -139,7 +142,7 @@ class IdentitySurvey(ImageSurvey):
         if not queries:
             self.split.add('error', 'unusable', ["There are no queries. Use split='test'."])
 
-    def _compare_labels(self, train: IdentitySurvey) -> None:
+    def compare_with(self, train: IdentitySurvey) -> None:
         if self._numbers_from_zero() and train._numbers_from_zero():
             note = (
                 'This split and train both number their identities from 0, as MSMT17 does, '
@@ -155,6 +158,26 @@ class IdentitySurvey(ImageSurvey):
         labels = set(self.labels)
         folders = {os.path.basename(os.path.dirname(name)) for name in self.names}
         return labels == set(map(str, range(len(labels)))) and not labels <= folders
+
+
+def _add_naming(page: Page, trade: NamingTrade) -> None:
+    if not len(trade.strangers):
+        return
+    page.section(
+        'Naming against false accepts',
+        'A query gets the name of its nearest image if their score is above a threshold. Each is '
+        'asked again with its identity taken out of the gallery: to name it then is a false '
+        'accept. These thresholds are read off the test data, and a larger gallery needs higher '
+        'ones.',
+    )
+    rates = np.linspace(0, 0.5, 51).tolist()
+    named = [trade.at(rate)[1] for rate in rates]
+    page.add(share_chart(rates, named, 'Strangers accepted', 'Known queries named rightly'))
+    # A rate that allows not even one of the strangers cannot be measured on them.
+    rates = [rate for rate in FALSE_ACCEPTS if rate * len(trade.strangers) >= 1]
+    points = [(f'{100 * rate:g}%', *trade.at(rate)) for rate in rates]
+    if rows := [(rate, f'{share:.1%}', f'{threshold:.3f}') for rate, threshold, share in points]:
+        page.table(['Strangers accepted, at most', 'Named rightly', 'Threshold'], rows)
 
 
 def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> None:
@@ -177,6 +200,7 @@ def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> No
             'Queries matched',
         )
     )
+    _add_naming(page, naming_trade(features, ids, cameras, queries, gallery, metric.distance))
     if not samples.has_pictures:
         return
 
@@ -205,6 +229,7 @@ def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> No
     rule = " Images of the query's identity from its own camera are left out." * bool(
         cameras.max() >= 0
     )
+    rule += ' This is before re-ranking.' * bool(metric.reranking)
     for name, chosen in (('Worst', rising[:worst]), ('Best', rising[worst:][::-1][:QUERIES])):
         if len(chosen):
             page.section(
