@@ -54,4 +54,5 @@ param_scheduler = [
     dict(type='LinearLR', start_factor=0.1, end=10),
     dict(type='MultiStepLR', milestones=[40, 70], gamma=0.1),
 ]
-default_hooks = dict(checkpoint=dict(save_best='mAP', rule='greater'))
+# The evaluation above is on test data, so it picks no checkpoint: the last one is the result.
+default_hooks = dict(checkpoint=dict(save_best=None, rule='greater'))

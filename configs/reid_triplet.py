@@ -57,4 +57,5 @@ param_scheduler = [
     dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=50),
     dict(type='CosineAnnealingLR', by_epoch=False),
 ]
-default_hooks = dict(checkpoint=dict(save_best='mAP', rule='greater'))
+# The evaluation above is on test data, so it picks no checkpoint: the last one is the result.
+default_hooks = dict(checkpoint=dict(save_best=None, rule='greater'))

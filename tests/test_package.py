@@ -46,3 +46,28 @@ def test_data_root_reaches_every_dataset_of_a_shipped_config(name):
     assert {cfg[f'{s}_dataloader'].dataset.data_root for s in ('train', 'val', 'test')} == {
         'my data, 2'
     }
+
+
+def test_registering_a_name_again_replaces_the_class(log):
+    ours = mmdata_ext.registry
+
+    def run_cell():
+        @ours.register(ours.MODELS)
+        class FromANotebook:
+            pass
+
+        return FromANotebook
+
+    run_cell()
+    latest = run_cell()
+    assert registry.MODELS.module_dict.pop('FromANotebook') is latest
+    assert ours.MODELS.module_dict.pop('FromANotebook') is latest
+    assert 'replaces' in log.text
+
+
+def test_import_paths_of_earlier_releases_work():
+    from mmdata_ext.datasets.reid import ReIDDataset
+    from mmdata_ext.io.ranks import prepare_once
+
+    assert ReIDDataset is mmdata_ext.datasets.ReIDDataset
+    assert prepare_once is mmdata_ext.core.ranks.prepare_once

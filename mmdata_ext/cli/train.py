@@ -23,7 +23,7 @@ def run(args: argparse.Namespace) -> None:
     from ..engine.amp import enable_amp
 
     cfg = job_config_from(args)
-    require_keys(cfg, 'model', 'train_dataloader', 'train_cfg', 'optim_wrapper')
+    require_keys(cfg, 'model', 'train_dataloader', 'train_cfg')
     if args.resume:
         cfg.resume = args.resume
     if args.amp:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import torch
 from mmengine.config import Config
@@ -16,10 +16,20 @@ from ..core.device import default_device
 from ..errors import DataError, MissingFileError, inform, warn
 from ..io.checkpoints import load_checkpoint, locate_weights, run_record
 from ..models.weights import load_all_weights
+from .work_folder import mention_of_earlier_runs
 
 
-def _readable_checkpoints(folder: Path) -> list[tuple[tuple[float, int], bool, Path]]:
-    """(run and step, whether it can resume, path) for each, oldest first."""
+class Saved(NamedTuple):
+    """A checkpoint in a work folder. Sorting puts the latest run's last step last."""
+
+    started: float
+    step: int
+    resumes: bool
+    path: Path
+    planned_steps: int
+
+
+def readable_checkpoints(folder: Path) -> list[Saved]:
     found = []
     for path in sorted(folder.glob('*.pth')):
         try:
@@ -27,15 +37,19 @@ def _readable_checkpoints(folder: Path) -> list[tuple[tuple[float, int], bool, P
         except DataError as error:
             warn(f'Passing over a checkpoint: {error}')
             continue
-        # A folder may still hold an older run's later steps.
-        age = run_record(checkpoint).get('started', 0.0), checkpoint.get('meta', {}).get('iter', 0)
-        found.append((age, 'optimizer' in checkpoint, path))
+        record, step = run_record(checkpoint), checkpoint.get('meta', {}).get('iter', 0)
+        started, planned = record.get('started', 0.0), record.get('steps', 0)
+        found.append(Saved(started, step, 'optimizer' in checkpoint, path, planned))
     return sorted(found)
+
+
+def holds_run(folder: Path, started: float) -> bool:
+    return any(saved.started in (started, 0.0) for saved in readable_checkpoints(folder))
 
 
 def latest_checkpoint(folder: str | os.PathLike) -> Path | None:
     """The newest whole checkpoint to resume from. None if the folder has no checkpoints at all."""
-    resumable = [path for _, resumes, path in _readable_checkpoints(Path(folder)) if resumes]
+    resumable = [saved.path for saved in readable_checkpoints(Path(folder)) if saved.resumes]
     if not resumable and any(Path(folder).glob('*.pth')):
         raise DataError(
             f'No checkpoint in {folder} can be resumed: each is damaged or has no optimizer state. '
@@ -53,10 +67,19 @@ def find_checkpoint(source: str | os.PathLike) -> Path:
                 f'The checkpoint {source} does not exist. Give a .pth file or a work folder.'
             )
         return path
-    found = _readable_checkpoints(path)
+    found = readable_checkpoints(path)
     if not found:
-        raise MissingFileError(f'{source} holds no checkpoint. Train first, or give a .pth file.')
-    latest_run = [file for age, _, file in found if age[0] == found[-1][0][0]]
+        raise MissingFileError(
+            f'{source} holds no checkpoint. Train first, or give a .pth file.'
+            + mention_of_earlier_runs(path)
+        )
+    last = found[-1]
+    if last.step < last.planned_steps:
+        warn(
+            f'The run in {path} has saved only {last.step} of its {last.planned_steps} steps.'
+            + mention_of_earlier_runs(path)
+        )
+    latest_run = [saved.path for saved in found if saved.started == last.started]
     chosen = ([file for file in latest_run if file.name.startswith('best_')] or latest_run)[-1]
     inform(f'Using the checkpoint {chosen}')
     return chosen

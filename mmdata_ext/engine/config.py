@@ -12,7 +12,7 @@ from typing import Any
 
 from mmengine.config import Config
 
-from ..errors import ConfigError, MissingFileError, import_extra, suggest
+from ..errors import ConfigError, MissingFileError, check_count, import_extra, suggest
 
 DATALOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 
@@ -117,8 +117,15 @@ def load_config(
         if not os.fspath(data_root):
             raise ConfigError('--data-root is empty. Give a folder, or leave the flag out.')
         for loader in DATALOADERS:
-            for dataset in leaf_datasets((cfg.get(loader) or {}).get('dataset')):
+            leaves = list(leaf_datasets((cfg.get(loader) or {}).get('dataset')))
+            distinct = len(set(map(repr, leaves)))
+            for dataset in leaves:
                 dataset['data_root'] = os.path.expanduser(data_root)
+            if len(set(map(repr, leaves))) < distinct:
+                raise ConfigError(
+                    f'--data-root would make the datasets of {loader} in {path} one and the same. '
+                    f'Set each, as in --cfg-options {loader}.dataset.datasets.0.data_root=DIR.'
+                )
     for key, value in (options or {}).items():
         _set_option(cfg, key, value)
     return cfg
@@ -168,3 +175,17 @@ def _set_option(cfg: Config, key: str, value: Any) -> None:
             node[slot] = value
         else:
             node = node[slot]
+
+
+def check_length(train_cfg: Mapping[str, Any], file: str) -> None:
+    if {'max_epochs', 'max_iters'} <= train_cfg.keys():
+        raise ConfigError(
+            f'{file}: train_cfg has both max_epochs and max_iters. Change the one that the config '
+            'uses, or set it to None and switch by_epoch.'
+        )
+    for key in ('max_epochs', 'max_iters'):
+        count = train_cfg.get(key, 0)
+        is_whole = isinstance(count, float) and count.is_integer()  # as in 1e4
+        check_count(f'{file}: train_cfg.{key}', int(count) if is_whole else count, least=0)
+    if train_cfg.get('val_interval') == 0:
+        raise ConfigError(f'{file}: train_cfg.val_interval cannot be 0. Make it 1 or more.')

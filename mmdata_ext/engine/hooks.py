@@ -1,15 +1,23 @@
-"""MMEngine's checkpoint hook, made safe against kills and moved folders."""
+"""MMEngine's checkpoint hook, made safe against kills, NaNs and moved folders."""
 
 from __future__ import annotations
 
+import functools
 import inspect
 import os
+import re
+from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 from mmengine.hooks import CheckpointHook
 
+from ..core.ranks import from_rank_zero
 from ..errors import check_choice
 from ..registry import HOOKS, register
+from .divergence import diverged, weights_not_finite
+
+_INTERRUPTED = 'interrupted.pth'
 
 
 class _LateRemoval:
@@ -42,10 +50,22 @@ class SafeCheckpointHook(CheckpointHook):
             )
         super().__init__(**kwargs)
         self._training = self._postponed = False
+        self._never_finite: set[str] = set()  # such as a mask of infinities
+        self._given_out_dir = self.out_dir
+
+    def saved_files(self, work_dir: str) -> tuple[Path, list[Path]]:
+        """Where it saves, and the files there with a name that a run gives its checkpoints."""
+        folder = Path(work_dir)
+        if self._given_out_dir not in (None, work_dir):
+            folder = Path(self._given_out_dir, folder.name)
+        own = re.sub(r'\{.*?\}', '[0-9]*', self.filename_tmpl)
+        patterns = (own, 'iter_[0-9]*.pth', 'epoch_[0-9]*.pth', 'best_*.pth', _INTERRUPTED)
+        return folder, sorted({path for pattern in patterns for path in folder.glob(pattern)})
 
     def before_train(self, runner: Any) -> None:
         super().before_train(runner)
         self._training = True
+        self._never_finite = weights_not_finite(runner.model)
         self.file_backend: Any = _LateRemoval(self.file_backend)
 
         def moved_here(path: str | None) -> str | None:
@@ -64,14 +84,39 @@ class SafeCheckpointHook(CheckpointHook):
             return
         self._postponed |= self.every_n_train_iters(runner, self.interval, self.save_begin)
         self._postponed |= self.save_last and self.is_last_train_iter(runner)
-        # Gradients that are still accumulating are in no checkpoint.
-        if self._postponed and getattr(runner.optim_wrapper, 'should_update', lambda: True)():
+        if self._postponed and self.save_now(runner):
             self._postponed = False
+
+    def save_now(self, runner: Any) -> bool:
+        """Save the step just taken, unless its gradients, which no file holds, still accumulate."""
+        if not getattr(runner.optim_wrapper, 'should_update', lambda: True)():
+            return False
+        if self.by_epoch:
+            meta = {'epoch': runner.epoch, 'iter': runner.iter + 1}
+            save = functools.partial(runner.save_checkpoint, self.out_dir, _INTERRUPTED, meta=meta)
+            self._saving(runner, runner.iter, save)
+        else:
             self._save_checkpoint(runner)
+        return True
 
     def _save_checkpoint(self, runner: Any) -> None:
-        super()._save_checkpoint(runner)
-        self._remove_old()
+        save = functools.partial(super()._save_checkpoint, runner)
+        self._saving(runner, runner.iter - self.by_epoch, save)
+
+    def _save_best_checkpoint(self, runner: Any, metrics: dict) -> None:
+        save = functools.partial(super()._save_best_checkpoint, runner, metrics)
+        self._saving(runner, runner.iter - 1, save)
+
+    def _saving(self, runner: Any, last_step: int, save: Callable[[], None]) -> None:
+        """Rank 0 saves. The others wait, and share its error."""
+
+        def checked() -> None:
+            if broken := weights_not_finite(runner.model) - self._never_finite:
+                raise diverged(runner, f'The weight {min(broken)}', last_step)
+            save()
+            self._remove_old()
+
+        from_rank_zero(checked)
 
     def after_val_epoch(self, runner: Any, metrics: dict) -> None:
         if not self._training:
@@ -79,7 +124,6 @@ class SafeCheckpointHook(CheckpointHook):
         for name in self.save_best or ():
             check_choice('save_best', name, [*metrics, 'auto'])
         super().after_val_epoch(runner, metrics)
-        self._remove_old()
 
     def after_train(self, runner: Any) -> None:
         self._training = False
@@ -88,3 +132,7 @@ class SafeCheckpointHook(CheckpointHook):
     def _remove_old(self) -> None:
         best = getattr(self, 'best_ckpt_path_dict', {}).values()
         self.file_backend.finish({self.last_ckpt, getattr(self, 'best_ckpt_path', None), *best})
+
+
+def saving_hooks(runner: Any) -> list[SafeCheckpointHook]:
+    return [hook for hook in runner.hooks if isinstance(hook, SafeCheckpointHook)]

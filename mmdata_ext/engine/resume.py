@@ -8,6 +8,7 @@ from ..core.protocols import TrainingLoader
 from ..errors import ConfigError
 from ..io.checkpoints import run_record
 from ..models.weights import load_all_weights
+from .pictures import warn_of_replaced_pictures
 
 
 def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
@@ -21,10 +22,12 @@ def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
     if isinstance(loader, TrainingLoader) and record.get('data'):
         _refuse_changes(record['data'], loader.signature(), path)
         loader.load_state_dict(record['loader'])
+    warn_of_replaced_pictures(record.get('pictures'), runner.pictures, path)
     load_all_weights(runner.bare_model, checkpoint, path)
     runner.train_loop._epoch, runner.train_loop._iter = meta['epoch'], meta['iter']
     runner.started = record.get('started', runner.started)
     runner.message_hub.load_state_dict(checkpoint['message_hub'])
+    runner.message_hub.update_info('last_ckpt', path)
     if meta['seed'] != runner.data_seed:
         runner.logger.info(f"Going on with the checkpoint's seed, {meta['seed']}.")
         runner.set_randomness(**{**runner._randomness_cfg, 'seed': meta['seed']})

@@ -2,10 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
+import copy
 import importlib.util
-import json
-import math
-import numbers
 import os
 import time
 from collections import Counter
@@ -23,6 +22,7 @@ from mmengine.runner.checkpoint import load_state_dict
 from ..core.protocols import TrainingLoader
 from ..core.ranks import from_rank_zero
 from ..errors import ConfigError
+from ..evaluation import BriefLogProcessor
 from ..io.checkpoints import (
     FORMAT_VERSION,
     META_KEY,
@@ -30,7 +30,7 @@ from ..io.checkpoints import (
     run_record,
     weights_of,
 )
-from ..io.files import atomic_path, write_text
+from ..io.files import atomic_path
 from ..models.weights import load_all_weights
 from ..registry import HOOKS, LOOPS, RUNNERS, register, type_of
 from ..stream.config import build_dataset
@@ -39,11 +39,20 @@ from . import loaders
 from .checkpoints import (
     fill_in,
     find_checkpoint,
-    latest_checkpoint,
+    holds_run,
     open_questions,
 )
+from .config import check_length
 from .distributed import start_process_group
+from .divergence import config_name
+from .guard import RunGuard
+from .hooks import saving_hooks
+from .metrics_file import write_metrics
+from .pictures import mark_pictures
+from .recipe import point_out_differences, record_recipe
 from .resume import resume
+from .starting import Start, choose_start
+from .work_folder import clear_unfinished_saves, occupying, set_aside
 
 _STREAM_LOOPS = {
     EpochBasedTrainLoop: 'mmdata_ext.StreamEpochLoop',
@@ -61,7 +70,20 @@ class StreamRunner(Runner):
     last_metrics: dict[str, Any] | None = None
     skipped_in_training = 0
     started = 0.0
-    _start_checkpoint: tuple[str, dict[str, Any], bool] | None = None
+    pictures: int | None = None
+    _has_loaded: bool
+    _start: Start | None = None
+    _is_built = _is_training = False
+
+    @classmethod
+    def from_cfg(cls, cfg: Any) -> Any:
+        loop = cfg.get('train_cfg')
+        if isinstance(loop, dict) and cfg.get('optim_wrapper') is None:
+            if type_of(LOOPS, loop, IterBasedTrainLoop) in _STREAM_LOOPS:
+                raise ConfigError('The config has no optim_wrapper, which training needs.')
+            cfg = copy.deepcopy(cfg)  # a loop of its own may need none, but MMEngine insists
+            cfg['optim_wrapper'] = dict(optimizer=dict(type='SGD', lr=0.0))
+        return super().from_cfg(cfg)
 
     def setup_env(self, env_cfg: dict) -> None:
         if self.distributed:
@@ -89,9 +111,10 @@ class StreamRunner(Runner):
         )
 
     def dump_config(self) -> None:
-        """Testing leaves the training run's copy alone. Its own is in the log folder."""
-        if self._train_loop is not None:
+        """Not while the runner is built: the work folder's copy may still be another run's."""
+        if self._is_built:
             super().dump_config()
+        self._is_built = True
 
     def build_logger(self, *args: Any, **kwargs: Any) -> Any:
         logger = super().build_logger(*args, **kwargs)
@@ -99,6 +122,11 @@ class StreamRunner(Runner):
         own_warnings = ('"FileClient" will be deprecated', '"HardDiskBackend" is the alias')
         logger.addFilter(lambda record: not str(record.msg).startswith(own_warnings))
         return logger
+
+    def build_log_processor(self, log_processor: Any) -> Any:
+        if isinstance(log_processor, dict) and 'type' not in log_processor:
+            return BriefLogProcessor(**log_processor)
+        return super().build_log_processor(log_processor)
 
     def get_hooks_info(self) -> str:
         return ', '.join(type(hook).__name__ for hook in self.hooks)
@@ -115,6 +143,8 @@ class StreamRunner(Runner):
         if isinstance(saving, dict) and type_of(HOOKS, saving) is CheckpointHook:
             hooks['checkpoint'] = {**saving, 'type': 'mmdata_ext.SafeCheckpointHook'}
         super().register_default_hooks(hooks)
+        self._guard = RunGuard()
+        self.register_hook(self._guard)
 
     def build_model(self, model: Any) -> torch.nn.Module:
         self._facts: dict[str, Any] = {}
@@ -124,7 +154,7 @@ class StreamRunner(Runner):
                 self._train_dataloader: Any = {**self._train_dataloader, 'dataset': dataset}
                 self._facts = facts_of(dataset)
             elif start := self._checkpoint_to_start_from():
-                self._facts = run_record(start[1]).get('facts', {})
+                self._facts = run_record(start.checkpoint).get('facts', {})
             model = fill_in(model, self._facts)
         return super().build_model(model)
 
@@ -164,13 +194,19 @@ class StreamRunner(Runner):
         by_epoch = isinstance(loop, dict) and loop.get('by_epoch', 'max_epochs' in loop)
         if isinstance(loop, dict) and type_of(LOOPS, loop, EpochBasedTrainLoop) in _STREAM_LOOPS:
             loop = {key: value for key, value in loop.items() if value is not None}
-            if {'max_epochs', 'max_iters'} <= loop.keys():
-                raise ConfigError(
-                    'train_cfg has both max_epochs and max_iters. Change the one that the config '
-                    'uses, or set it to None and switch by_epoch.'
-                )
+            check_length(loop, self.cfg.filename or 'The config')
         default = EpochBasedTrainLoop if by_epoch else IterBasedTrainLoop
         return super().build_train_loop(self._stream_loop(loop, 'train', default))
+
+    def build_param_scheduler(self, scheduler: Any) -> Any:
+        try:
+            return super().build_param_scheduler(scheduler)
+        except (ValueError, AssertionError) as error:
+            raise ConfigError(
+                f'{self.cfg.filename or "The config"}: param_scheduler does not fit a run of '
+                f'{self.max_iters} steps ({error}). Raise train_cfg.max_iters or max_epochs, or '
+                'change param_scheduler.'
+            ) from error
 
     def build_val_loop(self, loop: Any) -> Any:
         return super().build_val_loop(self._stream_loop(loop, 'val', ValLoop))
@@ -178,48 +214,42 @@ class StreamRunner(Runner):
     def build_test_loop(self, loop: Any) -> Any:
         return super().build_test_loop(self._stream_loop(loop, 'test', TestLoop))
 
-    def _checkpoint_to_start_from(self) -> tuple[str, dict[str, Any], bool] | None:
-        """Its path, its content and whether to resume it.
-
-        Rank 0 chooses and reads it, so other machines need no copy.
-        """
-
-        def read() -> tuple[str, bytes | None, bool] | None:
-            path, resuming = None, bool(self._resume)
-            if isinstance(self._resume, str) and self._resume != 'auto':
-                named = Path(self._resume)
-                path = (named.is_dir() and latest_checkpoint(named)) or find_checkpoint(named)
-            elif self._resume:
-                path = latest_checkpoint(self.work_dir)
-            if path is None and self._load_from:
-                path, resuming = find_checkpoint(self._load_from), False
-            if path is None:
-                return None
-            return (str(path), path.read_bytes() if self.distributed else None, resuming)
-
-        if self._start_checkpoint is None and (chosen := from_rank_zero(read)):
-            self._start_checkpoint = chosen[0], load_checkpoint(*chosen[:2]), chosen[2]
-        return self._start_checkpoint
+    def _checkpoint_to_start_from(self) -> Start | None:
+        self._start = self._start or choose_start(self._resume, self._load_from, self.work_dir)
+        return self._start
 
     def load_or_resume(self) -> None:
-        if self._has_loaded:  # type: ignore[has-type]
-            return
-        start, self._start_checkpoint = self._checkpoint_to_start_from(), None
-        training = self._train_loop is not None and not isinstance(self._train_loop, dict)
-        if self._resume and not (start and start[2]):
+        start = None if self._has_loaded else self._checkpoint_to_start_from()
+        if self._resume and not self._has_loaded and not (start and start.resumes):
             self.logger.warning(f'{self.work_dir} has no checkpoint to resume: starting at step 0.')
-        if start is None:
-            return
-        path, checkpoint, resuming = start
+        if self._is_training:
+            self.pictures = from_rank_zero(lambda: mark_pictures(self.train_dataloader))
+        if start:
+            self._load(start)
+        if self._is_training:  # last, so that a mistake in the config displaces nothing
+            from_rank_zero(self._take_over_work_folder)
+
+    def _load(self, start: Start) -> None:
+        path, checkpoint, resumes = start
         self.call_hook('after_load_checkpoint', checkpoint=checkpoint)
-        if not training:
+        if self._train_loop is None or isinstance(self._train_loop, dict):
             load_all_weights(self.bare_model, checkpoint, path)
-        elif resuming:
+            point_out_differences(self.cfg, checkpoint, path)
+        elif resumes:
             resume(self, checkpoint, path)
         else:  # fine-tuning may leave out or reshape some weights
             load_state_dict(self.bare_model, weights_of(checkpoint), logger=self.logger)
-        self._has_loaded = True
+        self._start, self._has_loaded = None, True
         self.logger.info(f'Loaded {path}')
+
+    def _take_over_work_folder(self) -> None:
+        work_dir = Path(self.work_dir)
+        saved = {work_dir: [], **dict(h.saved_files(self.work_dir) for h in saving_hooks(self))}
+        for folder, checkpoints in saved.items():
+            clear_unfinished_saves(folder)
+            if not (self._resume and holds_run(folder, self.started)):
+                set_aside(folder, checkpoints, folder / config_name(self))
+        self.dump_config()
 
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
         """Make :meth:`train` continue from this checkpoint, not the work folder's latest."""
@@ -240,6 +270,9 @@ class StreamRunner(Runner):
             'started': self.started,
             'facts': self._facts,
             'schedule': self.schedule,
+            'steps': self.max_iters,
+            'recipe': record_recipe(self.cfg, self.bare_model, self._facts, loader.dataset),
+            'pictures': self.pictures,
         }
         if isinstance(loader, TrainingLoader):
             record |= {'data': loader.signature(), 'loader': loader.state_dict()}
@@ -257,11 +290,17 @@ class StreamRunner(Runner):
         )
 
     def train(self) -> torch.nn.Module:
-        self.started = time.time()
-        model = super().train()
-        if self.last_metrics is None and self.val_loop is not None:
-            self.val_loop.run()  # resumed at the very end
-        self._write_metrics()
+        with contextlib.ExitStack() as held:
+            from_rank_zero(lambda: held.enter_context(occupying(Path(self.work_dir))))
+            held.callback(self._guard.release_signal)
+            self.started, self._is_training = time.time(), True
+            try:
+                model = super().train()
+            finally:
+                self._is_training = False
+            if self.last_metrics is None and self.val_loop is not None:
+                self.val_loop.run()  # resumed at the very end
+            self._write_metrics()
         return model
 
     def test(self) -> dict:
@@ -269,16 +308,7 @@ class StreamRunner(Runner):
         self._write_metrics()
         return metrics
 
-    @master_only
     def _write_metrics(self) -> None:
-        metrics = {
-            name: float(value)
-            for name, value in (self.last_metrics or {}).items()
-            if isinstance(value, numbers.Real) or (torch.is_tensor(value) and value.numel() == 1)
-            if math.isfinite(value)
-        }
-        if self.skipped_in_training:
-            metrics['skipped_in_training'] = self.skipped_in_training
-        path = Path(self.work_dir, 'metrics.json')
-        write_text(path, json.dumps(metrics, indent=2) + '\n')
-        self.logger.info(f'Wrote {path}')
+        skipped = {'skipped_in_training': self.skipped_in_training}
+        metrics = {**(self.last_metrics or {}), **(skipped if self.skipped_in_training else {})}
+        from_rank_zero(lambda: write_metrics(Path(self.work_dir, 'metrics.json'), metrics))

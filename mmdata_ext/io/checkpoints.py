@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import os
 import pickle
@@ -13,8 +14,9 @@ import numpy as np
 import torch
 from mmengine.config import ConfigDict
 from mmengine.logging import HistoryBuffer
+from torch.torch_version import TorchVersion
 
-from ..errors import DataError, MissingFileError, import_extra
+from ..errors import DataError, MissingFileError, import_extra, warn
 from .download import Downloader, RemoteFile
 from .files import StrPath, cache_dir, digest
 
@@ -50,6 +52,15 @@ def _allowed_globals() -> list[Any]:
     ]
 
 
+@functools.cache
+def _warn_of_unsafe_torch(version: str) -> None:
+    if TorchVersion(version) < '2.10':
+        warn(
+            f'In torch {version}, a crafted .pth file can run code even when only weights are '
+            'loaded (CVE-2026-24747). Upgrade to torch 2.10, or load only files that you trust.'
+        )
+
+
 def load_checkpoint(
     path: StrPath, content: bytes | None = None, mmap: bool = False
 ) -> dict[str, Any]:
@@ -65,6 +76,7 @@ def load_checkpoint(
     try:
         if reader:
             return reader.load_file(path) if content is None else reader.load(content)
+        _warn_of_unsafe_torch(torch.__version__)
         with torch.serialization.safe_globals(_allowed_globals()):
             source = path if content is None else io.BytesIO(content)
             checkpoint = torch.load(source, map_location='cpu', weights_only=True, mmap=mmap)
@@ -110,5 +122,6 @@ def locate_weights(source: str) -> str:
             ) from error
     if re.match('https?://', source):
         remote = RemoteFile(source.partition('?')[0].rpartition('/')[2], [source])
-        return str(Downloader(cache_dir('weights', digest(source))).provide([remote])[0])
+        downloader = Downloader(cache_dir('weights', digest(source)), public=False)
+        return str(downloader.provide([remote])[0])
     return os.path.expanduser(source)

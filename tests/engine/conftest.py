@@ -1,5 +1,6 @@
 import pytest
 
+from tests.engine.jobs import train
 from tests.support import write_identities
 
 CONFIG = """
@@ -34,3 +35,10 @@ def config(tmp_path_factory):
     path = folder / 'tiny.py'
     path.write_text(CONFIG.format(root=str(write_identities(folder / 'data'))))
     return path
+
+
+@pytest.fixture(scope='session')
+def whole(config, tmp_path_factory):
+    folder = tmp_path_factory.mktemp('whole')
+    assert train(config, folder, '--cfg-options', 'default_hooks.checkpoint.max_keep_ckpts=-1') == 0
+    return folder

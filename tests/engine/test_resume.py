@@ -2,41 +2,17 @@ import json
 import shutil
 
 import pytest
-import torch
 
 from mmdata_ext.io.checkpoints import load_checkpoint
-from tests.support import ROOT, mmdata, run, write_identities
+from tests.engine.jobs import TRAIN, assert_same_end, stopped_at, train
+from tests.support import run, write_identities
 
-TRAIN = ROOT / 'tools' / 'train.py'
 BY_STEP = [
     'train_cfg.by_epoch=False',
     'train_cfg.max_epochs=None',
     'train_cfg.max_iters=21',
     'train_cfg.val_interval=7',
 ]
-
-
-def train(config, folder, *more):
-    return mmdata('train', config, '--work-dir', folder, *more)
-
-
-def assert_same_end(left, right, name='iter_21.pth'):
-    weights = [load_checkpoint(folder / name)['state_dict'] for folder in (left, right)]
-    torch.testing.assert_close(*weights, rtol=0, atol=0)
-    assert (left / 'metrics.json').read_text() == (right / 'metrics.json').read_text()
-
-
-@pytest.fixture(scope='module')
-def whole(config, tmp_path_factory):
-    folder = tmp_path_factory.mktemp('whole')
-    assert train(config, folder, '--cfg-options', 'default_hooks.checkpoint.max_keep_ckpts=-1') == 0
-    return folder
-
-
-def stopped_at(step, source, folder):
-    folder.mkdir()
-    shutil.copy(source / f'iter_{step}.pth', folder)
-    return folder
 
 
 @pytest.mark.parametrize('ranks', [0, 2])
@@ -133,3 +109,32 @@ def test_changed_data_is_refused_but_moved_data_is_not(config, whole, tmp_path, 
         train(config, folder, '--resume', '--data-root', write_identities(tmp_path / 'same')) == 0
     )
     assert 0 < json.loads((folder / 'metrics.json').read_text())['mAP'] <= 1
+
+
+def test_resume_true_with_load_from_resumes_that_file(config, whole, tmp_path, capsys):
+    options = ['--cfg-options', 'resume=True', f'load_from={whole}/iter_10.pth']
+    for folder in (tmp_path / 'empty', stopped_at(15, whole, tmp_path / 'further')):
+        assert train(config, folder, *options) == 0
+        assert 'Resuming at step 10' in capsys.readouterr().out
+        assert_same_end(whole, folder)
+
+
+def test_the_resume_flag_goes_on_with_a_fine_tuning_run(config, whole, tmp_path, capsys):
+    flags = ['--resume', '--cfg-options', f'load_from={whole}/iter_10.pth']
+    assert train(config, tmp_path, *flags) == 0
+    assert 'starting at step 0' in capsys.readouterr().out
+    (tmp_path / 'iter_21.pth').unlink()
+    assert train(config, tmp_path, *flags) == 0
+    assert 'Resuming at step 20' in capsys.readouterr().out
+
+
+@pytest.mark.parametrize('replaced', [False, True])
+def test_replaced_pictures_are_pointed_out(config, whole, tmp_path, capsys, replaced):
+    data = write_identities(tmp_path / 'copy')
+    if replaced:
+        for person in data.iterdir():
+            shutil.copy(person / '0.png', person / '1.png')
+    assert (
+        train(config, stopped_at(20, whole, tmp_path / 'a'), '--resume', '--data-root', data) == 0
+    )
+    assert ('replaced under the same names' in capsys.readouterr().out) == replaced

@@ -28,7 +28,7 @@ def test_a_run_leaves_metrics_curves_and_few_checkpoints(trained):
     assert sorted(path.name for path in trained.glob('iter_*')) == ['iter_20.pth', 'iter_21.pth']
     assert len(list(trained.glob('best_mAP_*.pth'))) == 1
     assert list(trained.rglob('events.out.tfevents*'))
-    assert not list(trained.glob('.*'))
+    assert not list(trained.glob('.*.tmp'))
 
 
 @pytest.mark.parametrize('ranks', [0, 2, 3])
@@ -70,6 +70,32 @@ def test_two_nodes_with_separate_folders_train_and_resume(config, tmp_path):
     job('--resume')
     assert metrics(work) == first
     assert not list((tmp_path / 'node1').rglob('*.pth'))
+
+
+def test_a_job_starts_from_open_mpis_variables(config, trained, tmp_path):
+    arguments = [config, trained / 'iter_21.pth', '--work-dir', tmp_path, '--launcher', 'mpi']
+    port, ranks = str(free_port()), []
+    for rank in '01':
+        numbers = dict(RANK=rank, LOCAL_RANK=rank, SIZE='2', LOCAL_SIZE='2')
+        env = {f'OMPI_COMM_WORLD_{name}': number for name, number in numbers.items()}
+        code = 'import os, mmdata_ext.cli as c; c.main(); print("local", os.environ["LOCAL_RANK"])'
+        env = environment({**env, 'MASTER_PORT': port})
+        job = command('-c', code, 'test', *arguments)
+        ranks.append(subprocess.Popen(job, env=env, stdout=subprocess.PIPE, text=True))
+    try:
+        ends = [rank.communicate(timeout=300)[0].splitlines()[-1] for rank in ranks]
+    finally:
+        for rank in ranks:
+            rank.kill()
+    assert ends == ['local 0', 'local 1']
+    assert metrics(tmp_path) == metrics(trained)
+
+
+@pytest.mark.parametrize(('version', 'warns'), [('2.9.1+cpu', True), ('2.10.0', False)])
+def test_a_torch_with_an_unsafe_loader_is_pointed_out(trained, monkeypatch, log, version, warns):
+    monkeypatch.setattr(torch, '__version__', version)
+    load_checkpoint(trained / 'iter_21.pth')
+    assert ('CVE-2026-24747' in log.text) == warns
 
 
 def test_the_stock_runner_and_dataloader_work(config, tmp_path):
@@ -192,6 +218,11 @@ def test_a_newer_format_is_refused(tmp_path):
         ),
         (['train', None, '--cfg-options', 'model.type=ReIDModle'], 'ReIDModle is not in'),
         (['train', None, '--launcher', 'pytorch'], 'needs torchrun'),
+        (['train', None, '--launcher', 'mpi'], 'needs Open MPI'),
+        (['train', None, '--cfg-options', 'train_cfg.max_epochs=0'], 'tiny.py: param_scheduler'),
+        (['train', None, '--cfg-options', 'train_cfg.max_epochs=-1'], 'tiny.py: train_cfg.max_e'),
+        (['train', None, '--cfg-options', 'train_cfg.val_interval=0'], 'val_interval cannot be 0'),
+        (['train', None, '--cfg-options', 'optim_wrapper=None'], 'has no optim_wrapper'),
         (['test', None, 'gone.pth'], 'gone.pth does not exist'),
         (['test', None], 'holds no checkpoint'),
     ],

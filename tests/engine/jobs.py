@@ -1,0 +1,26 @@
+"""Running the tiny job, and comparing its ends."""
+
+import shutil
+
+import torch
+
+from mmdata_ext.io.checkpoints import load_checkpoint
+from tests.support import ROOT, mmdata
+
+TRAIN = ROOT / 'tools' / 'train.py'
+
+
+def train(config, folder, *more):
+    return mmdata('train', config, '--work-dir', folder, *more)
+
+
+def assert_same_end(left, right, name='iter_21.pth'):
+    weights = [load_checkpoint(folder / name)['state_dict'] for folder in (left, right)]
+    torch.testing.assert_close(*weights, rtol=0, atol=0)
+    assert (left / 'metrics.json').read_text() == (right / 'metrics.json').read_text()
+
+
+def stopped_at(step, source, folder):
+    folder.mkdir()
+    shutil.copy(source / f'iter_{step}.pth', folder)
+    return folder
