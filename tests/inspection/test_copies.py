@@ -17,10 +17,10 @@ def scene(seed, size=(96, 128)):
 
 
 def degraded(image, scale=0.5, quality=60):
-    image, file = Image.fromarray(np.asarray(image)), io.BytesIO()
+    image, file = Image.fromarray(image[..., ::-1]), io.BytesIO()
     size = [int(side * scale) for side in image.size]
     image.resize(size).save(file, 'JPEG', quality=quality)
-    return np.asarray(Image.open(file))
+    return np.asarray(Image.open(file))[..., ::-1]
 
 
 def originals(images):
@@ -73,7 +73,7 @@ test_dataloader = dict(dataset=dict(common, ann_file='test.txt'))
 """)
     found = check(tmp_path / 'dogs.py', '--copies', tmp_path / 'pairs.png')[2]
     within, across = (
-        [tuple(re.sub(r' \(\d+\)', '', item).split(' ~ ')) for item in found['warning', *key]]
+        [tuple(re.sub(r' \(\d+\)', '', item).split(' ~ ')) for item in found[('warning', *key)]]
         for key in (('train', 'near_duplicate'), ('test', 'leaked_near_duplicate'))
     )
     wanted = {(str(tmp_path / f'{number}.jpg'), str(file)) for number, file in planted.items()}

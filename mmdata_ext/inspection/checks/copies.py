@@ -14,13 +14,18 @@ import numpy as np
 
 SIDE = 32
 LEAST_CORRELATION, LEAST_AT_ONE_SIZE = 0.94, 0.97
-MOST_COLOUR_CHANGE = 24
+MOST_CHANGE_IN_A_CELL = 24
 
-_FREQUENCIES, _CELLS = 16, 8
+# JPEG keeps colour at half the resolution of brightness.
+_FREQUENCIES, _GREY_CELLS, _COLOUR_CELLS = 16, 8, 4
 _ROUNDS, _TOGETHER, _GROUPS_AT_ONCE = 10, 32, 512
 
 SIGNATURE = np.dtype(
-    [('detail', 'i1', _FREQUENCIES**2), ('colours', 'u1', _CELLS**2 * 3), ('size', 'i4', 2)]
+    [
+        ('detail', 'i1', _FREQUENCIES**2),
+        ('cells', 'u1', _GREY_CELLS**2 + 3 * _COLOUR_CELLS**2),
+        ('size', 'i4', 2),
+    ]
 )
 
 _COSINES = np.cos(np.outer(np.arange(_FREQUENCIES), np.arange(SIDE) + 0.5) * np.pi / SIDE)
@@ -43,14 +48,19 @@ def miniature(image: np.ndarray) -> np.ndarray:
 def signatures(miniatures: np.ndarray, sizes: Sequence[Sequence[int]]) -> np.ndarray:
     """One ``SIGNATURE`` for each miniature. ``sizes`` are the images' (height, width)."""
     found = np.empty(len(miniatures), SIGNATURE)
-    spectra = _COSINES @ (miniatures @ _LUMA) @ _COSINES.T
+    grey = miniatures @ _LUMA
+    spectra = _COSINES @ grey @ _COSINES.T
     detail = spectra.reshape(len(found), -1) * _WEIGHTS
     # The floor leaves a blank image with no detail, rather than with its rounding errors.
     found['detail'] = np.rint(127 * detail / np.abs(detail).max(1, keepdims=True).clip(min=16))
-    strip = miniatures.reshape(-1, SIDE, 3)
-    cells = cv2.resize(strip, (_CELLS, _CELLS * len(found)), interpolation=cv2.INTER_AREA)
-    found['colours'], found['size'] = cells.reshape(len(found), -1), sizes
+    found['cells'] = np.hstack([_means(grey, _GREY_CELLS), _means(miniatures, _COLOUR_CELLS)])
+    found['size'] = sizes
     return found
+
+
+def _means(squares: np.ndarray, cells: int) -> np.ndarray:
+    strip, size = squares.reshape(-1, *squares.shape[2:]), (cells, cells * len(squares))
+    return cv2.resize(strip, size, interpolation=cv2.INTER_AREA).reshape(len(squares), -1)
 
 
 def find_copies(images: np.ndarray) -> np.ndarray:
@@ -102,9 +112,9 @@ def _is_tiny(sizes: np.ndarray) -> np.ndarray:
 
 def _agree(images: np.ndarray, rows: np.ndarray, others: np.ndarray, r: np.ndarray) -> np.ndarray:
     """Not another colour of one product, another animal at one camera, or another digit."""
-    colours, sizes = images['colours'], images['size']
-    change = np.abs(colours[rows].astype(np.int16) - colours[others]).max(1)
+    cells, sizes = images['cells'], images['size']
+    change = np.abs(cells[rows].astype(np.int16) - cells[others]).max(1)
     resized = (sizes[rows] != sizes[others]).any(1)
     # Recompressing alone changes little, and tiny pictures are often alike by chance.
     recompressed = (r >= LEAST_AT_ONE_SIZE) & ~_is_tiny(sizes[rows])
-    return (change <= MOST_COLOUR_CHANGE) & (resized | recompressed)
+    return (change <= MOST_CHANGE_IN_A_CELL) & (resized | recompressed)
