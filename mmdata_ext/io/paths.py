@@ -22,7 +22,7 @@ def is_absolute(path: StrPath) -> bool:
 def join(folder: StrPath, *names: StrPath) -> str:
     """``os.path.join``, where a URL starts afresh as an absolute path does."""
     path = os.fspath(folder)
-    for name in map(os.fspath, names):
+    for name in (os.fspath(name) for name in names):
         if is_url(name):
             path = name
         else:

@@ -2,35 +2,195 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+import contextlib
+import functools
+import os
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.batch import Batch
 from ..core.table import Table
+from ..core.threads import map_in_threads
+from ..errors import ConfigError, DataError, MMDataError, check_choice
+from .blobs import Blob, BlobStore, LocalStore
+from .byte_cache import FETCH_THREADS
+from .connections import Access
+from .containers import Container, Member
 from .files import StrPath
+from .images import MAX_IMAGE_BYTES
+from .paths import absolute, is_url
+from .remote import Listing, RemoteStore, remote_store
+from .shards import Shards
+from .sharing import share
+from .stores import Pin, blob_of, descend, find_holder, forget_opened, take_credentials
+from .tree import Tree
+from .windows import Window
+
+_OF_MMENGINE = ('backend', 'path_mapping', 'enable_mc')
+
+
+def _options_of(backend_args: Mapping[str, Any] | None) -> dict[str, Any]:
+    """fsspec's options among ``backend_args``."""
+    if not isinstance(backend_args, Mapping | None):
+        raise ConfigError('backend_args must be a dict, such as dict(anon=True).')
+    given = backend_args or {}
+    backend = given.get('backend', 'local')
+    check_choice('backend in backend_args', backend, ('local', 'disk', 'http', 'petrel', 's3'))
+    if given.get('conf_path'):
+        raise ConfigError(
+            'backend_args: conf_path is not read. Give the endpoint as endpoint_url, and the keys '
+            'in AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY.'
+        )
+    return {name: _plain(value) for name, value in given.items() if name not in _OF_MMENGINE}
+
+
+def _plain(value: Any) -> Any:
+    return {k: _plain(v) for k, v in value.items()} if isinstance(value, Mapping) else value
+
+
+def locate(path: StrPath | None, backend_args: Mapping[str, Any] | None = None) -> str:
+    """Where a dataset reads ``path``: after MMEngine's ``path_mapping``, and with no password."""
+    path = os.fspath(path or '')
+    _options_of(backend_args)
+    for old, new in ((backend_args or {}).get('path_mapping') or {}).items():
+        # MMEngine maps whole file paths, which always go on past a folder's slash.
+        if path and old in path + '/':
+            path = (path if old in path else path + '/').replace(old, new, 1)
+            break
+    return take_credentials(path)
+
+
+def _list(store: RemoteStore, place: str) -> bytes:
+    """The place that was listed, which may be an archive around ``place``, and its files."""
+    root, files = place, store.list_all(place)
+    if not files and (holder := find_holder(store, place)) and holder[0] != place:
+        root, files = holder[0], store.list_all(holder[0])
+    return os.fsencode(root) + b'\0' + files
 
 
 class Storage:
     """Opens a dataset's folders, archives and buckets. It travels with the dataset to workers.
 
+    A bucket is listed once, by rank 0, and its paths are answered from that listing for as long as
+    this object lives.
+
     Args:
-        places: ``data_root``, ``ann_file`` and the like. Empty ones are passed over.
+        places: ``data_root``, ``ann_file`` and the like, from :func:`locate`. Empty ones are
+            passed over.
         backend_args: MMEngine's, or the options of the fsspec file system.
     """
 
     def __init__(
         self, places: Iterable[StrPath | None], backend_args: Mapping[str, Any] | None = None
     ) -> None:
-        self._places = [place for place in places if place]
+        options = _options_of(backend_args)
+        self._places: dict[str, tuple[Access, Listing | None] | None] = {}
+        forget_opened()
+        for place in sorted({absolute(take_credentials(p)) for p in places if p}, key=len):
+            if not is_url(place):
+                self._places[place] = None
+            elif not any(f'{place}/'.startswith(f'{known}/') for known in self._places):
+                known = remote_store(place).connection.access
+                access = Access(options or known.options, known.login, known.query)
+                store = remote_store(place, access)
+                listed = share(f'the listing of {place}', functools.partial(_list, store, place))
+                root, _, files = listed.partition(b'\0')
+                top = os.fsdecode(root)
+                self._places[top] = access, Listing(top, Tree(files)) if files else None
+        self._connect()
+
+    def __getstate__(self) -> dict[str, Any]:
+        return {'_places': self._places}
+
+    def __setstate__(self, state: dict[str, Any]) -> None:
+        self._places = state['_places']
+        self._connect()
+
+    def __deepcopy__(self, memo: dict) -> Storage:
+        return self
+
+    def _connect(self) -> None:
+        self._pins: list[Pin] = []
+        self._holders: list[tuple[str, BlobStore]] = []
+        for place, remote in self._places.items():
+            store: BlobStore = LocalStore()
+            if remote:
+                store = bucket = remote_store(place, remote[0])
+                if remote[1]:
+                    bucket.use(remote[1])
+            try:
+                store, top = descend(store, place)
+            except MMDataError:
+                raise
+            except (OSError, ValueError) as error:
+                raise DataError(f'Cannot open {place}: {error}.') from error
+            if remote:
+                self._pins.append(Pin(top or place, store, remote[1]))
+            if isinstance(store, Container) or (remote and remote[1]):
+                self._holders.append((os.path.join(top or place, ''), store))
+        self._windows = {s: Window(s) for _, s in self._holders if isinstance(s, Container)}
+        self.is_remote = bool(self._pins)
+        self._is_loose = not self._holders and not self.is_remote
+
+    @property
+    def shards(self) -> Shards | None:
+        """The folder of shards among the places, if there is one."""
+        return next((store for _, store in self._holders if isinstance(store, Shards)), None)
+
+    def _known_blob(self, path: str) -> Blob | None:
+        """The file, if an index or a listing has it. This never waits for a network."""
+        whole = absolute(path)
+        for prefix, store in self._holders:
+            if whole.startswith(prefix):
+                with contextlib.suppress(FileNotFoundError):
+                    blob = store.blob(whole)
+                    return blob if blob.size <= MAX_IMAGE_BYTES else None
+        return None
+
+    def fetch(self, paths: Sequence[str]) -> list[bytes | None]:
+        """The files' bytes, fetched together. None where reading the path says what is wrong."""
+        blobs = list(map(self._known_blob, paths))
+        contents: list[bytes | None] = [None] * len(paths)
+        for at, blob in enumerate(blobs):
+            with contextlib.suppress(OSError):
+                contents[at] = blob.peek(0, blob.size) if blob else None
+
+        def wait_for(at: int) -> bytes | None:
+            try:
+                blob = blobs[at] or blob_of(paths[at])
+                return blob.read(0, blob.size) if blob.size <= MAX_IMAGE_BYTES else None
+            except OSError:
+                return None
+
+        absent = [at for at, data in enumerate(contents) if data is None and is_url(paths[at])]
+        for at, data in zip(absent, map_in_threads(wait_for, absent, FETCH_THREADS)):
+            contents[at] = data
+        return contents
 
     def attach_bytes(self, batch: Batch) -> None:
         """Give a batch whose ``img_path`` are not loose files their content, as ``img_bytes``."""
+        paths = batch['img_path']
+        if not self._is_loose or (len(paths) and is_url(paths[0])):
+            batch['img_bytes'] = self.fetch(paths)
 
     def expect_rows(self, table: Table, rows: np.ndarray, window: int | None = None) -> None:
-        """Start to fetch these rows' images, and return at once."""
+        """Start to fetch these rows' images, and return at once.
+
+        ``window`` is the number of shards that the sampler keeps to, if it does.
+        """
+        if self.is_remote:
+            for blob in map(self._known_blob, table.gather(rows)['img_path']):
+                if isinstance(blob, Member):
+                    blob.expect(0, blob.size, self._windows[blob.container].admits(blob, window))
+                elif blob is not None:
+                    blob.expect(0, blob.size)
 
     def shards_of(self, table: Table) -> np.ndarray | None:
         """The number of the shard that holds each row's image. None if there are no shards."""
-        return None
+        if (shards := self.shards) is None:
+            return None
+        blobs = map(self._known_blob, table.column('img_path'))
+        numbers = (blob.part_number if isinstance(blob, Member) else 0 for blob in blobs)
+        return np.fromiter(numbers, np.min_scalar_type(len(shards.parts)), len(table))

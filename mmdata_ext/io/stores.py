@@ -1,25 +1,37 @@
-"""List, stat and read paths wherever they lie: on this machine, or behind an fsspec URL."""
+"""List, stat and read paths wherever they lie.
+
+A path may be a URL, and may go on into an archive or a folder of shards, as in
+``s3://bucket/dogs.zip/train/1.jpg``. An archive counts as a folder.
+"""
 
 from __future__ import annotations
 
 import collections
-import errno
+import contextlib
 import functools
-import io
 import os
-import stat
-from collections.abc import Iterator
+import weakref
+from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
-import fsspec
-
-from ..core.protocols import Entry, Store
-from ..errors import DataError, MissingFileError
+from ..core.protocols import Entry
+from ..errors import DataError, MissingFileError, MMDataError
+from .archive_index import compressed_archive, open_archive
+from .blobs import Blob, BlobStore, LocalStore, as_file, read_plain_file
+from .connections import Access, AccessDenied
 from .files import StrPath
-from .paths import canonical, join
+from .paths import absolute, canonical, is_url, join, parent
+from .remote import Listing, RemoteStore, remote_store
+from .secrets import split_url
+from .shards import MANIFEST, Shards
 
 MOST_LEVELS = 100
 _MOST_ROUTES = 10_000
+
+ARCHIVES = ('.zip', '.tar')
+_COMPRESSED = ('.tar.gz', '.tgz', '.tar.bz2', '.tar.xz', '.tar.zst', '.7z', '.rar')
+_OPENERS: dict[str, Callable[[Blob], BlobStore]] = dict.fromkeys(ARCHIVES, open_archive)
+_LOCAL = LocalStore()
 
 _CLUTTER = {
     '$recycle.bin',
@@ -35,80 +47,142 @@ _CLUTTER = {
 }
 
 
-def _leads_up(link: str) -> bool:
-    """Whether a link leads to a folder that it lies in, by its own path or by the real one."""
-    target = os.path.join(os.path.realpath(link), '')
-    below, folder = None, os.path.dirname(os.path.abspath(link))
-    while folder != below:
-        if os.path.join(os.path.realpath(folder), '').startswith(target):
-            return True
-        below, folder = folder, os.path.dirname(folder)
-    return False
+class Pin:
+    """While it exists, paths at and below a remote ``root`` are looked for in ``store`` first."""
+
+    def __init__(self, root: str, store: BlobStore, listing: Listing | None) -> None:
+        self.root, self.store, self.listing = root, store, listing
+        _pins[:] = [weakref.ref(self), *(pin for pin in _pins if pin())]
 
 
-class LocalStore:
-    def list(self, folder: str) -> Iterator[tuple[str, bool]]:
-        with os.scandir(folder) as entries:
-            for entry in entries:
-                try:
-                    holds_more = entry.is_dir()
-                except OSError as error:
-                    problem = f'the link {entry.path} cannot be followed ({error.strerror})'
-                    raise OSError(error.errno, f'{problem}. Remove it') from error
-                if not (holds_more and entry.is_symlink() and _leads_up(entry.path)):
-                    yield entry.name, holds_more
-
-    def stat(self, path: str) -> Entry | None:
-        try:
-            status = os.stat(path)
-        except (FileNotFoundError, NotADirectoryError):
-            return None
-        is_folder = stat.S_ISDIR(status.st_mode)
-        if not is_folder and not stat.S_ISREG(status.st_mode):  # opening a pipe would never end
-            raise OSError(errno.EINVAL, 'it is not a file', path)
-        return Entry(is_folder, status.st_size, f'{status.st_mtime_ns},{status.st_ctime_ns}')
-
-    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
-        with open(path, 'rb') as file:
-            file.seek(start)
-            return file.read(-1 if stop is None else stop - start)
+_pins: list[weakref.ref[Pin]] = []
 
 
-class FsspecStore:
-    def __init__(self, protocol: str) -> None:
-        self._files = fsspec.filesystem(protocol)
-
-    def list(self, folder: str) -> Iterator[tuple[str, bool]]:
-        for info in self._files.ls(folder, detail=True):
-            yield info['name'].rstrip('/').rpartition('/')[2], info['type'] == 'directory'
-
-    def stat(self, path: str) -> Entry | None:
-        try:
-            info = self._files.info(path)
-        except FileNotFoundError:
-            return None
-        return Entry(info['type'] == 'directory', info['size'] or 0, self._files.ukey(path))
-
-    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
-        return self._files.cat_file(path, start, stop)
+@functools.lru_cache(maxsize=1024)
+def _open(store: BlobStore, root: str, entry: Entry) -> BlobStore:
+    """The store inside ``root``. ``entry`` is that of the file or manifest, which may change."""
+    if entry.is_folder:
+        return Shards(store, root)
+    return _OPENERS[os.path.splitext(root)[1].lower()](store.blob(root))
 
 
-@functools.cache
-def _store(protocol: str) -> Store:
-    return FsspecStore(protocol) if protocol else LocalStore()
+def forget_opened() -> None:
+    _open.cache_clear()
 
 
-def store_of(path: str) -> Store:
-    protocol, is_url, _ = path.partition('://')
-    return _store(protocol if is_url else '')
+def find_holder(store: BlobStore, path: str, top: str = '') -> tuple[str, Entry] | None:
+    """The archive or folder of shards below ``top`` that is, or holds, an absolute path."""
+    while path != top:
+        # Without the right to list, a bucket refuses to say that something is missing.
+        with contextlib.suppress(AccessDenied):
+            entry = store.stat(path)
+            if entry and not entry.is_folder:
+                return (path, entry) if path.lower().endswith(tuple(_OPENERS)) else None
+            if entry:
+                manifest = store.stat(join(path, MANIFEST))
+                return manifest and (path, manifest._replace(is_folder=True))
+        if store.is_remote and not top:  # a web server need not show its folders
+            with contextlib.suppress(AccessDenied):
+                manifest = store.stat(join(path, MANIFEST))
+                if manifest and not manifest.is_folder:
+                    return path, manifest._replace(is_folder=True)
+        if (above := parent(path)) == path:
+            break
+        path = above
+    return None
+
+
+def descend(store: BlobStore, path: str, top: str = '') -> tuple[BlobStore, str]:
+    """The innermost store on the way to an absolute path, and the path of that store."""
+    while holder := find_holder(store, path, top):
+        store, top = _open(store, *holder), holder[0]
+    return store, top
+
+
+def _outermost(path: str) -> tuple[BlobStore, str]:
+    if not is_url(path):
+        return _LOCAL, ''
+    for reference in _pins:
+        if (pin := reference()) and f'{path}/'.startswith(f'{pin.root}/'):
+            return pin.store, '' if isinstance(pin.store, RemoteStore) else pin.root
+    return remote_store(path), ''
+
+
+def _find(path: str, enter: bool = True) -> tuple[BlobStore, Entry | None]:
+    """The store of a path, and what it knows. Without ``enter``, an archive is just a file."""
+    store, top = _outermost(path)
+    entry = None
+    with contextlib.suppress(AccessDenied):
+        entry = store.stat(path)
+    if entry is None:
+        store, top = descend(store, parent(path), top)
+        entry = store.stat(path)
+    if enter and (entry is None or entry.is_folder or path.lower().endswith(ARCHIVES)):
+        store, _ = descend(store, absolute(path), top)
+    return store, entry
+
+
+@contextlib.contextmanager
+def _opening(path: str, what: str = '') -> Iterator[None]:
+    try:
+        yield
+    except MMDataError:
+        raise
+    except (OSError, ValueError) as error:
+        cause = getattr(error, 'strerror', None) or error
+        raise DataError(f'Cannot open {what}{path}: {cause}. Replace or remove it.') from error
+
+
+def take_credentials(path: StrPath) -> str:
+    """A URL without its login or signature, which from now on go with the requests to its host."""
+    path = os.fspath(path)
+    if not is_url(path):
+        return path
+    url, login, query = split_url(path)
+    if login or query:
+        remote_store(url, Access(remote_store(url).connection.access.options, login, query))
+    return url
+
+
+def store_of(path: str) -> BlobStore:
+    return _find(path)[0]
+
+
+def blob_of(path: StrPath) -> Blob:
+    """A file, which may be an archive, as it is now. Failures are OSErrors."""
+    path = os.fspath(path)
+    return _find(path, enter=False)[0].blob(path)
+
+
+def open_file(path: StrPath) -> BinaryIO:
+    """A file to read and seek in. Failures are OSErrors."""
+    path = os.fspath(path)
+    store, _ = _find(path, enter=False)
+    return open(path, 'rb') if store is _LOCAL else as_file(store.blob(path))
+
+
+def is_local(path: StrPath) -> bool:
+    """Whether ``open`` can read it: it is on this machine, and in no archive or shard."""
+    path = os.fspath(path)
+    try:
+        return not is_url(path) and store_of(path) is _LOCAL
+    except MMDataError:
+        return False  # a damaged archive
+    except (OSError, ValueError):
+        return True
+
+
+def is_remote(path: StrPath) -> bool:
+    return is_url(path)
 
 
 def stat_of(path: StrPath) -> Entry | None:
     path = os.fspath(path)
-    try:
-        return store_of(path).stat(path)
-    except (OSError, ValueError) as error:
-        raise DataError(f'Cannot open {path}: {error}. Replace or remove it.') from error
+    with _opening(path):
+        entry = _find(path, enter=False)[1]
+    if entry and path.lower().endswith(ARCHIVES):
+        return entry._replace(is_folder=True)
+    return entry
 
 
 def is_folder(path: StrPath) -> bool:
@@ -122,24 +196,38 @@ def is_file(path: StrPath) -> bool:
 def read_bytes(path: StrPath, what: str, limit: int, hint: str) -> bytes:
     """A whole file of at most ``limit`` bytes. Errors call it ``what``, and end with ``hint``."""
     path = os.fspath(path)
-    entry = stat_of(path)
+    if not is_url(path) and (data := read_plain_file(path, limit)) is not None:
+        return data
+    try:
+        store, entry = _find(path, enter=False)
+        if entry and not entry.is_folder and entry.size <= limit:
+            return store.read(path, 0, entry.size)
+    except MMDataError:
+        raise
+    except FileNotFoundError:
+        entry = None
+    except (OSError, ValueError):
+        with _opening(path, f'the {what} '):
+            raise
     if entry is None:
         raise MissingFileError(f'The {what} {path} does not exist. {hint}')
     if entry.is_folder:
         raise DataError(f'The {what} {path} is not a file. {hint}')
-    if entry.size > limit:
-        raise DataError(f'The {what} {path} is larger than the limit of {limit / 2**30:g} GiB.')
-    try:
-        return store_of(path).read(path, 0, entry.size)
-    except OSError as error:
-        raise DataError(f'Cannot open the {what} {path}: {error}.') from error
+    raise DataError(f'The {what} {path} is larger than the limit of {limit / 2**30:g} GiB.')
 
 
 def require_folder(folder: StrPath, hint: str = 'Check data_root (--data-root).') -> None:
     entry = stat_of(folder)
+    if entry and not entry.is_folder and os.fspath(folder).lower().endswith(_COMPRESSED):
+        raise DataError(compressed_archive(os.fspath(folder)))
     if entry is None or not entry.is_folder:
         problem = 'is not a folder' if entry else 'does not exist'
         raise MissingFileError(f'"{folder}" {problem}. {hint}')
+
+
+def is_clutter(name: str) -> bool:
+    lower = name.lower()
+    return lower.startswith('.') or lower.endswith('zone.identifier') or lower in _CLUTTER
 
 
 def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
@@ -149,10 +237,10 @@ def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
     files: list[str] = []
     try:
         for name, holds_more in store_of(folder).list(folder):
-            lower = name.lower()
-            hidden = lower.startswith('.') or lower.endswith('zone.identifier')
-            if not hidden and lower not in _CLUTTER:
+            if not is_clutter(name):
                 (folders if holds_more else files).append(name)
+    except MMDataError:
+        raise
     except OSError as error:
         raise DataError(f'Cannot list {folder}: {error.strerror or error}.') from error
     return sorted(folders), sorted(files)
@@ -184,14 +272,3 @@ def walk_files(folder: StrPath) -> Iterator[str]:
         folders, files = list_folder(here)
         yield from (below + name for name in files)
         pending.extend(f'{below}{name}/' for name in reversed(folders))
-
-
-def is_local(path: StrPath) -> bool:
-    """Whether ``open`` can read it: it is on this machine, and in no archive or shard."""
-    return isinstance(store_of(os.fspath(path)), LocalStore)
-
-
-def open_file(path: StrPath) -> BinaryIO:
-    """A file to read and seek in. Failures are OSErrors."""
-    path = os.fspath(path)
-    return open(path, 'rb') if is_local(path) else io.BytesIO(store_of(path).read(path))
