@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -10,7 +11,16 @@ import torch
 from torch import nn
 
 from ..errors import ConfigError, check_count, check_probability, import_extra
-from ..registry import MODELS, register
+from ..registry import MODELS, register, type_of
+from .base import (
+    IMAGENET_MEAN,
+    IMAGENET_STD,
+    Backbone,
+    ExpectedInput,
+    choose_layers,
+    height_and_width,
+)
+from .pooling import average_to_grid, pool_features
 from .weights import load_pretrained
 
 
@@ -27,13 +37,19 @@ def build_backbone(backbone: Mapping[str, Any] | nn.Module) -> nn.Module:
     return MODELS.build(config)
 
 
-def pool_features(output: Any) -> torch.Tensor:
-    """N×D features from a backbone's output: its last stage, averaged over positions."""
-    while isinstance(output, tuple | list):
-        output = output[-1]
-    if output.ndim == 3:  # a transformer's N×tokens×D
-        return output.mean(1)
-    return output.mean((2, 3)) if output.ndim == 4 else output
+def input_size_of(backbone: Any) -> tuple[int, int]:
+    """The ``input_size`` in a backbone's config, or else the size that its weights are for."""
+    arguments = backbone if isinstance(backbone, Mapping) else {}
+    if (stated := arguments.get('input_size')) is not None:
+        return height_and_width(stated)
+    kind = type_of(MODELS, arguments)
+    declares = isinstance(kind, type) and issubclass(kind, Backbone)
+    if declares and (size := kind.size_of_weights(arguments)):
+        return size
+    raise ConfigError(
+        "A pipeline has the size 'auto', but the model's backbone does not say what size it takes. "
+        'Set model.backbone.input_size, or put numbers in the pipelines.'
+    )
 
 
 def feature_width(backbone: nn.Module) -> int:
@@ -51,7 +67,7 @@ def feature_width(backbone: nn.Module) -> int:
 
 
 @register(MODELS)
-class ConvNet(nn.Module):
+class ConvNet(Backbone):
     """A small convolutional net that trains in minutes on a CPU. Gives N×D features.
 
     Args:
@@ -63,6 +79,7 @@ class ConvNet(nn.Module):
             cell keeps where a feature was seen.
         embedding: The width of a closing linear layer, with batch norm. None leaves it out.
         dropout: Applied to the flattened grid.
+        init_cfg: MMEngine's initialisers.
     """
 
     def __init__(
@@ -74,8 +91,10 @@ class ConvNet(nn.Module):
         grid: int | Sequence[int] = 1,
         embedding: int | None = None,
         dropout: float = 0.0,
+        init_cfg: Any = None,
     ) -> None:
         super().__init__()
+        self.init_cfg = init_cfg
         pools = [2] * len(widths) if pools is None else pools
         if not widths or len(pools) != len(widths):
             raise ConfigError(f'ConvNet needs one pool for each width, not {pools} for {widths}.')
@@ -109,13 +128,11 @@ class ConvNet(nn.Module):
             )
         # Pooling is several times faster channels-last, and one channel counts as either layout.
         maps = self.layers(images.to(memory_format=torch.channels_last))
-        if maps.shape[2:] != self.grid:
-            maps = nn.functional.adaptive_avg_pool2d(maps, self.grid)
-        return self.head(maps)
+        return self.head(average_to_grid(maps, *self.grid))
 
 
 @register(MODELS)
-class ResNet(mmcv.cnn.ResNet):
+class ResNet(mmcv.cnn.ResNet, Backbone):
     """ResNet with torchvision's weight names. Gives the last stage's map.
 
     Args:
@@ -123,41 +140,89 @@ class ResNet(mmcv.cnn.ResNet):
         last_stride: 1 doubles the resolution of the last stage, as is usual in re-identification.
         pretrained: A ``.pth`` or ``.safetensors`` file, a URL or ``hf://owner/name``. It is read by
             ``init_weights``, so a model restored from a checkpoint does not need it.
+        layers: Give N×D features in place of the map: the means of so many of the four stages,
+            or of those with these numbers, from 1.
+        input_size: Answers ``'auto'`` in the pipelines' sizes. None is 224.
+        frozen_stages: So many stages, and the stem, do not learn.
+        init_cfg: MMEngine's initialisers, applied after ``pretrained``.
     """
 
-    def __init__(self, depth: int = 50, last_stride: int = 2, pretrained: str | None = None):
+    def __init__(
+        self,
+        depth: int = 50,
+        last_stride: int = 2,
+        pretrained: str | None = None,
+        layers: int | Sequence[int] | None = None,
+        input_size: int | Sequence[int] | None = None,
+        frozen_stages: int = 0,
+        init_cfg: Any = None,
+    ):
         if depth not in self.arch_settings or last_stride not in (1, 2):
             raise ConfigError(
                 f'ResNet takes a depth in {sorted(self.arch_settings)} and a last_stride of 1 or '
                 f'2, not {depth!r} and {last_stride!r}.'
             )
-        super().__init__(depth, strides=(1, 2, 2, last_stride), out_indices=(3,), bn_eval=False)
-        self.pretrained = pretrained
-        self.feature_width = self.feat_dim
+        stages = [3] if layers is None else [layer - 1 for layer in choose_layers(layers, 4)]
+        super().__init__(depth, strides=(1, 2, 2, last_stride), out_indices=stages, bn_eval=False)
+        self.pretrained, self.init_cfg = pretrained, init_cfg
+        widths = tuple(self.feat_dim >> (3 - stage) for stage in stages)
+        self.block_widths, self.feature_width = None if layers is None else widths, sum(widths)
+        size = height_and_width(input_size or self.size_of_weights({}))
+        self.expected_input = ExpectedInput(IMAGENET_MEAN, IMAGENET_STD, size)
+        self.freeze_stages(list(map(self.get_submodule, self.res_layers)), frozen_stages)
+
+    @classmethod
+    def size_of_weights(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
+        return 224, 224
 
     def init_weights(self) -> None:
+        Backbone.init_weights(self)
+
+    def start_weights(self) -> None:
         if self.pretrained:
             load_pretrained(self, self.pretrained)
         else:
-            super().init_weights()
+            mmcv.cnn.ResNet.init_weights(self)
 
     def train(self, mode: bool = True) -> ResNet:
         super().train(mode)
         return self
 
+    def forward(self, x: torch.Tensor) -> torch.Tensor:
+        maps = super().forward(x)
+        if self.block_widths is None:
+            return maps
+        return torch.cat(list(map(pool_features, maps if isinstance(maps, tuple) else [maps])), 1)
+
 
 @register(MODELS)
-class TimmBackbone(nn.Module):
+class TimmBackbone(Backbone):
     """Any model of timm, without its classifier. Gives N×D features.
 
     Args:
         model_name: As for ``timm.create_model``, which also gets the other keyword arguments.
         pretrained: True for timm's own weights, or a source as for :class:`ResNet`.
+        layers: Pool so many of its stages or blocks, evenly spaced up to the last; or those with
+            these numbers, from 1. None gives timm's own pooled features.
+        input_size: Answers ``'auto'`` in the pipelines' sizes. None is the weights' own size. A
+            transformer needs the same ``img_size``.
+        frozen_stages: So many stages or blocks, and the stem, do not learn.
+        init_cfg: MMEngine's initialisers, applied after ``pretrained``.
     """
 
-    def __init__(self, model_name: str, pretrained: bool | str = False, **options: Any) -> None:
+    def __init__(
+        self,
+        model_name: str,
+        pretrained: bool | str = False,
+        *,
+        layers: int | Sequence[int] | None = None,
+        input_size: int | Sequence[int] | None = None,
+        frozen_stages: int = 0,
+        init_cfg: Any = None,
+        **options: Any,
+    ) -> None:
         super().__init__()
-        self.pretrained = pretrained
+        self.pretrained, self.init_cfg = pretrained, init_cfg
         self._arguments = {'model_name': model_name, 'num_classes': 0, **options}
         timm = import_extra('timm', 'timm')
         try:
@@ -165,13 +230,64 @@ class TimmBackbone(nn.Module):
         except (RuntimeError, TypeError) as error:
             raise ConfigError(f'timm cannot build {model_name!r}: {error}') from error
         self.feature_width = getattr(self.net, 'head_hidden_size', None) or self.net.num_features
+        known = timm.data.resolve_model_data_config(self.net)
+        size = height_and_width(input_size or options.get('img_size') or known['input_size'][1:])
+        mean, std = (tuple(round(255 * x, 6) for x in known[key]) for key in ('mean', 'std'))
+        self.expected_input = ExpectedInput(mean, std, size)
+        stages = [stage['module'] for stage in getattr(self.net, 'feature_info', ())]
+        self.layers = None
+        if layers is not None:
+            try:
+                self.layers = choose_layers(layers, len(stages))
+                self.measure_blocks(size)
+            except (AssertionError, AttributeError, RuntimeError) as error:
+                raise ConfigError(
+                    f'timm gives no layers of {model_name!r} at {size[0]}×{size[1]} pixels '
+                    f'({error}). Give a transformer that img_size, or set layers=None.'
+                ) from error
+        if frozen_stages:
+            self.freeze_stages(list(map(self.net.get_submodule, stages)), frozen_stages)
 
-    def init_weights(self) -> None:
+    @classmethod
+    def size_of_weights(cls, arguments: Mapping[str, Any]) -> tuple[int, int] | None:
+        if size := arguments.get('img_size'):
+            return height_and_width(size)
+        known = import_extra('timm', 'timm').get_pretrained_cfg(arguments.get('model_name', ''))
+        return known and height_and_width(known.input_size[1:])
+
+    def start_weights(self) -> None:
         if isinstance(self.pretrained, str):
-            load_pretrained(self.net, self.pretrained)
+            load_pretrained(self.net, self.pretrained, self._adapt)
         elif self.pretrained:
             trained = import_extra('timm', 'timm').create_model(pretrained=True, **self._arguments)
             self.net.load_state_dict(trained.state_dict())
 
+    def _adapt(self, weights: Mapping[str, torch.Tensor]) -> dict[str, torch.Tensor]:
+        """Without the classifier, and with the position embedding at this net's size."""
+        heads = self.net.pretrained_cfg.get('classifier') or ()
+        heads = tuple(f'{head}.' for head in ([heads] if isinstance(heads, str) else heads))
+        bare = {name.removeprefix('net.'): value for name, value in weights.items()}
+        kept = {name: value for name, value in bare.items() if not name.startswith(heads)}
+        given, own = kept.get('pos_embed'), getattr(self.net, 'pos_embed', None)
+        if given is not None and own is not None and own.ndim == 3 and given.shape != own.shape:
+            rows, columns = self.net.patch_embed.grid_size
+            kept['pos_embed'] = import_extra('timm.layers', 'timm').resample_abs_pos_embed(
+                given, (rows, columns), num_prefix_tokens=own.shape[1] - rows * columns
+            )
+        return kept
+
+    def blocks(self, images: torch.Tensor) -> list[torch.Tensor]:
+        takes = inspect.signature(self.net.forward_intermediates).parameters
+        tokens = 'return_prefix_tokens' in takes and getattr(self.net, 'num_prefix_tokens', 0)
+        outputs = self.net.forward_intermediates(
+            images,
+            indices=[layer - 1 for layer in self.layers or ()],
+            intermediates_only=True,
+            **({'return_prefix_tokens': True} if tokens else {}),
+        )
+        if not tokens:
+            return [maps.mean((2, 3)) for maps in outputs]
+        return [block for maps, prefix in outputs for block in (prefix[:, 0], maps.mean((2, 3)))]
+
     def forward(self, images: torch.Tensor) -> torch.Tensor:
-        return self.net(images)
+        return self.net(images) if self.layers is None else torch.cat(self.blocks(images), 1)

@@ -14,6 +14,9 @@ from torch import nn
 from ..core.batch import to_tensor
 from ..errors import ConfigError
 from ..registry import MODELS, register
+from .base import Backbone
+
+FROM_WEIGHTS = {'mean': 'pretrained', 'std': 'pretrained'}
 
 
 @register(MODELS)
@@ -24,7 +27,8 @@ class ImagePreprocessor(BaseDataPreprocessor):
     collated work too, and so do its triplet groups.
 
     Args:
-        mean: On the scale of 0 to 255: one number, or one for each channel in RGB order.
+        mean: On the scale of 0 to 255: one number, or one for each channel in RGB order. In a
+            model's config, ``'pretrained'`` takes it from the backbone's weights.
         std: Likewise.
     """
 
@@ -42,6 +46,7 @@ class ImagePreprocessor(BaseDataPreprocessor):
                 'mean and std must each be a number or one for each channel, with std above 0, '
                 f'not mean={mean!r} and std={std!r}.'
             )
+        self.mean, self.std = tuple(means.tolist()), tuple(stds.tolist())
         self._scale, self._bias = 1 / stds, -means / stds
         self._tiles: dict[tuple, tuple[torch.Tensor, torch.Tensor]] = {}
 
@@ -71,11 +76,15 @@ class ImagePreprocessor(BaseDataPreprocessor):
     def normalize(self, images: torch.Tensor) -> torch.Tensor:
         """``(images - mean) / std`` as float32, for N×C×H×W images, in their memory layout."""
         channels, width = images.shape[1], images.shape[3]
-        if len(self._scale) not in (1, channels):
+        if len(self.mean) not in (1, channels):
             raise ConfigError(
                 f'The images have {channels} channel(s), but data_preprocessor has '
-                f'{len(self._scale)} values of mean and std. Give one for each channel.'
+                f'{len(self.mean)} values of mean and std. Give one for each channel.'
             )
+        if torch.compiler.is_compiling() or torch.jit.is_tracing():  # these need plain torch
+            images = images.float()
+            mean, std = (images.new_tensor(x).view(-1, 1, 1) for x in (self.mean, self.std))
+            return (images - mean) / std
         if channels == 1 and images.is_cpu and images.dtype == torch.uint8 and images.numel():
             # OpenCV converts, scales and shifts in one pass, where torch takes two.
             flat, factor, shift = images.numpy().reshape(1, -1), self._scale[0], self._bias[0]
@@ -106,11 +115,24 @@ class ImagePreprocessor(BaseDataPreprocessor):
         return self._tiles[width, device]
 
 
-def build_preprocessor(config: Mapping[str, Any] | nn.Module | None) -> nn.Module:
+def build_preprocessor(
+    config: Mapping[str, Any] | nn.Module | None, backbone: nn.Module | None = None
+) -> nn.Module:
     """A model's ``data_preprocessor``. Without a ``type``, it is an ``ImagePreprocessor``."""
     if isinstance(config, nn.Module):
         return config
-    return MODELS.build({'type': 'mmdata_ext.ImagePreprocessor', **(config or {})})
+    declared = backbone if isinstance(backbone, Backbone) else Backbone()
+    defaults = FROM_WEIGHTS if declared.brings_normalisation else {}
+    settings = {'type': 'mmdata_ext.ImagePreprocessor', **defaults, **(config or {})}
+    for key, asking in FROM_WEIGHTS.items():
+        if isinstance(settings.get(key), str) and settings[key] == asking:
+            if declared.expected_input is None:
+                raise ConfigError(
+                    f'This {type(backbone).__name__} does not say what {key} its weights need. '
+                    'Give numbers from 0 to 255 in model.data_preprocessor.mean and .std.'
+                )
+            settings[key] = declared.expected_input._asdict()[key]
+    return MODELS.build(settings)
 
 
 def _stack(column: Any) -> Any:

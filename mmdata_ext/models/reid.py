@@ -6,28 +6,46 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from mmengine.model import BaseModel
 from torch import nn
 
 from ..errors import ConfigError, check_choice, check_count, check_probability
 from ..registry import MODELS, register
-from .backbones import build_backbone, feature_width, pool_features
-from .losses import BatchHardTripletLoss
+from .backbones import build_backbone, feature_width
+from .base import ImageModel, labels_of
+from .losses import build_metric_loss
+from .pooling import pool_features
 from .preprocessor import build_preprocessor
 
 
+def embedding_predictions(embeddings: torch.Tensor, data_samples: Any) -> list[dict[str, Any]]:
+    """A dict for each image, with its ``embedding`` and its columns."""
+    columns = {'embedding': embeddings.detach().cpu().numpy()}
+    for name, column in (data_samples or {}).items():
+        columns[name] = column.tolist() if isinstance(column, torch.Tensor) else column
+    return [dict(zip(columns, values)) for values in zip(*columns.values())]
+
+
+def identities_of(columns: Mapping[str, Any], model: nn.Module) -> Any:
+    if (labels := labels_of(columns)) is None:
+        raise ConfigError(
+            f'{type(model).__name__} needs "class_index", but the batch has {sorted(columns)}.'
+        )
+    return labels
+
+
 @register(MODELS)
-class ReIDModel(BaseModel):
+class ReIDModel(ImageModel):
     """A backbone with the batch-norm neck of Bag of Tricks (Luo et al. 2019).
 
     The triplet loss takes the features before the neck, and the classifier those after it. The
     embedding is the neck's output at unit length.
 
     Args:
-        backbone: ``ConvNet``, ``ResNet``, ``TimmBackbone``, or one like ``'mmpretrain.ResNet'``.
+        backbone: ``ConvNet``, ``ResNet``, ``HubBackbone``, ``TimmBackbone``, or one like
+            ``'mmpretrain.ResNet'``.
         num_classes: The number of training identities; ``'auto'`` in a config.
         triplet: Arguments of ``BatchHardTripletLoss``, or the config of a loss with a ``type``
-            that takes (features, labels).
+            that takes (features, labels), such as ``MetricLearningLoss``.
         label_smoothing: Of the cross-entropy.
         orientations: 4 embeds each quarter turn of an image and joins the results; 8 adds their
             mirror images. It suits a model that was trained on all of them. Training is unchanged.
@@ -44,14 +62,16 @@ class ReIDModel(BaseModel):
         data_preprocessor: dict | nn.Module | None = None,
         init_cfg: dict | None = None,
     ) -> None:
-        super().__init__(build_preprocessor(data_preprocessor), init_cfg)
+        super().__init__(None, init_cfg)
         if orientations not in (1, 4, 8):
             raise ConfigError(f'orientations must be 1, 4 or 8, not {orientations!r}.')
         self.orientations = orientations
         self.label_smoothing = check_probability('label_smoothing', label_smoothing)
-        self.triplet = MODELS.build({'type': BatchHardTripletLoss, **(triplet or {})})
+        self.register_module('triplet', None)  # an optimizer's state goes by this order
         self.backbone = build_backbone(backbone)
+        self.data_preprocessor = build_preprocessor(data_preprocessor, self.backbone)
         width = feature_width(self.backbone)
+        self.triplet = build_metric_loss(triplet, width)
         self.neck = nn.BatchNorm1d(width)
         self.neck.bias.requires_grad_(False)
         self.classifier = nn.Linear(width, check_count('num_classes', num_classes), bias=False)
@@ -69,12 +89,7 @@ class ReIDModel(BaseModel):
             return self._losses(pool_features(self.backbone(inputs)), data_samples or {})
         views = [self._embed(inputs, orientation) for orientation in range(self.orientations)]
         embeddings = torch.cat(views, 1) / len(views) ** 0.5
-        if mode == 'tensor':
-            return embeddings
-        columns = {'embedding': embeddings.detach().cpu().numpy()}
-        for name, column in (data_samples or {}).items():
-            columns[name] = column.tolist() if isinstance(column, torch.Tensor) else column
-        return [dict(zip(columns, values)) for values in zip(*columns.values())]
+        return embeddings if mode == 'tensor' else embedding_predictions(embeddings, data_samples)
 
     def _embed(self, inputs: torch.Tensor, orientation: int) -> torch.Tensor:
         if orientation:
@@ -82,12 +97,7 @@ class ReIDModel(BaseModel):
         return nn.functional.normalize(self.neck(pool_features(self.backbone(inputs))).float())
 
     def _losses(self, features: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
-        labels = columns.get('class_index', columns.get('gt_label'))
-        if labels is None:
-            raise ConfigError(
-                f'ReIDModel needs "class_index", but the batch has {sorted(columns)}.'
-            )
-        labels, classes = labels.long(), self.classifier.out_features
+        labels, classes = identities_of(columns, self).long(), self.classifier.out_features
         # On a GPU this check would stall every step; the loss asserts the same there.
         if labels.is_cpu and not 0 <= labels.min() <= labels.max() < classes:
             raise ConfigError(

@@ -1,0 +1,11 @@
+# What is this? Classification of your own photographs on a CPU: give --data-root.
+_base_ = ['_base_/photos.py']
+
+dataset = dict(type='ClassificationDataset', data_root='data/photos')
+train_dataloader = dict(dataset=dataset)
+val_dataloader = dict(dataset=dataset)
+test_dataloader = val_dataloader
+val_evaluator = dict(type='ClassificationMetric')
+test_evaluator = val_evaluator
+
+model = dict(type='PhotoClassifier', num_classes='auto')

@@ -1,0 +1,203 @@
+"""Image models of the Hugging Face hub as backbones."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+import json
+import os
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..errors import ConfigError, DataError, import_extra, inform
+from ..registry import MODELS, register
+from . import hub_files
+from .base import Backbone, ExpectedInput, choose_layers, height_and_width
+
+_MOST_PREFIX_TOKENS = 16
+# These make transformers fetch or run something: code, kernels or another model.
+_ACTIVE_KEYS = (
+    'attn_implementation',
+    'auto_map',
+    'backbone',
+    'experts_implementation',
+    'quantization_config',
+    'use_pretrained_backbone',
+    'use_timm_backbone',
+)
+
+
+def _inert(node: Any) -> Any:
+    if not isinstance(node, dict):
+        return node
+    if str(node.get('model_type')).startswith('timm_'):
+        raise ConfigError("For a model of timm, use the backbone dict(type='TimmBackbone', ...).")
+    return {k: _inert(v) for k, v in node.items() if k not in _ACTIVE_KEYS and k[:1] != '_'}
+
+
+def _describe(name: str, description: str | None) -> dict[str, Any]:
+    return json.loads(description) if description else hub_files.describe(os.path.expanduser(name))
+
+
+@contextlib.contextmanager
+def _quietly(transformers: Any) -> Iterator[None]:
+    """Without its table of the head's weights, which a backbone is meant to leave unused."""
+    level = transformers.logging.get_verbosity()
+    transformers.logging.set_verbosity_error()
+    try:
+        yield
+    finally:
+        transformers.logging.set_verbosity(level)
+
+
+@register(MODELS)
+class HubBackbone(Backbone):
+    """An image model that ``transformers`` ships, with several layers pooled. Gives N×D features.
+
+    A layer gives its mean over positions and, if it has one, its class token. A model with this
+    backbone and no ``mean`` and ``std`` takes those of the weights. No code of the hub's is run.
+
+    Args:
+        name: Such as ``'facebook/dinov2-small'``, or a local folder with the same files.
+        layers: How many layers to pool, evenly spaced up to the last; or their numbers, from 1.
+        input_size: Answers ``'auto'`` in the pipelines' sizes: a side, or (height, width). None
+            is the size that the weights were made for.
+        frozen_stages: So many layers, and the stem, do not learn.
+        description: JSON of the architecture and its input, as a checkpoint records it. With it,
+            only ``init_weights`` needs ``name``.
+        init_cfg: MMEngine's initialisers, applied after the weights are read.
+    """
+
+    brings_normalisation = True
+
+    def __init__(
+        self,
+        name: str,
+        layers: int | Sequence[int] = 4,
+        input_size: int | Sequence[int] | None = None,
+        frozen_stages: int = 0,
+        description: str | None = None,
+        init_cfg: Any = None,
+    ) -> None:
+        super().__init__()
+        self.name = os.path.expanduser(os.fspath(name))
+        self.init_cfg = init_cfg
+        transformers = import_extra('transformers', 'photos')
+        described = _describe(name, description)
+        self._description = json.dumps(described, sort_keys=True)
+        size = height_and_width(input_size or described['size'])
+        if described['mean']:
+            self.expected_input = ExpectedInput(
+                tuple(described['mean']), tuple(described['std']), size
+            )
+        self.net = self._build(transformers, _inert(described['architecture']))
+        takes = inspect.signature(self.net.forward).parameters
+        self._options = {key: True for key in ('interpolate_pos_encoding',) if key in takes}
+        self.net.eval()
+        try:
+            with torch.no_grad():
+                depth = len(self._states(torch.zeros(1, self._channels, *size)))
+        except (AttributeError, RuntimeError, TypeError, ValueError) as error:
+            raise ConfigError(
+                f'"{name}" gives no layers for an image of {size[0]}×{size[1]} pixels ({error}). '
+                'Name a model that encodes an image alone, and an input_size that it takes.'
+            ) from error
+        self.net.train()
+        self.layers = choose_layers(layers, depth)
+        self.measure_blocks(size)
+        lists = (m for m in self.net.modules() if isinstance(m, nn.ModuleList | nn.Sequential))
+        self.freeze_stages(list(next((m for m in lists if len(m) == depth), ())), frozen_stages)
+
+    def _build(self, transformers: Any, architecture: dict[str, Any]) -> Any:
+        kind = architecture.get('model_type')
+        try:
+            config = transformers.CONFIG_MAPPING[kind].from_dict(architecture)
+            network = transformers.MODEL_MAPPING[type(config)]
+        except KeyError:
+            raise ConfigError(
+                f'"{self.name}" is of the type {kind!r}, which is not an image encoder of '
+                f'transformers {transformers.__version__}. Upgrade that, or name another model.'
+            ) from None
+        network = network[0] if isinstance(network, tuple) else network
+        if network.main_input_name != 'pixel_values':
+            raise ConfigError(f'"{self.name}" is not an image model: its type is {kind!r}.')
+        self._channels = architecture.get('num_channels', 3)
+        takes = inspect.signature(network).parameters
+        self._arguments = {key: False for key in ('add_pooling_layer',) if key in takes}
+        return network(config, **self._arguments).float()
+
+    def start_weights(self) -> None:
+        transformers = import_extra('transformers', 'photos')
+
+        def read(offline: bool) -> tuple[Any, dict[str, Any]]:
+            return type(self.net).from_pretrained(
+                self.name,
+                config=self.net.config,
+                dtype=torch.float32,
+                local_files_only=offline,
+                output_loading_info=True,
+                trust_remote_code=False,
+                use_kernels=False,
+                **self._arguments,
+            )
+
+        try:
+            with _quietly(transformers):
+                try:
+                    trained, report = read(offline=True)
+                except OSError:
+                    trained, report = read(offline=False)
+        except OSError as error:
+            raise hub_files.cannot_fetch(self.name, error) from error
+        except Exception as error:  # a damaged file can raise anything
+            raise DataError(
+                f'The weights of {self.name} are damaged, or do not fit its config.json '
+                f'({str(error).strip().splitlines()[0]}). Fetch them again.'
+            ) from error
+        unneeded = ('mask_token', 'num_batches_tracked')
+        if missing := sorted(key for key in report['missing_keys'] if not key.endswith(unneeded)):
+            raise DataError(
+                f'{self.name} lacks {len(missing)} of the weights that its config.json describes, '
+                f'such as "{missing[0]}".'
+            )
+        self.net.load_state_dict(trained.state_dict())
+        inform(f'Loaded the backbone from {self.name}.')
+
+    def portable_arguments(self) -> dict[str, Any]:
+        return {'name': self.name, 'description': self._description}
+
+    @classmethod
+    def size_of_weights(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
+        name, description = arguments.get('name', ''), arguments.get('description')
+        return height_and_width(_describe(name, description)['size'])
+
+    def _states(self, images: torch.Tensor) -> Sequence[torch.Tensor]:
+        output = self.net(pixel_values=images, output_hidden_states=True, **self._options)
+        return output.hidden_states[1:]
+
+    def blocks(self, images: torch.Tensor) -> list[torch.Tensor]:
+        if images.shape[1] == 1:
+            images = images.expand(-1, self._channels, -1, -1)
+        states, blocks = self._states(images), []
+        for state in (states[layer - 1] for layer in self.layers):
+            if state.ndim == 4:
+                blocks.append(state.mean((2, 3)))
+            elif prefix := self._count_prefix(state.shape[1], *images.shape[2:]):
+                blocks += [state[:, 0], state[:, prefix:].mean(1)]
+            else:
+                blocks.append(state.mean(1))
+        return blocks
+
+    def _count_prefix(self, tokens: int, height: int, width: int) -> int:
+        """The class token and any registers, which come before the patches."""
+        patch = getattr(self.net.config, 'patch_size', None)
+        if not isinstance(patch, int):
+            return 0
+        extra = tokens - (height // patch) * (width // patch)
+        return extra if 0 < extra <= _MOST_PREFIX_TOKENS else 0
+
+    def forward(self, images: torch.Tensor) -> torch.Tensor:
+        return torch.cat(self.blocks(images), 1)
