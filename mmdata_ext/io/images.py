@@ -11,7 +11,7 @@ import numpy as np
 from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
 
 from ..errors import DataError, MMDataError, import_extra, warn
-from . import jpeg
+from . import jpeg, png
 from .files import StrPath
 from .stores import read_bytes, walk_files
 
@@ -99,6 +99,9 @@ def decode_image(
                 view = _View(name, *header, box, at_least)
                 if (pixels := jpeg.decode(data, name, header, gray, view.factor)) is not None:
                     return view.cut(pixels, view.factor), view.size
+        elif (pixels := png.decode(data, gray, MAX_IMAGE_PIXELS)) is not None:
+            view = _View(name, pixels.shape[0], pixels.shape[1], 1, box, at_least)
+            return view.cut(pixels, 1), view.size
         return _decode_with_pillow(data, name, gray, at_least, box)
     except Exception as error:
         if is_out_of_memory(error):

@@ -8,11 +8,12 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
+from ..core.batch import Batch
 from ..errors import ConfigError, DataError, check_count
 from ..io.images import MAX_IMAGE_PIXELS
 from ..keys import fold, uniform
 from ..registry import TRANSFORMS, register
-from .base import as_range, between, check_fill
+from .base import as_range, between, check_fill, images_of
 from .stepwise import ImageTransform, Step
 
 _CROP_TRIES = 10
@@ -30,7 +31,7 @@ def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
 class ResizeImages(ImageTransform):
     """Resize to one size: by area when both sides shrink, else bilinear. Sets ``img_shape``."""
 
-    thread_safe = fusable = keeps_private = resizes = fixes_size = True
+    thread_safe = fusable = keeps_private = resizes = fixes_size = prefers_stacks = True
 
     def __init__(self, *, height: int, width: int) -> None:
         self.height = check_count('height', height)
@@ -38,6 +39,13 @@ class ResizeImages(ImageTransform):
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
         return lambda row, image: _resize(image, self.height, self.width)
+
+    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
+        images, size = images_of(batch, self), (self.height, self.width)
+        if not isinstance(images, np.ndarray) or images.shape[1:3] != size:
+            return super().apply(batch, keys)
+        batch['img_shape'] = [size] * len(images)
+        return batch
 
 
 @register(TRANSFORMS)

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
@@ -69,13 +70,13 @@ def run_steps(
     for row, row_is_rgb in enumerate(rgb):
         try:
             image = read(row)
-            if single_channel := image.shape[2:] == (1,):  # OpenCV would drop that axis
+            if single_channel := image.ndim == 3 and image.shape[2] == 1:  # OpenCV drops that axis
                 image = image[..., 0]
             for step in steps:
                 image = step(row, image)
             if not problems:
-                swap = to_rgb is not None and to_rgb != row_is_rgb and image.shape[2:] == (3,)
-                results.add(image[..., None] if single_channel else image, swap)
+                swap = to_rgb is not None and to_rgb != row_is_rgb
+                results.add(row, image[..., None] if single_channel else image, swap)
         except (DataError, MissingFileError) as error:
             name = _name_of(batch, row)
             problems[row] = str(error) if name in str(error) else f'{name}: {error}'
@@ -111,26 +112,29 @@ def _read_only(images: Images) -> Reader:
 
 
 class _Results:
-    """Collects images: straight into one array, if they are expected to have one size."""
+    """Collects images: straight into one array, while they are expected to have one size."""
 
     def __init__(self, count: int, one_size: bool) -> None:
         self._count, self._one_size = count, one_size
-        self._stack: np.ndarray | None = None
-        self._images: list[np.ndarray] = []
+        self._images: Any = []
+        self._stacked_kind: tuple | None = None
 
-    def add(self, image: np.ndarray, swap_channels: bool) -> None:
-        row, stack = len(self._images), self._stack
-        if self._one_size and not row:
-            stack = self._stack = np.empty((self._count, *image.shape), image.dtype)
-        if stack is not None and stack.shape[1:] == image.shape and stack.dtype == image.dtype:
-            out = stack[row]
+    def add(self, row: int, image: np.ndarray, swap_channels: bool) -> None:
+        kind = image.shape, image.dtype
+        if kind != self._stacked_kind:
+            if self._one_size and not row:
+                self._images = np.empty((self._count, *image.shape), image.dtype)
+                self._stacked_kind = kind
+            else:
+                if self._stacked_kind:
+                    self._images, self._stacked_kind = list(self._images[:row]), None
+                self._images.append(np.empty(*kind))
+        if not swap_channels or image.shape[2:] != (3,):
+            self._images[row][...] = image
+        elif image.dtype == np.uint8:
+            cv2.cvtColor(image, cv2.COLOR_BGR2RGB, self._images[row])
         else:
-            out, self._stack = np.empty(image.shape, image.dtype), None
-        if swap_channels and image.dtype == np.uint8:
-            cv2.cvtColor(image, cv2.COLOR_BGR2RGB, out)
-        else:
-            out[:] = image[..., ::-1] if swap_channels else image
-        self._images.append(out)
+            self._images[row][...] = image[..., ::-1]
 
     def column(self) -> Images:
-        return to_column(self._images) if self._stack is None else self._stack
+        return self._images if self._stacked_kind else to_column(self._images)

@@ -10,9 +10,10 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image, ImageOps
+from PIL.PngImagePlugin import PngInfo
 
 from mmdata_ext.errors import DataError
-from mmdata_ext.io import jpeg
+from mmdata_ext.io import jpeg, png
 from mmdata_ext.io.images import decode_image, read_image
 from tests.support import run
 
@@ -92,6 +93,18 @@ def test_jpegs_decode_to_opencvs_pixels(layout, progressive):
     data = cv2.imencode('.jpg', RGB, options)[1]
     for gray, flag in ((False, cv2.IMREAD_COLOR), (True, cv2.IMREAD_GRAYSCALE)):
         assert np.array_equal(decode_image(data.tobytes(), 'a', gray)[0], cv2.imdecode(data, flag))
+
+
+@pytest.mark.parametrize('mode', ['RGB', 'L'])
+def test_pngs_decode_to_pillows_pixels(mode):
+    image, file, chunks = Image.fromarray(RGB).convert(mode), io.BytesIO(), PngInfo()
+    chunks.add(b'gAMA', struct.pack('>I', 70_000))
+    image.save(file, 'PNG', pnginfo=chunks)
+    assert png.decode(file.getvalue(), False, 10**6) is not None
+    assert np.array_equal(decode_image(file.getvalue(), 'a', True)[0], image.convert('L'))
+    assert np.array_equal(decode_image(file.getvalue(), 'a')[0][..., ::-1], image.convert('RGB'))
+    image.save(file := io.BytesIO(), 'PNG', transparency=image.getpixel((0, 0)))
+    assert decode_image(file.getvalue(), 'a')[0][0, 0].tolist() == [255] * 3
 
 
 def test_every_real_dog_decodes_to_opencvs_pixels(real_data):
