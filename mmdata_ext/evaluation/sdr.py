@@ -8,13 +8,14 @@ from typing import Any
 
 import numpy as np
 
-from ..errors import ConfigError, check_choice, warn
+from ..errors import ConfigError, DataError, check_choice, inform, warn
 from ..registry import METRICS, register
 from .base import SampleMetric
 
 __all__ = ['SDRMetric']
 
 _EPSILON = 1e-7
+_SILENT = 1e-6  # of the loudest source's energy: an empty track's dither or coding noise
 
 
 def _by_second(values: np.ndarray, rate: int) -> np.ndarray:
@@ -29,15 +30,17 @@ class SDRMetric(SampleMetric):
     ``sdr/<source>`` is the Music Demixing challenge's: over each whole song, then the mean over
     songs. ``sdr`` is its mean over sources. ``museval_sdr/<source>`` is museval's: the median over
     whole seconds in which no reference or estimate is silent, then the median over songs.
+    A source that is silent throughout a song has no SDR there, and does not silence the others.
 
     A prediction holds its chunk's columns and ``estimates``, an array for each source.
 
     Attributes:
         per_song: On rank 0, ``{song: {'sdr/<source>': ..., 'museval_sdr/<source>': ...}}`` of the
-            latest evaluation. A song with no second to score has no ``museval_sdr``.
+            latest evaluation. What a song has no score for is missing.
     """
 
     TASK = 'separation'
+    FINITE = ('energies',)
 
     def __init__(self, prefix: str | None = None) -> None:
         super().__init__(prefix)
@@ -50,8 +53,8 @@ class SDRMetric(SampleMetric):
                     'SDRMetric scores whole songs. Set test_mode=True on the dataset.'
                 )
             rate, context, core = (int(chunk[key]) for key in ('sample_rate', 'context', 'core'))
-            scored = np.arange(0, core, rate) + rate <= core
-            energies = {}
+            whole = np.arange(0, core, rate) + rate <= core
+            energies, scored = {}, {}
             for name, estimate in chunk['estimates'].items():
                 check_choice('A source of the model', name, chunk)
                 truth, estimate = (
@@ -61,8 +64,9 @@ class SDRMetric(SampleMetric):
                 energies[name] = np.stack(
                     [_by_second(np.square(audio), rate) for audio in (truth, truth - estimate)]
                 )
+                scored[name] = whole.copy()
                 for audio in (truth, estimate):
-                    scored &= _by_second(audio.sum(0, keepdims=True) != 0, rate) > 0
+                    scored[name] &= _by_second(audio.sum(0, keepdims=True) != 0, rate) > 0
             place = {key: chunk[key] for key in ('sample_idx', 'song', 'start')}
             self.results.append({**place, 'energies': energies, 'scored': scored})
 
@@ -76,9 +80,16 @@ class SDRMetric(SampleMetric):
             songs[name if seen[place] == 1 else f'{name} ({seen[place]})'].append(chunk)
         self.per_song = {name: _score_song(chunks) for name, chunks in songs.items()}
         sources, scores = list(results[0]['energies']), self.per_song.values()
-        whole = {f'sdr/{s}': np.mean([song[f'sdr/{s}'] for song in scores]) for s in sources}
+        keys = [f'sdr/{source}' for source in sources]
+        values = {key: [song[key] for song in scores if key in song] for key in keys}
+        whole = {key: np.mean(own) for key, own in values.items() if own}
+        if not whole:
+            raise DataError('Every source of every song is silent. Check the evaluation dataset.')
+        if silent := {key[4:]: n for key in keys if (n := len(scores) - len(values[key]))}:
+            counts = ', '.join(f'{source} in {count}' for source, count in silent.items())
+            inform(f'Silent, and so left out of the SDR: {counts} of {len(scores)} songs.')
         metrics = {'sdr': np.mean(list(whole.values())), **whole}
-        for key in (f'museval_sdr/{source}' for source in sources):
+        for key in (f'museval_{key}' for key in whole):
             if medians := [song[key] for song in scores if key in song]:
                 metrics[key] = np.median(medians)
             else:
@@ -87,9 +98,16 @@ class SDRMetric(SampleMetric):
 
 
 def _score_song(chunks: list[dict[str, Any]]) -> dict[str, float]:
-    scores, scored = {}, np.concatenate([chunk['scored'] for chunk in chunks])
-    for name in chunks[0]['energies']:
-        signal, error = np.concatenate([chunk['energies'][name] for chunk in chunks], axis=1)
+    energies = {
+        name: np.concatenate([chunk['energies'][name] for chunk in chunks], axis=1)
+        for name in chunks[0]['energies']
+    }
+    loudest = max(signal.sum() for signal, _ in energies.values())
+    heard = [name for name, (signal, _) in energies.items() if signal.sum() > _SILENT * loudest]
+    scored = np.all([np.concatenate([c['scored'][name] for c in chunks]) for name in heard], 0)
+    scores = {}
+    for name in heard:
+        signal, error = energies[name]
         ratio = (signal.sum() + _EPSILON) / (error.sum() + _EPSILON)
         scores[f'sdr/{name}'] = float(10 * np.log10(ratio))
         if scored.any():

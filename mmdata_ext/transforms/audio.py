@@ -110,6 +110,8 @@ class RandomPitchShift(SegmentTransform):
         semitones: That many either way, or (low, high); or a dict of those by source.
     """
 
+    thread_safe = True
+
     def __init__(self, semitones: Any = 2) -> None:
         super().__init__(semitones)
 
@@ -138,6 +140,8 @@ class RandomGain(SegmentTransform):
         db: That many decibels either way, or (low, high); or a dict of those by source.
     """
 
+    thread_safe = True
+
     def __init__(self, db: Any = 6) -> None:
         super().__init__(db)
 
@@ -151,6 +155,8 @@ class RandomGain(SegmentTransform):
 @register(TRANSFORMS)
 class RandomChannelSwap(SegmentTransform):
     """Reverse a segment's channels with probability ``prob`` (a number, or a dict by source)."""
+
+    thread_safe = True
 
     def __init__(self, prob: Any = 0.5) -> None:
         super().__init__(prob)
@@ -167,6 +173,8 @@ class RandomStereoWidth(SegmentTransform):
     Args:
         width: (low, high), where 0 is mono and 1 is unchanged; or a dict of those by source.
     """
+
+    thread_safe = True
 
     def __init__(self, width: Any = (0, 1), prob: float = 0.5) -> None:
         super().__init__(width)
@@ -189,6 +197,8 @@ class RandomSignFlip(SegmentTransform):
     Args:
         per_channel: Draw for each channel, as bytesep does. False keeps the stereo image.
     """
+
+    thread_safe = True
 
     def __init__(self, prob: Any = 0.5, per_channel: bool = True) -> None:
         super().__init__(prob)

@@ -22,7 +22,7 @@ __all__ = ['MixSegments', 'SumSources', 'Track']
 
 @dataclass(frozen=True)
 class Track:
-    """One source of one song: the sum of ``arrays``, times ``scale``."""
+    """One source of one song: the sum of ``arrays``, times ``scale``. None is silence."""
 
     arrays: tuple[HDF5Array, ...]
     scale: float
@@ -43,7 +43,7 @@ def _pieces(segment: np.void, channels: int) -> tuple[list[np.ndarray], int]:
         _read(array, int(segment['clip']), max(start, 0), stop) for array in segment['track'].arrays
     ]
     pieces = [p.mean(0, np.float32, keepdims=True) if len(p) > channels else p for p in pieces]
-    if speed == 1:
+    if speed == 1 or not pieces:
         return pieces, lead
     total = np.zeros((max(map(len, pieces)), max(stop - max(start, 0), 1)), np.float32)
     for piece in pieces:
@@ -87,6 +87,8 @@ class MixSegments(BatchTransform):
     ``StemDataset`` puts this into its pipeline, after the leading segment transforms.
     """
 
+    thread_safe = True
+
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         sources = segment_columns(batch)
         first = next(iter(sources.values()))[0, 0]
@@ -105,6 +107,8 @@ class MixSegments(BatchTransform):
 
 class SumSources(BatchTransform):
     """Make ``mixture`` again, after transforms that may have changed the sources."""
+
+    thread_safe = True
 
     def __init__(self, sources: Sequence[str]) -> None:
         self.sources = sources

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mmdata_ext.datasets import StemDataset
-from mmdata_ext.errors import ConfigError
+from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.evaluation import SDRMetric
 from tests.audio_support import RATE, noise, write_h5
 
@@ -38,10 +38,21 @@ def test_both_definitions_whatever_the_chunks(tmp_path, seconds):
     assert per_song['2']['sdr/a'] == pytest.approx(whole[2], abs=1e-4)
 
 
-def test_a_silent_stem_gives_finite_numbers_only(tmp_path):
-    write_h5(tmp_path / 'song.h5', a=noise(0), b=noise(0) * 0)
-    metrics, _ = evaluate(tmp_path)
-    assert set(metrics) == {'sdr', 'sdr/a', 'sdr/b'}
-    assert np.isfinite(list(metrics.values())).all()
+@pytest.mark.parametrize('dither', [0, 1])
+def test_a_silent_reference_is_left_out(tmp_path, dither):
+    write_h5(tmp_path / 'quiet.h5', a=noise(0), b=np.sign(noise(1)) * np.int16(dither))
+    assert set(evaluate(tmp_path)[0]) == {'sdr', 'sdr/a', 'museval_sdr/a'}
+    write_h5(tmp_path / 'full.h5', a=noise(2), b=noise(3) // 10)
+    metrics, per_song = evaluate(tmp_path)
+    assert metrics['sdr/b'] == pytest.approx(decibels(noise(3) // 10, noise(2)), abs=1e-4)
+    assert 'sdr/b' not in per_song['quiet'] and np.isfinite(list(metrics.values())).all()
+
+
+def test_estimates_that_are_not_finite_and_chunks_of_training_are_refused(tmp_path):
+    write_h5(tmp_path / 'song.h5', a=noise(0), b=noise(1))
+    chunk, metric = StemDataset(tmp_path, test_mode=True)[0], SDRMetric()
+    metric.process(None, [{**chunk, 'estimates': {'a': chunk['a'] * np.nan}}])
+    with pytest.raises(DataError, match='NaN'):
+        metric.evaluate(1)
     with pytest.raises(ConfigError, match='test_mode'):
         evaluate(tmp_path, test_mode=False, sources=['a', 'b'])

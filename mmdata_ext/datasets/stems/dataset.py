@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
@@ -9,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ...catalog.splits import SplitPlan
 from ...core.batch import Batch
-from ...core.ranks import prepare_once
 from ...core.table import Table
 from ...errors import ConfigError, DataError, check_choice, check_count
-from ...io.audio_packs import pack_songs
-from ...io.audio_songs import Song, StoredSong, common_format, separable
+from ...io.audio_songs import Song, as_path
 from ...io.files import digest
+from ...io.storage import locate
 from ...keys import draw_keys, fold, integers, uniform
 from ...registry import DATASETS, register
 from ...transforms.audio import SegmentTransform, blank_segments, segment_keys
@@ -23,16 +24,9 @@ from ...transforms.audio_mixing import MixSegments, SumSources
 from ...transforms.packing import PackAudio
 from ...transforms.pipeline import Pipeline
 from ..base import TableDataset
-from .sources import (
-    SourcePool,
-    SourceSpec,
-    align,
-    make_track,
-    parse_sources,
-    request_segment,
-    songs_of_split,
-    split_folders,
-)
+from .library import Library
+from .roster import Roster, usual_format
+from .sources import SourceSpec, align, pair_up, parse_sources, request_segment, songs_with
 
 __all__ = ['StemDataset']
 
@@ -47,19 +41,21 @@ def _check_seconds(what: str, value: Any, zero: bool = False) -> float:
 class StemDataset(TableDataset):
     """An item has each source and their sum, ``mixture``, as float32 (channels, samples).
 
-    Reads bytesep's HDF5 songs and AudioSet packs in place. Folders with one audio file for each
-    stem, and ``.stem.mp4`` files, are packed into the cache once.
+    Reads bytesep's HDF5 songs and AudioSet packs in place. Audio files, in any layout, are packed
+    into the cache once.
 
     In ``test_mode`` the items are consecutive chunks of each song, with the extra columns ``song``,
     ``sample_rate``, and in samples: ``context`` (what precedes the part to score), ``core`` (that
     part's length) and ``start`` (its place in the song).
 
     Args:
-        data_root: The songs, or ``train/`` and ``test/`` folders of them.
-        split: The subfolder. If there are none, a fifth of the songs is held out of ``'train'``.
-            None takes all songs, or where there are subfolders, the one that suits ``test_mode``.
+        data_root: The songs, or split folders of them: a folder, an archive or a URL.
+        split: ``'train'``, ``'val'``, ``'test'`` or a subfolder. With no split folders, a fifth of
+            the songs is held out of ``'train'``. None takes all songs, or where there are splits,
+            the one that suits ``test_mode``.
         sources: Stem names, or a dict from each source's name to a stem, a list of stems to sum,
-            or ``dict(stems=..., data_root=..., split=...)``. By default, the training songs' stems.
+            or ``dict(stems=..., data_root=..., split=..., layout=...)``. By default, the training
+            songs' stems that are not sums of others; one that a song lacks is then silence.
         segment_seconds: The length of an item. In ``test_mode``, of its core, in whole seconds.
         mix_audio: How many segments are summed: one number, or a dict by source.
         remix: Draw the sources independently. If False, segment *j* of every source comes from
@@ -68,9 +64,17 @@ class StemDataset(TableDataset):
         channels: By default, the most that a training song has.
         num_segments: The length of an epoch. By default, as many as fit into the songs.
         context_seconds: In ``test_mode``, the overlap on each side of a core.
+        layout: A known layout's name, or a pattern such as ``'{split}/{song}/stems/{source}'``.
+        val_share: The share of the training songs to validate on, where no folder has those.
+        test_share: The same for testing.
+        fold: ``(k, n)`` validates on part k of n, counted from 0.
+        group_by: What stays on one side of a split: a field of ``layout``, or a pattern of the
+            songs' names, such as ``'{artist} - *'``.
+        backend_args: MMEngine's, or the options of the fsspec file system.
     """
 
     TASK = 'separation'
+    reads_on_threads = True
 
     def __init__(
         self,
@@ -85,13 +89,22 @@ class StemDataset(TableDataset):
         num_segments: int | None = None,
         context_seconds: float = 1,
         test_mode: bool = False,
+        *,
+        layout: str | None = None,
+        val_share: float | None = None,
+        test_share: float | None = None,
+        fold: tuple[int, int] | None = None,
+        group_by: str | None = None,
+        backend_args: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
         self.split, self.remix = split, remix
+        self.layout, self.group_by, self.backend_args = layout, group_by, backend_args
+        self._plan = SplitPlan(val_share, test_share, fold)
         self.segment_seconds = _check_seconds('segment_seconds', segment_seconds)
         self.context_seconds = _check_seconds('context_seconds', context_seconds, zero=True)
         self._specs = {} if sources is None else parse_sources(sources)
-        self.sources = list(self._specs)
+        self.sources, self._infers_sources = list(self._specs), sources is None
         self.mix_audio = mix_audio
         self.sample_rate = 0 if sample_rate is None else check_count('sample_rate', sample_rate)
         self.channels = 0 if channels is None else check_count('channels', channels)
@@ -100,7 +113,7 @@ class StemDataset(TableDataset):
         )
         self.draws_from_keys = not test_mode
         super().__init__(
-            data_root=str(data_root or ''), data_prefix={}, test_mode=test_mode, **kwargs
+            data_root=locate(data_root, backend_args), data_prefix={}, test_mode=test_mode, **kwargs
         )
 
     def build_pipeline(self, transforms: Sequence[dict | Callable]) -> Pipeline:
@@ -119,65 +132,56 @@ class StemDataset(TableDataset):
             rest.append(SumSources(self.sources))
         return Pipeline([*edits, MixSegments(), *rest])
 
+    @functools.cached_property
+    def _library(self) -> Library:
+        given = {} if self._infers_sources else self._specs
+        return Library(
+            self.data_root, given, self.layout, self._plan, self.group_by, self.backend_args
+        )
+
     def list_songs(self, root: Path, split: str | None) -> list[Song]:
         """The songs of a split. Override this for another way to divide them."""
-        return songs_of_split(root, split, self.test_mode)
+        return self._library.songs(str(root), split, self.test_mode)
 
     def needed_stems(self) -> Iterator[tuple[Song, Sequence[str]]]:
-        """Each source's songs, unread, with its stems: none while these are yet to be inferred."""
-        for spec in self._specs.values() or [SourceSpec((), {})]:
+        """Each source's songs, unread, with its stems: none if these are inferred."""
+        for spec in [SourceSpec((), {})] if self._infers_sources else self._specs.values():
             for song in self._songs_of(spec):
-                yield song, spec.stems
+                yield song, () if song.is_clip else spec.stems
 
     def _songs_of(self, spec: SourceSpec, reference: bool = False) -> list[Song]:
         """``reference`` asks for the songs that settle the format, alike for every split."""
-        root = Path(self.data_root, spec.place.get('data_root', ''))
+        root, songs = self._library.root_of(spec), None
         split = spec.place.get('split', self.split)
         if reference and 'split' not in spec.place:
-            folders = split_folders(root)
-            if 'train' in folders:
-                return songs_of_split(root, 'train', False)
-            if not folders and not (split and (root / split).is_dir()):
-                return songs_of_split(root, None, False)
-        return self.list_songs(root, split)
+            songs = self._library.reference_songs(root, split)
+        if not (songs := songs_with(songs or self.list_songs(as_path(root), split), spec.stems)):
+            raise DataError(f'{root} has no clips of {" or ".join(spec.stems)}. Check sources.')
+        return songs
 
-    def _infer_settings(self) -> None:
-        if not self._specs:
-            songs = self._songs_of(SourceSpec((), {}), reference=True)
-            names = separable(stem for song in songs for stem in song.formats())
-            if not names:
-                raise DataError(f'The songs in {self.data_root} have no stems. Set sources.')
-            self._specs = parse_sources(names)
-            self.sources[:] = names
+    def _open_pools(self) -> None:
         if not (self.sample_rate and self.channels):
-            songs = [s for spec in self._specs.values() for s in self._songs_of(spec, True)]
-            rate, channels = common_format(
-                form for song in dict.fromkeys(songs) for form in song.formats().values()
-            )
+            specs = self._specs.values() or [SourceSpec((), {})]
+            songs = [song for spec in specs for song in self._songs_of(spec, reference=True)]
+            rate, channels = usual_format(songs)
             if not (self.sample_rate or rate):
                 raise DataError(f'{songs[0].path} does not state its rate. Set sample_rate.')
             self.sample_rate = self.sample_rate or rate or 0
             self.channels = self.channels or channels
-
-    def _open_pool(self, spec: SourceSpec) -> SourcePool:
-        songs = self._songs_of(spec)
-        paths = [song.path for song in songs]
-        if not all(song.is_packed for song in songs):
-            paths = prepare_once(
-                'stems', lambda: pack_songs(songs, self.sample_rate, self.channels)
-            )
-        stored = [StoredSong.open(path) for path in paths]
-        return SourcePool(
-            [song.name for song in songs],
-            [make_track(*pair, spec.stems, self.channels) for pair in zip(songs, stored)],
-            [song.sample_rate or self.sample_rate for song in stored],
-            self.sample_rate,
-        )
+        roster = Roster(self.sample_rate, self.channels)
+        if self._infers_sources:
+            if not (names := roster.infer_sources(self._songs_of(SourceSpec((), {}), True))):
+                raise DataError(f'The songs in {self.data_root} have no stems. Set sources.')
+            self._specs = parse_sources(names)
+            self.sources[:] = names
+        self._pools = roster.pools({n: (s, self._songs_of(s)) for n, s in self._specs.items()})
+        self._library.report(self.sources, sorted(roster.sums), roster.warnings)
+        del self._library  # workers need no listing
 
     def load_data_list(self) -> Table:
         if not self.data_root and not any('data_root' in s.place for s in self._specs.values()):
             raise ConfigError(f'{type(self).__name__} needs data_root (--data-root).')
-        self._infer_settings()
+        self._open_pools()
         mix = self.mix_audio
         counts = dict(mix) if isinstance(mix, Mapping) else dict.fromkeys(self.sources, mix)
         for name in counts:
@@ -185,14 +189,16 @@ class StemDataset(TableDataset):
         self._counts = {
             name: check_count('mix_audio', counts.get(name, 1)) for name in self.sources
         }
-        self._pools = {name: self._open_pool(spec) for name, spec in self._specs.items()}
         for name, pool in self._pools.items():
             if not pool.durations.any():
                 raise DataError(f'The source "{name}" has no samples in {self.data_root}.')
         songs = {name: pool for name, pool in self._pools.items() if not pool.clips.any()}
-        self._aligned = list(songs) if self.test_mode or not self.remix else []
-        if self._aligned:
-            align(songs)
+        tied = {name: pool for name, pool in songs.items() if not pool.holds_loose_clips}
+        self._aligned = list(songs if self.test_mode else () if self.remix else tied)
+        if self._aligned and self.test_mode:
+            pair_up(songs)
+        elif self._aligned:
+            align(tied)
         self._metainfo['sources'] = list(self.sources)
         if self.test_mode:
             return self._list_chunks()

@@ -2,17 +2,24 @@
 
 from __future__ import annotations
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-from ...errors import DataError, check_choice
-from ...io.audio_songs import Song, find_songs
+from ...errors import DataError, MissingFileError, check_choice
+from ...io.audio_songs import Song, as_path
+from ...io.paths import join
 from ...io.stores import require_folder
 from ...registry import DATASETS, register
 from .dataset import StemDataset
 
 __all__ = ['MUSDB18']
+
+_WHERE = (
+    'data_root (--data-root) must be the folder with train/ and test/ of MUSDB18, which you can '
+    'request at https://sigsep.github.io/datasets/musdb.html'
+)
 
 
 @register(DATASETS)
@@ -59,20 +66,22 @@ class MUSDB18(StemDataset):
         )
 
     def list_songs(self, root: Path, split: str | None) -> list[Song]:
-        if root != Path(self.data_root):
+        if root != as_path(self.data_root):
             return super().list_songs(root, split)
-        folder = root / ('test' if split == 'test' else 'train')
-        require_folder(
-            folder,
-            'data_root (--data-root) must be the folder with train/ and test/ of MUSDB18, which '
-            'you can request at https://sigsep.github.io/datasets/musdb.html',
-        )
-        songs = find_songs(folder)
-        if split in ('train', 'val'):
-            songs = [s for s in songs if (s.name in self.VALIDATION_TRACKS) == (split == 'val')]
-        if not songs:
+        require_folder(root, _WHERE)
+        listing = self._library.listing(str(root))
+        if ('test' if split == 'test' else 'train') not in listing.sides:
+            folder = join(root, 'test' if split == 'test' else 'train')
+            raise MissingFileError(f'"{folder}" holds no songs. {_WHERE}')
+        if split == 'trainval':
+            return self._library.noted(listing, split, listing.on('train', 'val'))
+        sides = [
+            'val' if side == 'train' and song.name in self.VALIDATION_TRACKS else side
+            for song, side in zip(listing.songs, listing.sides)
+        ]
+        if split not in sides and not self._plan.is_asked_for:
             raise DataError(
-                f'{folder} has none of the songs of the split "{split}". Add them, or set '
+                f'{root} has none of the songs of the split "{split}". Add them, or set '
                 "split='trainval' to use all that it has."
             )
-        return songs
+        return self._library.choose(dataclasses.replace(listing, sides=sides), str(split))

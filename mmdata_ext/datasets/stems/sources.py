@@ -3,37 +3,27 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...catalog.splits import hold_out
-from ...errors import ConfigError, DataError, MissingFileError, check_choice, inform
+from ...catalog.song_names import spelt_as
+from ...errors import ConfigError, DataError, check_choice
 from ...io.audio import check_channels
-from ...io.audio_songs import (
-    ACCOMPANIMENT,
-    CLIPS,
-    Song,
-    StoredSong,
-    find_songs,
-    full_scale,
-    missing_stem,
-    with_sums,
-)
-from ...io.stores import list_folder, require_folder
+from ...io.audio_songs import ACCOMPANIMENT, CLIPS, Song, StoredSong, full_scale, missing_stem
 from ...keys import integers
 from ...transforms.audio_mixing import Track
 
 RESERVED = ('mixture', 'sample_idx', 'song', 'start', 'context', 'core', 'sample_rate', 'estimates')
-SPLITS = {'train': ('train',), 'val': ('val', 'valid', 'validation'), 'test': ('test',)}
+_KEYS = ('stems', 'data_root', 'split', 'layout')
 
 
 @dataclass(frozen=True)
 class SourceSpec:
-    """``place`` holds the ``data_root`` and ``split`` that differ from the dataset's."""
+    """``place`` holds its own ``data_root``, ``split`` and ``layout``, if it has any."""
 
     stems: tuple[str, ...]
     place: dict[str, Any]
@@ -55,7 +45,7 @@ def parse_sources(sources: Any) -> dict[str, SourceSpec]:
             )
         place = dict(value) if isinstance(value, Mapping) else {'stems': value}
         for key in place:
-            check_choice(f'A key of the source "{name}"', key, ('stems', 'data_root', 'split'))
+            check_choice(f'A key of the source "{name}"', key, _KEYS)
         stems = place.pop('stems', name)
         stems = [stems] if isinstance(stems, str) else stems
         if not (isinstance(stems, list | tuple) and stems and all(type(s) is str for s in stems)):
@@ -65,67 +55,64 @@ def parse_sources(sources: Any) -> dict[str, SourceSpec]:
 
 
 def split_folders(root: Path) -> dict[str, Path]:
-    require_folder(root)
-    folders = {name.lower(): name for name in list_folder(root)[0]}
-    return {
-        split: root / folders[name]
-        for split, names in SPLITS.items()
-        for name in reversed(names)
-        if name in folders
-    }
+    return {name.lower(): root / name for name in os.listdir(root)}
 
 
-def songs_of_split(root: Path, split: str | None, test_mode: bool) -> list[Song]:
-    """The songs in the split's folder. A root without such folders is divided by song name."""
-    folders = split_folders(root)
-    if split is None and not folders:
-        return find_songs(root)
-    split = split or ('test' if test_mode else 'train')
-    if split in folders or (root / split).is_dir():
-        return find_songs(folders.get(split, root / split))
-    if folders or split not in SPLITS:
-        raise MissingFileError(f'{root} has no folder "{split}". Add it, or choose another split.')
-    songs = find_songs(root)
-    if len(songs) < 2:
-        raise DataError(
-            f'{root} has one song, which cannot be divided into splits. Add songs, or set '
-            'split=None to use it as it is.'
-        )
-    held = set(hold_out((song.name for song in songs), max(len(songs) // 5, 1)))
-    inform(
-        f'{root} has no train/ and test/ folders, so {len(held)} of its {len(songs)} songs are '
-        'held out for evaluation. split=None uses all.'
-    )
-    return [song for song in songs if (song.name in held) != (split == 'train')]
+def stems_behind(stem: str, present: Collection[str]) -> Sequence[str]:
+    """Which of a song's stems add up to this one. None do if the song lacks it."""
+    names = [spelt_as(stem, present)]
+    if not names[0] and stem == 'accompaniment':
+        names = [spelt_as(part, present) for part in ACCOMPANIMENT]
+    return [str(name) for name in names] if all(names) else []
+
+
+def songs_with(songs: list[Song], stems: Sequence[str]) -> list[Song]:
+    """All the songs, and of the clips, those of these stems."""
+    return [
+        song
+        for song in songs
+        if not (song.is_clip and stems) or any(spelt_as(stem, song.stems) for stem in stems)
+    ]
 
 
 def make_track(song: Song, stored: StoredSong, stems: Sequence[str], channels: int) -> Track:
-    if set(stored.arrays) == {CLIPS}:
-        stems = [CLIPS]
+    """The sum of some stems of a song. That of none is silence."""
+    if song.is_clip or set(stored.arrays) == {CLIPS}:
+        stems = list(stored.arrays)
     arrays = []
     for stem in stems:
-        if stem not in with_sums(stored.arrays):
+        if not (parts := stems_behind(stem, stored.arrays)):
             raise DataError(missing_stem(song.name, song.path, stem, stored.arrays))
-        for part in [stem] if stem in stored.arrays else ACCOMPANIMENT:
+        for part in parts:
             arrays.append(stored.arrays[part])
             if part != CLIPS:
                 check_channels(len(arrays[-1]), channels, f'"{part}" of {song.path}')
     if len(set(map(full_scale, arrays))) > 1:
         raise DataError(f'{song.path} mixes int16 and float stems in one source. Use one type.')
-    return Track(tuple(arrays), full_scale(arrays[0]) / stored.gain)
+    return Track(tuple(arrays), full_scale(arrays[0]) / stored.gain if arrays else 0)
 
 
 class SourcePool:
     """One source's tracks, in the order of ``names``. Lengths are in each file's own samples."""
 
     def __init__(
-        self, names: list[str], tracks: list[Track], rates: list[int], sample_rate: int
+        self, songs: list[Song], stored: list[StoredSong], tracks: list[Track], sample_rate: int
     ) -> None:
-        self.names = names
+        self.names = [song.name for song in songs]
+        self.holds_loose_clips = any(song.is_clip for song in songs)
         self.tracks = np.array(tracks, object)
-        self.speeds = np.array(rates) / sample_rate
-        self.lengths = np.array([max(array.shape[1] for array in t.arrays) for t in tracks])
-        self.clips = np.array([len(t.arrays[0]) * (t.arrays[0].key == CLIPS) for t in tracks])
+        self.speeds = np.array([file.sample_rate or sample_rate for file in stored]) / sample_rate
+        # Silence lasts as long as its song.
+        arrays = [track.arrays or file.arrays.values() for track, file in zip(tracks, stored)]
+        self.lengths = np.array([max(array.shape[1] for array in own) for own in arrays])
+        self.clips = np.array([sum(len(a) for a in t.arrays if a.key == CLIPS) for t in tracks])
+
+    def repeat_to(self, count: int) -> None:
+        """Keep the first ``count`` tracks, starting over if there are fewer."""
+        order = np.arange(count) % len(self.names)
+        self.names = [self.names[at] for at in order]
+        self.tracks, self.speeds = self.tracks[order], self.speeds[order]
+        self.lengths, self.clips = self.lengths[order], self.clips[order]
 
     @property
     def durations(self) -> np.ndarray:
@@ -155,6 +142,22 @@ def align(pools: Mapping[str, SourcePool]) -> None:
     durations = np.max([pool.durations for pool in pools.values()], axis=0)
     for pool in pools.values():
         pool.lengths = np.rint(durations * pool.speeds).astype(np.int64)
+
+
+def pair_up(pools: Mapping[str, SourcePool]) -> None:
+    """Make songs to evaluate: each source's clip *j* goes with song *j*, or with the others'."""
+    songs = {name: pool for name, pool in pools.items() if not pool.holds_loose_clips}
+    loose = [pool for pool in pools.values() if pool.holds_loose_clips]
+    if songs:
+        align(songs)
+    count = max(len(pool.names) for pool in songs.values() or loose)
+    for pool in loose:
+        pool.repeat_to(count)
+    leaders = list(songs.values())[:1] or loose
+    names = [' + '.join(own) for own in zip(*(pool.names for pool in leaders))]
+    durations = np.min([pool.durations for pool in leaders], axis=0)
+    for pool in loose:
+        pool.names, pool.lengths = names, np.rint(durations * pool.speeds).astype(np.int64)
 
 
 def request_segment(segment: np.ndarray, entry: Any, channels: int) -> None:

@@ -9,18 +9,12 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
+from ...catalog.song_names import may_name_a_sum, names_the_mixture, one_spelling
 from ...datasets import StemDataset
+from ...datasets.stems.sources import stems_behind
 from ...errors import DataError, MissingFileError
-from ...io.audio import read_audio
-from ...io.audio_songs import (
-    CLIPS,
-    Song,
-    StoredSong,
-    full_scale,
-    missing_stem,
-    separable,
-    with_sums,
-)
+from ...io.audio import fit_length, read_audio, resample
+from ...io.audio_songs import CLIPS, Song, StoredSong, full_scale, missing_stem
 from ..task import SplitToCheck
 from .images import content_hash
 
@@ -40,10 +34,20 @@ def count_clipped(audio: np.ndarray) -> int:
     return runs
 
 
+def _name_of(song: Song, stem: str) -> str:
+    """Songs that a layout gathers from several folders may share their path."""
+    return f'{song.path}{f" ({song.name})" if song.stems else ""}: {stem}'
+
+
 def _blocks(song: Song, stem: str) -> Iterator[tuple[np.ndarray, int | None]]:
     """A stem whole, or an AudioSet pack some clips at a time; and the rate."""
     if not song.is_packed:
-        yield read_audio(*song.streams()[stem])
+        total, rate = read_audio(*song.parts()[stem][0])
+        for part in song.parts()[stem][1:]:
+            audio = resample(*read_audio(*part), rate)
+            samples = max(total.shape[1], audio.shape[1])
+            total = fit_length(total, samples) + fit_length(audio, samples)
+        yield total, rate
         return
     stored = StoredSong.open(song.path)
     array = stored.arrays[stem]
@@ -70,12 +74,17 @@ class SongSurvey:
         present = {
             song: self._read(song) for song in tqdm(needed, split.name, leave=False, disable=None)
         }
-        usual = separable(stem for stems in present.values() for stem in stems)
+        usual = [
+            stem
+            for stem in one_spelling(present.values())
+            if stem != CLIPS and not names_the_mixture(stem)
+        ]
         for song, stems in present.items():
-            if stems and CLIPS not in stems:
-                absent = sorted(set(needed[song] or usual) - with_sums(stems))
+            if stems and CLIPS not in stems and not song.is_clip:
+                absent = sorted(s for s in needed[song] or usual if not stems_behind(s, stems))
                 items = [missing_stem(song.name, song.path, stem, stems) for stem in absent]
-                self.split.add('error', 'missing_stem', items)
+                # A stem that a song lacks is silence, unless it was asked for.
+                self.split.add('error' if needed[song] else 'warning', 'missing_stem', items)
         groups = (' = '.join(names) for names in self._by_content.values() if len(names) > 1)
         self.split.add('warning', 'duplicate', groups)
 
@@ -95,11 +104,11 @@ class SongSurvey:
                 self.split.add('error', kind, [str(error)])
         if lengths and max(lengths.values()) - min(lengths.values()) > UNEVEN_SECONDS:
             listed = ', '.join(f'{stem} {seconds:.2f} s' for stem, seconds in lengths.items())
-            self.split.add('warning', 'uneven_stems', [f'{song.path}: {listed}'])
+            self.split.add('warning', 'uneven_stems', [_name_of(song, listed)])
         return stems
 
     def _read_stem(self, song: Song, stem: str) -> float:
-        name, peak, runs, seconds, content = f'{song.path}: {stem}', 0.0, 0, 0.0, b''
+        name, peak, runs, seconds, content = _name_of(song, stem), 0.0, 0, 0.0, b''
         for audio, rate in _blocks(song, stem):
             peak = max(peak, float(np.abs(audio).max(initial=0)))
             runs += count_clipped(audio)
@@ -109,7 +118,7 @@ class SongSurvey:
             )
         if peak < SILENT_PEAK:
             self.split.add('warning', 'silent_stem', [name])
-        elif stem not in ('mixture', 'accompaniment'):  # a sum may equal its only part
+        elif not may_name_a_sum(stem):  # a sum may equal its only part
             self._by_content[content].append(name)
         if runs:
             self.split.add('warning', 'clipped_stem', [f'{name} ({runs:,} flat peaks)'])

@@ -61,8 +61,12 @@ class SeparationTask:
 
 
 def _add_separation(page: Page, per_song: Mapping[str, Mapping[str, float]]) -> None:
-    sources = [key[4:] for key in next(iter(per_song.values())) if key.startswith('sdr/')]
-    songs = sorted(per_song, key=lambda song: sum(per_song[song][f'sdr/{s}'] for s in sources))
+    whole = {
+        song: {key[4:]: value for key, value in scores.items() if key.startswith('sdr/')}
+        for song, scores in per_song.items()
+    }
+    sources = list(dict.fromkeys(source for scores in whole.values() for source in scores))
+    songs = sorted(whole, key=lambda song: np.mean(list(whole[song].values()) or np.inf))
     for key, heading, text in (
         ('sdr', 'SDR for each song', 'In decibels, over the whole song. The worst song is first.'),
         (

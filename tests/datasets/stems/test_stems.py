@@ -191,7 +191,7 @@ def test_bad_songs_are_named(tmp_path):
     for name in ('first/a.wav', 'first/b.wav', 'second/a.wav'):
         write_stem(tmp_path / name, sine(100))
     with pytest.raises(DataError, match=r'"second".*no stem "b"'):
-        StemDataset(tmp_path)
+        StemDataset(tmp_path, sources=['a', 'b'])
     (tmp_path / 'second/b.wav').write_bytes(b'not audio')
     with pytest.raises(DataError, match=r'second/b\.wav'):
         StemDataset(tmp_path)
