@@ -3,7 +3,7 @@ PYTEST_FLAGS ?= -n 2 --dist loadfile
 BIN := .venv/bin
 INTEROP_BIN := .venv-interop/bin
 
-.PHONY: setup train test test-slow lint test-interop test-install bench
+.PHONY: setup train test test-slow lint reference test-interop test-install bench
 
 setup: .venv/.ready
 
@@ -21,6 +21,9 @@ lint: setup
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports
+
+reference: setup
+	$(BIN)/python tools/write_reference.py
 
 # Two runs, because the core tests fork, which is unsafe once JAX or TensorFlow is imported.
 test-interop: .venv-interop/.ready
