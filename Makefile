@@ -44,10 +44,11 @@ endef
 
 .venv/.ready: pyproject.toml setup.py requirements/pins.txt
 	$(PYTHON) -m venv .venv
-	$(BIN)/pip install -q -c requirements/pins.txt -e '.[dev]'
+	$(BIN)/pip install -q -c requirements/pins.txt -e '.[dev,photos]'
 	$(call ensure_opencv,$(BIN))
 	touch $@
 
+# Without the photos extra: mmpretrain's models do not import beside transformers 5.
 .venv-interop/.ready: pyproject.toml setup.py requirements/interop.txt
 	$(PYTHON) -m venv .venv-interop
 	$(INTEROP_BIN)/pip install -q -r requirements/interop.txt -e '.[dev]'

@@ -25,6 +25,8 @@ def private_environment(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:
         patch.setenv('MMDATA_CACHE', str(tmp_path_factory.mktemp('cache')))
         patch.setenv('MMDATA_MIRROR', 'http://127.0.0.1:9')
+        patch.setenv('AWS_ENDPOINT_URL', 'http://127.0.0.1:9')
+        patch.setenv('AWS_EC2_METADATA_DISABLED', 'true')
         yield
 
 

@@ -69,6 +69,8 @@ def job_config_from(args: argparse.Namespace) -> Config:
 
     cfg = config_from(args)
     cfg.work_dir = args.work_dir or cfg.get('work_dir') or f'work_dirs/{Path(cfg.filename).stem}'
+    if '://' in str(cfg.work_dir):
+        raise ConfigError('The work folder (--work-dir) must be on a disk, and cannot be a URL.')
     cfg.launcher = args.launcher or detect_launcher()
     if args.seed is not None:
         if not 0 <= args.seed < 2**32:

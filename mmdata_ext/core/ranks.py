@@ -15,8 +15,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
+import torch
 import torch.distributed as dist
-from mmengine.dist import broadcast_object_list, is_main_process, master_only
+from mmengine.dist import (
+    all_gather_object,
+    all_reduce,
+    broadcast_object_list,
+    get_world_size,
+    is_main_process,
+    master_only,
+)
 
 from .. import errors
 
@@ -64,6 +72,21 @@ def from_rank_zero(compute: Callable[[], _Result]) -> _Result:
     if outcome[1]:
         raise rebuild_error(outcome[1])
     return outcome[0]
+
+
+def on_any_rank(*flags: bool) -> list[bool]:
+    if get_world_size() == 1:
+        return list(flags)
+    counts = torch.tensor(flags, dtype=torch.int32)
+    all_reduce(counts)
+    return counts.bool().tolist()
+
+
+def raise_together(error: Exception | None) -> None:
+    """Every rank calls this. If one has an error, all raise it, and none sees a lost connection."""
+    if on_any_rank(error is not None)[0]:
+        descriptions = all_gather_object(error and describe_error(error))
+        raise error or rebuild_error(next(filter(None, descriptions)))
 
 
 class _Barrier:

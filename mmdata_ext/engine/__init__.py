@@ -3,12 +3,15 @@
 from .amp import CPUAmpOptimWrapper
 from .checkpoints import load_model
 from .config import load_config
+from .fitting import FeatureCacheHook, FitHeadLoop
 from .hooks import SafeCheckpointHook
 from .loops import StreamEpochLoop, StreamIterLoop, StreamTestLoop, StreamValLoop
 from .runner import StreamRunner
 
 __all__ = [
     'CPUAmpOptimWrapper',
+    'FeatureCacheHook',
+    'FitHeadLoop',
     'SafeCheckpointHook',
     'StreamEpochLoop',
     'StreamIterLoop',

@@ -11,6 +11,7 @@ from mmengine.optim import AmpOptimWrapper, OptimWrapper
 
 from ..errors import ConfigError
 from ..registry import OPTIM_WRAPPERS, register, type_of
+from .config import give_optimizer
 
 
 @register(OPTIM_WRAPPERS)
@@ -24,6 +25,7 @@ class CPUAmpOptimWrapper(OptimWrapper):
 
 
 def enable_amp(cfg: Config) -> None:
+    give_optimizer(cfg)
     if type_of(OPTIM_WRAPPERS, cfg.optim_wrapper, OptimWrapper) not in (
         OptimWrapper,
         AmpOptimWrapper,

@@ -11,8 +11,12 @@ from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
+from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
 
 from ..errors import ConfigError, MissingFileError, check_count, import_extra, suggest
+from ..io.secrets import without_secrets
+from ..registry import LOOPS, type_of
+from .input_size import fill_input_size
 
 DATALOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 
@@ -128,6 +132,7 @@ def load_config(
                 )
     for key, value in (options or {}).items():
         _set_option(cfg, key, value)
+    fill_input_size(cfg)
     return cfg
 
 
@@ -189,3 +194,19 @@ def check_length(train_cfg: Mapping[str, Any], file: str) -> None:
         check_count(f'{file}: train_cfg.{key}', int(count) if is_whole else count, least=0)
     if train_cfg.get('val_interval') == 0:
         raise ConfigError(f'{file}: train_cfg.val_interval cannot be 0. Make it 1 or more.')
+
+
+def give_optimizer(cfg: Any) -> None:
+    """A training loop of its own may need no optimizer, but MMEngine insists on one."""
+    loop = cfg.get('train_cfg')
+    if isinstance(loop, dict) and cfg.get('optim_wrapper') is None:
+        if type_of(LOOPS, loop, IterBasedTrainLoop) in (EpochBasedTrainLoop, IterBasedTrainLoop):
+            raise ConfigError('The config has no optim_wrapper, which training needs.')
+        cfg['optim_wrapper'] = dict(optimizer=dict(type='SGD', lr=0.0))
+
+
+def safe_to_save(cfg: Config) -> Config:
+    """The config without its credentials."""
+    stated = cfg.to_dict()
+    safe = without_secrets(stated)
+    return cfg if repr(safe) == repr(stated) else Config(safe, repr(safe), cfg.filename)

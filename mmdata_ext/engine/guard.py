@@ -6,11 +6,10 @@ import signal
 import threading
 from typing import Any
 
-import torch
-from mmengine.dist import all_reduce, get_world_size
 from mmengine.hooks import Hook
 from mmengine.logging import HistoryBuffer
 
+from ..core.ranks import on_any_rank
 from .divergence import bad_steps_allowed, diverged, has_finite_losses
 from .hooks import saving_hooks
 
@@ -43,7 +42,7 @@ class RunGuard(Hook):
     def after_train_iter(
         self, runner: Any, batch_idx: int, data_batch: Any = None, outputs: Any = None
     ) -> None:
-        is_bad, must_stop = _on_any_rank(not has_finite_losses(outputs), self._told_to_stop)
+        is_bad, must_stop = on_any_rank(not has_finite_losses(outputs), self._told_to_stop)
         self._bad_steps = self._bad_steps + 1 if is_bad else 0
         if self._bad_steps > bad_steps_allowed(runner.optim_wrapper):
             raise diverged(runner, 'The loss', runner.iter + 1 - self._bad_steps)
@@ -61,11 +60,3 @@ class RunGuard(Hook):
         scalars = checkpoint['message_hub']['log_scalars']
         for name, history in scalars.items():
             scalars[name] = HistoryBuffer(*(column[-keep:] for column in history.data))
-
-
-def _on_any_rank(*flags: bool) -> list[bool]:
-    if get_world_size() == 1:
-        return list(flags)
-    counts = torch.tensor(flags, dtype=torch.int32)
-    all_reduce(counts)
-    return counts.bool().tolist()

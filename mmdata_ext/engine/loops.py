@@ -9,9 +9,42 @@ import torch
 from mmengine.dist import all_reduce, broadcast, get_rank
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, TestLoop, ValLoop
 
+from ..core.ranks import raise_together
+from ..errors import MMDataError
 from ..keys import make_key, seed_globals
 from ..registry import LOOPS, register
 from ..stream.stream import SKIPPED
+
+
+def _failing_together(batches: Iterator[Any]) -> Iterator[Any]:
+    """For ranks that take each step together: a file that one cannot read stops all, plainly."""
+    while True:
+        try:
+            batch = next(batches)
+        except MMDataError as error:
+            raise_together(error)
+        raise_together(None)
+        yield batch
+
+
+class _EndingTogether:
+    """An evaluation's loader. Ranks have different numbers of batches, so they meet at the end."""
+
+    def __init__(self, loader: Any) -> None:
+        self.loader = loader
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self.loader, name)
+
+    def __len__(self) -> int:
+        return len(self.loader)
+
+    def __iter__(self) -> Iterator[Any]:
+        try:
+            yield from self.loader
+        except MMDataError as error:
+            raise_together(error)
+        raise_together(None)
 
 
 class _Loop:
@@ -42,7 +75,7 @@ class _TrainLoop(_Loop):
     def _batches(self) -> Iterator[Any]:
         """No generator's state is saved: each step seeds them all from (seed, rank, step)."""
         self.dataloader.reseed(self.runner.data_seed)
-        for batch in self.dataloader.batches(self._iter):
+        for batch in _failing_together(iter(self.dataloader.batches(self._iter))):
             key = make_key(self.runner.data_seed, get_rank(), self._iter, 3)
             seed_globals(key)
             if torch.cuda.is_available():
@@ -117,7 +150,12 @@ class _EvalLoop(_Loop):
         for metric in self.evaluator.metrics:
             if getattr(metric, 'collect_dir', None) is None:
                 metric.collect_device = 'gpu'  # means "by collective": needs no shared folder
-        metrics = super().run()  # type: ignore[misc]
+        loader = self.dataloader
+        self.dataloader = _EndingTogether(loader) if self.runner.distributed else loader
+        try:
+            metrics = super().run()  # type: ignore[misc]
+        finally:
+            self.dataloader = loader
         skipped = self._total_skips()
         self.runner.last_metrics = (
             {**metrics, 'skipped_in_evaluation': skipped} if skipped else metrics

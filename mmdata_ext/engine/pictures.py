@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, warn
-from ..io.stores import is_local, stat_of, store_of
+from ..io.stores import is_remote, stat_of, store_of
 from ..stream import StreamLoader
 
 SIZES_READ, CONTENTS_READ, CONTENT_BYTES = 20_000, 2_000, 4096
@@ -27,7 +27,7 @@ def mark_pictures(loader: Any) -> int | None:
     for number, index in enumerate(indices.tolist()):
         leaf, row = source.locate(index)
         path = leaf.annotations_of(row).get('img_path')
-        if not isinstance(path, str) or not is_local(path):
+        if not isinstance(path, str) or is_remote(path):
             return None
         with contextlib.suppress(DataError, OSError):  # loading reports a broken file
             if entry := stat_of(path):

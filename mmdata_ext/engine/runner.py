@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
+from mmengine.config import Config
 from mmengine.dist import get_rank, master_only
 from mmengine.fileio import LocalBackend, get_file_backend
 from mmengine.hooks import CheckpointHook
@@ -31,7 +32,7 @@ from ..io.checkpoints import (
     weights_of,
 )
 from ..io.files import atomic_path
-from ..models.weights import load_all_weights
+from ..models.weights import load_all_weights, pretrained_last
 from ..registry import HOOKS, LOOPS, RUNNERS, register, type_of
 from ..stream.config import build_dataset
 from ..stream.leaves import facts_of
@@ -42,11 +43,12 @@ from .checkpoints import (
     holds_run,
     open_questions,
 )
-from .config import check_length
+from .config import check_length, give_optimizer, safe_to_save
 from .distributed import start_process_group
 from .divergence import config_name
 from .guard import RunGuard
 from .hooks import saving_hooks
+from .input_size import fill_input_size
 from .metrics_file import write_metrics
 from .pictures import mark_pictures
 from .recipe import point_out_differences, record_recipe
@@ -77,15 +79,13 @@ class StreamRunner(Runner):
 
     @classmethod
     def from_cfg(cls, cfg: Any) -> Any:
-        loop = cfg.get('train_cfg')
-        if isinstance(loop, dict) and cfg.get('optim_wrapper') is None:
-            if type_of(LOOPS, loop, IterBasedTrainLoop) in _STREAM_LOOPS:
-                raise ConfigError('The config has no optim_wrapper, which training needs.')
-            cfg = copy.deepcopy(cfg)  # a loop of its own may need none, but MMEngine insists
-            cfg['optim_wrapper'] = dict(optimizer=dict(type='SGD', lr=0.0))
+        cfg = copy.deepcopy(cfg)
+        give_optimizer(cfg)
+        fill_input_size(cfg)
         return super().from_cfg(cfg)
 
     def setup_env(self, env_cfg: dict) -> None:
+        self.cfg: Config = safe_to_save(self.cfg)  # the copy that is logged and saved
         if self.distributed:
             start_process_group(self.launcher, env_cfg.get('dist_cfg', {}))
         super().setup_env(env_cfg)
@@ -157,6 +157,10 @@ class StreamRunner(Runner):
                 self._facts = run_record(start.checkpoint).get('facts', {})
             model = fill_in(model, self._facts)
         return super().build_model(model)
+
+    def _init_model_weights(self) -> None:
+        with pretrained_last(self.bare_model):
+            super()._init_model_weights()
 
     def wrap_model(self, model_wrapper_cfg: Any, model: torch.nn.Module) -> Any:
         if torch.cuda.is_available() or is_model_wrapper(model):

@@ -169,6 +169,26 @@ def test_skipped_images_are_counted(config, tmp_path):
     assert metrics(tmp_path)['skipped_in_training'] >= 27
 
 
+@pytest.mark.parametrize('person', ['person01', 'person11'])
+def test_a_file_that_one_rank_cannot_read_stops_all_plainly(config, tmp_path, person):
+    for broken in write_identities(tmp_path / 'data').glob(f'{person}/0.png'):
+        broken.write_bytes(b'')
+    loading = [f'{s}_dataloader.dataset.pipeline.0.type=LoadImages' for s in ('train', 'val')]
+    flags = ['--work-dir', tmp_path, '--data-root', tmp_path / 'data', '--cfg-options', *loading]
+    stopped = run(ROOT / 'tools/train.py', config, *flags, ranks=2, check=False)
+    assert stopped.returncode and str(broken) in stopped.stderr
+    assert 'Connection' not in stopped.stderr
+
+
+def test_credentials_are_in_no_file_of_the_work_folder(config, tmp_path, capsys):
+    secret = 'made-up-secret'
+    option = f'train_dataloader.dataset.backend_args.secret={secret}'
+    assert mmdata('train', config, '--work-dir', tmp_path, '--cfg-options', option) == 0
+    files = [path.read_bytes() for path in tmp_path.rglob('*') if path.is_file()]
+    assert b'backend_args' in (tmp_path / 'tiny.py').read_bytes()
+    assert secret not in capsys.readouterr().out and secret.encode() not in b''.join(files)
+
+
 def test_a_checkpoint_cannot_run_code(tmp_path):
     class Payload:
         def __reduce__(self):
