@@ -14,7 +14,7 @@ from mmengine.registry import MODELS, DefaultScope
 
 from ..core.device import default_device
 from ..errors import DataError, MissingFileError, inform, warn
-from ..io.checkpoints import load_checkpoint, locate_weights, run_record
+from ..io.checkpoints import load_checkpoint, locate_weights, require_intact, run_record
 from ..models.weights import load_all_weights
 from .work_folder import mention_of_earlier_runs
 
@@ -49,13 +49,19 @@ def holds_run(folder: Path, started: float) -> bool:
 
 def latest_checkpoint(folder: str | os.PathLike) -> Path | None:
     """The newest whole checkpoint to resume from. None if the folder has no checkpoints at all."""
-    resumable = [saved.path for saved in readable_checkpoints(Path(folder)) if saved.resumes]
-    if not resumable and any(Path(folder).glob('*.pth')):
+    for saved in reversed(readable_checkpoints(Path(folder))):
+        try:
+            if saved.resumes:
+                require_intact(saved.path)
+                return saved.path
+        except DataError as error:
+            warn(f'Passing over a checkpoint: {error}')
+    if any(Path(folder).glob('*.pth')):
         raise DataError(
             f'No checkpoint in {folder} can be resumed: each is damaged or has no optimizer state. '
             'Leave out --resume to start again.'
         )
-    return resumable[-1] if resumable else None
+    return None
 
 
 def find_checkpoint(source: str | os.PathLike) -> Path:

@@ -7,6 +7,7 @@ import io
 import os
 import pickle
 import re
+import zipfile
 from collections import Counter, OrderedDict
 from typing import Any
 
@@ -22,6 +23,8 @@ from .files import StrPath, cache_dir, digest
 
 FORMAT_VERSION = 1
 META_KEY = 'mmdata_ext'
+
+_DAMAGED = '{} is cut short, damaged or not a checkpoint.'
 
 
 def _history_statistic(owner: Any, name: str) -> Any:
@@ -86,13 +89,26 @@ def load_checkpoint(
                 f'{path} holds a Python object ({found[1] or "getattr"}), and loading it could run '
                 'code. If you trust the file, save its state_dict alone and load that.'
             ) from error
-        raise DataError(f'{path} is cut short, damaged or not a checkpoint.') from error
+        raise DataError(_DAMAGED.format(path)) from error
     if not isinstance(checkpoint, dict):
         raise DataError(f'{path} holds a {type(checkpoint).__name__}, not a checkpoint.')
     version = run_record(checkpoint).get('version', FORMAT_VERSION)
     if version > FORMAT_VERSION:
         raise DataError(f'{path} has format version {version}. Upgrade mmdata_ext to read it.')
+    if run_record(checkpoint) and not mmap:
+        require_intact(path, content)
     return checkpoint
+
+
+def require_intact(path: StrPath, content: bytes | None = None) -> None:
+    """Compare the checksums that torch writes and never reads."""
+    try:
+        with zipfile.ZipFile(path if content is None else io.BytesIO(content)) as archive:
+            has_checksums = any(member.CRC for member in archive.infolist())
+            if has_checksums and archive.testzip():
+                raise zipfile.BadZipFile
+    except Exception as error:
+        raise DataError(_DAMAGED.format(path)) from error
 
 
 def run_record(checkpoint: dict[str, Any]) -> dict[str, Any]:

@@ -57,9 +57,13 @@ def test_resuming_is_exact(config, tmp_path, options, step):
     assert_same_end(tmp_path / 'a', tmp_path / 'b')
 
 
-def test_a_cut_checkpoint_is_passed_over(config, whole, tmp_path, capsys):
+@pytest.mark.parametrize('cut', [True, False])
+def test_a_damaged_checkpoint_is_passed_over(config, whole, tmp_path, capsys, cut):
     folder = stopped_at(5, whole, tmp_path / 'cut')
-    (folder / 'iter_10.pth').write_bytes((whole / 'iter_10.pth').read_bytes()[:5000])
+    content = (whole / 'iter_10.pth').read_bytes()
+    weight = next(iter(load_checkpoint(whole / 'iter_10.pth')['state_dict'].values())).numpy()
+    changed = content.replace(weight.tobytes(), (weight + 1).tobytes())
+    (folder / 'iter_10.pth').write_bytes(content[:5000] if cut else changed)
     assert train(config, folder, '--resume') == 0
     assert 'iter_10.pth is cut short' in capsys.readouterr().out
     assert_same_end(whole, folder)
