@@ -3,43 +3,46 @@
 from __future__ import annotations
 
 import argparse
-import os
 
-from ..inference import Embedder, draw_matches
-from ..visualization import format_table, write_csv
-from ..visualization.sheets import picture_format
-from .embed import add_model_arguments
-from .options import config_from
+from . import models
 
 _HEADER = ('query', 'rank', 'similarity', 'match')
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_model_arguments(parser)
-    parser.add_argument('queries', nargs='+', metavar='query', help='an image, or a folder of them')
+    models.add_either_form(parser, 'queries')
     parser.add_argument(
-        '--gallery', required=True, help='a folder of images, or a .npz file from "mmdata embed"'
+        '--gallery',
+        required=True,
+        help='a folder of images, or a file from "mmdata embed" or "mmdata enroll"',
     )
     parser.add_argument('--top', type=int, default=10, help='matches a query; default: %(default)s')
+    parser.add_argument(
+        '--rerank',
+        action='store_true',
+        help='order by k-reciprocal re-ranking, which helps if each identity has several images',
+    )
     parser.add_argument('--out', default='search.png', help='the picture; default: %(default)s')
     parser.add_argument('--csv', metavar='FILE', help='also save the table')
 
 
-def _short(path: str) -> str:
-    return path.removeprefix(os.path.join(os.getcwd(), ''))
-
-
 def run(args: argparse.Namespace) -> None:
+    from ..inference import draw_matches
+    from ..visualization import write_csv
+    from ..visualization.sheets import picture_format
+
+    models.read_either_form(args, args.queries)
     picture_format(args.out)
-    embedder = Embedder(config_from(args), args.checkpoint, args.batch_size)
-    results = embedder.search(args.queries, args.gallery, args.top, args.skip_broken)
+    models.check_outputs([args.out, args.csv], [args.gallery, args.model, *args.photos])
+    embedder = models.embedder_from(args)
+    results = embedder.search(args.photos, args.gallery, args.top, args.skip_broken, args.rerank)
     rows = [
-        (_short(query), match.rank, round(match.similarity, 4), _short(match.path))
+        (models.short(query), m.rank, round(m.similarity, 4), models.short(m.path), m.file_state)
         for query, matches in results.items()
-        for match in matches
+        for m in matches
     ]
     draw_matches(results, args.out)
     if args.csv:
-        write_csv(args.csv, _HEADER, rows)
-    print(format_table(_HEADER, [(q, rank, f'{score:.4f}', m) for q, rank, score, m in rows]))
-    print(f'Wrote {args.out}' + (f' and {args.csv}' if args.csv else ''))
+        write_csv(args.csv, _HEADER, [row[:-1] for row in rows])
+    models.print_table((*_HEADER, ''), rows)
+    models.report_files(args.out, args.csv)

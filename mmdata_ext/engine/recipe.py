@@ -21,6 +21,7 @@ from ..errors import ConfigError, DataError, import_extra, warn
 from ..io.checkpoints import run_record
 from ..io.files import StrPath
 from ..keys import borrowed_globals
+from ..models import portable_config
 from ..registry import MODELS, TRANSFORMS
 from ..stream.foreign import adapt
 from ..stream.leaves import Source
@@ -70,11 +71,15 @@ class Recipe:
         if stored is None:
             return None
         try:
-            if stored['version'] <= FORMAT_VERSION:
-                return cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
+            if stored['version'] > FORMAT_VERSION:
+                raise DataError(f'{path} was written by a newer mmdata_ext. Upgrade to use it.')
+            recipe = cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
+            parts = recipe.model, *(recipe.pipeline or ())
+            if all(isinstance(part, dict) for part in parts) and len(recipe.image_shape or ()) != 1:
+                return recipe
         except (KeyError, TypeError):
-            raise DataError(f'The description of the model in {path} is damaged.') from None
-        raise DataError(f'{path} was written by a newer mmdata_ext. Upgrade to use it.')
+            pass
+        raise DataError(f'The description of the model in {path} is damaged.')
 
     def check_names(self, path: StrPath) -> None:
         """Refuse what a registry would import by name, since that could be any function."""
@@ -123,7 +128,7 @@ def record_recipe(
     try:
         return {
             'version': FORMAT_VERSION,
-            'model': _plain(recipe.model, MODELS),
+            'model': _plain(portable_config(recipe.model, model), MODELS),
             'scope': recipe.scope,
             'pipeline': _plain(recipe.pipeline, TRANSFORMS),
             'normalisation': _plain(recipe.normalisation, MODELS),

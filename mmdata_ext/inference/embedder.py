@@ -1,74 +1,80 @@
-"""Use a trained re-identification model on image files."""
+"""Turn photographs into embeddings with a trained model."""
 
 from __future__ import annotations
 
-import hashlib
 import itertools
 import os
 from collections.abc import Sequence
+from typing import Any, Protocol, runtime_checkable
 
 import numpy as np
 import torch
 from mmengine.config import Config
-from mmengine.model import BaseModel
-from tqdm import tqdm
 
-from ..core.batch import Batch, RowsDropped, concatenate
-from ..core.threads import map_in_threads
-from ..engine import load_config, load_model
-from ..engine.config import leaf_datasets
-from ..errors import ConfigError, DataError, MissingFileError, check_count, warn
+from ..core.batch import Batch
+from ..errors import ConfigError, DataError, check_count, inform, warn
+from ..evaluation import Reranking
 from ..io.files import StrPath
-from ..io.images import find_images
-from ..transforms.pipeline import Pipeline
-from .embeddings import Embeddings
+from ..io.images import is_image_name
+from ..io.stores import is_file, is_folder
+from .embeddings import Embeddings, check_comparable
 from .matches import Match, search
+from .model_file import Output, TrainedModel
+from .photos import Images, Photo, is_in_memory, list_photos
 
-Images = StrPath | Sequence[StrPath]
+_RECHECKED_PHOTOS, _SAME_COSINE = 3, 0.9999
 
 
-class Embedder:
-    """A trained model with its config's test pipeline. It reads no training data.
+@runtime_checkable
+class HasFeatures(Protocol):
+    """A classifier that shows what its last layer sees."""
+
+    def extract_features(self, inputs: torch.Tensor) -> torch.Tensor: ...
+
+
+class Embedder(TrainedModel):
+    """Embeds photographs: ``Embedder(model)``, or ``Embedder(config, checkpoint)``.
+
+    Images are files, folders, archives, URLs, PIL images, encoded bytes, or uint8 arrays in RGB
+    order. A classifier's embedding is the input of its last layer.
 
     Args:
-        config: A config, its file, or the name of a shipped one.
+        config: A checkpoint or work folder, if it stands alone. Beside ``checkpoint``: a config,
+            its file, or the name of a shipped one.
         checkpoint: A checkpoint, or the work folder of a run.
         batch_size: Images in one pass through the model.
     """
 
-    def __init__(self, config: Config | StrPath, checkpoint: StrPath, batch_size: int = 64) -> None:
-        self.batch_size = check_count('batch_size', batch_size)
-        cfg = config if isinstance(config, Config) else load_config(os.fspath(config))
-        self._pipeline = _test_pipeline(cfg)
-        self.model: BaseModel = load_model(cfg, os.fspath(checkpoint))
-        state = hashlib.blake2b(digest_size=10)
-        for _, tensor in sorted(self.model.state_dict().items()):
-            state.update(tensor.detach().float().cpu().numpy().tobytes())
-        self._weights = state.hexdigest()
+    def __init__(
+        self,
+        config: Config | StrPath | None,
+        checkpoint: StrPath | None = None,
+        batch_size: int = 64,
+    ) -> None:
+        if checkpoint is not None:
+            super().__init__(checkpoint, config, batch_size)
+        elif isinstance(config, str | os.PathLike):
+            super().__init__(config, None, batch_size)
+        else:
+            raise ConfigError('Embedder needs a checkpoint, or the work folder of a run.')
+        if self.classifies:
+            if not isinstance(self.model, HasFeatures):
+                raise ConfigError(f'The model in {self.path} gives no embedding. Use a ReID model.')
+            inform('This is a classifier, so the input of its last layer serves as the embedding.')
 
     def embed(self, images: Images, skip_broken: bool = False) -> Embeddings:
-        """Embed image files, and every image below folders.
+        """Embed images, and every image below folders.
 
         Args:
             skip_broken: Leave out, with a warning, the files that cannot be read.
         """
-        paths = list_images(images)
-        kept: list[str] = []
-        features = []
-        loaded = map_in_threads(lambda path: (path, self._load(path, skip_broken)), paths)
-        with tqdm(
-            total=len(paths), desc='Embedding', unit='image', leave=False, disable=None
-        ) as bar:
-            while part := dict(itertools.islice(loaded, self.batch_size)):
-                if batches := {path: batch for path, batch in part.items() if batch}:
-                    features.append(self._forward(concatenate(list(batches.values()))))
-                    kept += batches
-                bar.update(len(part))
-        if not kept:
-            raise DataError(f'None of the {len(paths)} images can be read, such as {paths[0]}.')
-        if len(kept) < len(paths):
-            warn(f'Skipped {len(paths) - len(kept)} of {len(paths)} images.')
-        return Embeddings(kept, np.concatenate(features), self._weights)
+        return self.collect(list(self.run(list_photos(images), skip_broken)))
+
+    def collect(self, outputs: Sequence[Output]) -> Embeddings:
+        """Outputs of :meth:`run` as embeddings."""
+        photos, digests, rows = zip(*outputs)
+        paths, stated = [photo.path for photo in photos], self.recipe.preprocessing
+        return Embeddings(paths, np.stack(rows), self.weights_hash, stated, list(digests))
 
     def search(
         self,
@@ -76,71 +82,69 @@ class Embedder:
         gallery: Images | Embeddings,
         top: int = 10,
         skip_broken: bool = False,
+        rerank: bool | Reranking = False,
     ) -> dict[str, list[Match]]:
-        """The ``top`` matches of each query. ``gallery`` may also be a saved ``.npz`` file."""
+        """The ``top`` matches of each query. ``gallery`` may also be a saved or enrolled file."""
         check_count('top', top)
-        embedded = self.embed(queries, skip_broken)
-        if isinstance(gallery, str | os.PathLike) and _is_saved(gallery):
+        photos = list_photos(queries)
+        if isinstance(gallery, str | os.PathLike) and _is_saved(os.fspath(gallery)):
             gallery = Embeddings.load(gallery)
-        elif not isinstance(gallery, Embeddings):
-            gallery = self.embed(gallery, skip_broken)
-        return search(embedded, gallery, top)
-
-    def _load(self, path: str, skip_broken: bool) -> Batch | None:
-        # One at a time, so that a batch of large photos is never in memory at full size.
-        try:
-            return self._pipeline.run({'img_path': [path]}, np.zeros(1, np.uint64))
-        except RowsDropped as dropped:
-            if not skip_broken:
-                raise DataError(f'{dropped} To leave such files out, pass --skip-broken.') from None
-            warn(f'Skipped: {dropped}')
-            return None
-
-    @torch.no_grad()
-    def _forward(self, batch: Batch) -> np.ndarray:
-        predictions = self.model.test_step(batch)
-        if not isinstance(predictions[0], dict) or 'embedding' not in predictions[0]:
-            raise ConfigError(f'{type(self.model).__name__} gives no embedding. Use a ReID config.')
-        features = np.stack([np.asarray(row['embedding'], np.float32) for row in predictions])
-        lengths = np.linalg.norm(features, axis=1, keepdims=True)
-        if not (np.isfinite(lengths) & (lengths > 0)).all():
-            raise DataError('The model gives NaN or zero embeddings. Train it at a lower rate.')
-        return features / lengths
-
-
-def _is_saved(path: StrPath) -> bool:
-    return os.fspath(path).lower().endswith('.npz') and not os.path.isdir(path)
-
-
-def _test_pipeline(cfg: Config) -> Pipeline:
-    loader = cfg.get('test_dataloader') or cfg.get('val_dataloader')
-    steps = next(leaf_datasets(loader['dataset'])).get('pipeline') if loader else None
-    pipeline = Pipeline(steps)
-    try:
-        pipeline.run({'img_path': ['']}, np.zeros(1, np.uint64))
-    except (RowsDropped, OSError):
-        return pipeline  # it looked for the file
-    except (ConfigError, KeyError):
-        pass
-    raise ConfigError(
-        'Embedding needs a ReID config, such as reid_triplet: one whose test_dataloader has a '
-        'pipeline that starts with LoadImages.'
-    )
-
-
-def list_images(images: Images) -> list[str]:
-    """Absolute paths of the files, and of the images below the folders, each once."""
-    paths = []
-    for given in [images] if isinstance(images, str | os.PathLike) else images:
-        path = os.path.abspath(given)
-        if os.path.isdir(path):
-            if not (found := find_images(path)):
-                raise DataError(f'There are no images below {given}.')
-            paths += [os.path.join(path, name) for name in found]
-        elif os.path.isfile(path):
-            paths.append(path)
+        if isinstance(gallery, Embeddings):
+            self.check_gallery(gallery)
         else:
-            raise MissingFileError(f'"{given}" does not exist. Give an image file or a folder.')
-    if not paths:
-        raise ConfigError('The list of images is empty.')
-    return list(dict.fromkeys(paths))
+            gallery = self.embed(gallery, skip_broken)
+        return search(self.collect(list(self.run(photos, skip_broken))), gallery, top, rerank)
+
+    def check_gallery(self, gallery: Embeddings) -> bool:
+        """Raise if it records other weights or preprocessing. False if it only seems to differ.
+
+        An older file records no preprocessing, so a few of its photographs are embedded again.
+        """
+        check_comparable(self.weights_hash, self.recipe.preprocessing, gallery)
+        if gallery.preprocessing is not None:
+            return True
+        cosines = []
+        for path, stored in itertools.islice(zip(gallery.paths, gallery.features), 20):
+            try:
+                if len(cosines) < _RECHECKED_PHOTOS and not is_in_memory(path):
+                    now = next(self.run([Photo(path)])).values
+                    cosines.append(float(now @ stored) if np.shape(now) == stored.shape else 0)
+            except DataError:
+                continue
+        if not cosines:
+            warn('The gallery does not record its preprocessing: it cannot be checked.')
+        elif max(cosines) < _SAME_COSINE:
+            warn(
+                'Photographs of the gallery now give other embeddings than it holds (cosine '
+                f'{max(cosines):.4f}): they have changed, or it was made with other preprocessing. '
+                'Matches may be wrong. Embed it again.'
+            )
+            return False
+        return True
+
+    @property
+    def gives_classes(self) -> bool:
+        return False
+
+    def answer(self, module: Any, inputs: torch.Tensor) -> torch.Tensor:
+        if self.classifies:
+            return torch.nn.functional.normalize(module.extract_features(inputs))
+        return super().answer(module, inputs)
+
+    def _raw_outputs(self, batch: Batch) -> np.ndarray:
+        if self.classifies:
+            inputs = self.model.data_preprocessor(batch)['inputs']
+            return self.model.extract_features(inputs).float().cpu().numpy()
+        return super()._raw_outputs(batch)
+
+    def _find_image_shape(self, cfg: Config | None) -> tuple[int, ...]:
+        raise ConfigError(
+            'Embedding needs a ReID config, such as reid_triplet: one whose test_dataloader has a '
+            'pipeline that starts with LoadImages.'
+        )
+
+
+def _is_saved(path: str) -> bool:
+    if path.lower().endswith('.npz'):
+        return not is_folder(path)
+    return is_file(path) and not is_image_name(path) and Embeddings.is_in(path)

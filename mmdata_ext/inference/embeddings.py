@@ -1,18 +1,31 @@
-"""Embeddings of image files, and the ``.npz`` file that stores them."""
+"""Embeddings of photographs, and their ``.npz`` file. A gallery is such a file with names."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import dataclasses
+import json
+import os
+import shutil
+import zipfile
+from collections.abc import Iterable, Sequence
+from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, MissingFileError
+from ..core.threads import map_in_threads
+from ..engine.recipe import differing_steps
+from ..errors import ConfigError, DataError, MissingFileError, MMDataError, warn
 from ..io.files import StrPath, atomic_path
+from ..io.paths import is_url
+from ..io.stores import is_file, open_file
+from .photos import Photo, digest_of, is_in_memory
 
 FORMAT_VERSION = 1
 
+_TEXT_COLUMNS = ('paths', 'digests', 'names')
 
-@dataclass(frozen=True)
+
+@dataclasses.dataclass(frozen=True)
 class Embeddings:
     """One unit-length row of ``features`` for each of ``paths``.
 
@@ -20,45 +33,133 @@ class Embeddings:
         paths: Absolute, so that a search from any folder finds the pictures.
         features: N×D float32.
         model: A hash of the weights. Features from different weights cannot be compared.
+        preprocessing: The steps from a file to the network, as JSON. Older files lack it.
+        digests: A hash of each file when it was embedded. Older files lack them.
+        names: Who each photograph shows, in a gallery.
     """
 
     paths: list[str]
     features: np.ndarray
     model: str
+    preprocessing: str | None = None
+    digests: list[str] | None = None
+    names: list[str] | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
 
-    def save(self, path: StrPath) -> None:
-        with atomic_path(path) as temporary, temporary.open('wb') as file:
-            np.savez(
-                file,
-                version=FORMAT_VERSION,
-                paths=np.array(self.paths),
-                features=self.features,
-                model=self.model,
-            )
+    def take(self, rows: Sequence[int] | np.ndarray) -> Embeddings:
+        """These rows alone."""
+        changes: dict[str, Any] = {
+            name: [column[row] for row in rows]
+            for name in _TEXT_COLUMNS
+            if (column := vars(self)[name]) is not None
+        }
+        return dataclasses.replace(self, features=self.features[np.asarray(rows, int)], **changes)
+
+    def file_states(self, rows: Iterable[int]) -> dict[int, str]:
+        """``'changed'`` or ``'missing'`` for each row whose file is not what was embedded."""
+
+        def state(row: int) -> str:
+            if not self.digests or not self.digests[row] or is_in_memory(self.paths[row]):
+                return ''
+            try:
+                now = digest_of(Photo(self.paths[row]).read())
+            except MMDataError:
+                return 'missing'
+            return '' if now == self.digests[row] else 'changed'
+
+        rows = sorted(set(rows))
+        states = {row: found for row, found in zip(rows, map_in_threads(state, rows)) if found}
+        for kind, what in (('changed', 'have changed'), ('missing', 'have been moved or removed')):
+            if paths := [self.paths[row] for row in states if states[row] == kind]:
+                warn(
+                    f'{len(paths)} matched file(s) {what} since they were embedded, such as '
+                    f'{paths[0]}. The match is with the picture as it was. Enroll or embed again.'
+                )
+        return states
+
+    def save(self, path: StrPath, locked: bool = False) -> None:
+        """Write a ``.npz`` file, whole or not at all. A holder of its lock passes ``locked``."""
+        if is_url(path):
+            raise ConfigError(f'Cannot write to {path}. Write a local file, and upload it.')
+        if not _is_finite(self.features):
+            raise DataError(f'Some embeddings are NaN or infinite, so {path} is not written.')
+        arrays = {name: value for name, value in vars(self).items() if value is not None}
+        arrays |= {name: np.array(arrays[name], str) for name in _TEXT_COLUMNS if name in arrays}
+        with atomic_path(path, locked) as temporary, temporary.open('wb') as file:
+            if os.path.isfile(path):
+                shutil.copymode(path, temporary)  # a private gallery stays private
+            np.savez(file, version=FORMAT_VERSION, **arrays)
 
     @classmethod
     def load(cls, path: StrPath) -> Embeddings:
-        wrong = f'{path} is not a complete file from "mmdata embed". Embed the images again.'
-        try:
-            with open(path, 'rb') as file, np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
-                version = int(stored['version'])
-                if version <= FORMAT_VERSION:
-                    paths, features = np.asarray(stored['paths']), np.asarray(stored['features'])
-                    model = str(stored['model'])
-        except FileNotFoundError:
-            raise MissingFileError(f'The embeddings {path} do not exist.') from None
-        except Exception as error:  # zipfile, zlib and numpy's header parser raise many types
-            raise DataError(wrong) from error
-        if version > FORMAT_VERSION:
-            raise DataError(f'{path} was written by a newer mmdata_ext. Upgrade, or embed again.')
+        """Read a file of ``mmdata embed`` or ``mmdata enroll``."""
+        wrong = f'{path} is not a complete file from "mmdata embed" or "mmdata enroll".'
+        if not is_file(path):
+            raise MissingFileError(
+                f'The embeddings {path} do not exist. Make them with "mmdata enroll" or '
+                '"mmdata embed".'
+            )
+        with open_file(path) as file:
+            try:
+                with np.lib.npyio.NpzFile(file, allow_pickle=False) as stored:
+                    version = int(stored['version'])
+                    if version <= FORMAT_VERSION:
+                        return cls._from_arrays(stored)
+            except MemoryError:
+                raise
+            except Exception as error:  # zipfile, zlib and numpy's header parser raise many types
+                raise DataError(f'{wrong} Check the name, or embed the images again.') from error
+        raise DataError(f'{path} was written by a newer mmdata_ext. Upgrade, or embed again.')
+
+    @classmethod
+    def _from_arrays(cls, stored: Any) -> Embeddings:
+        features = stored['features']
+        columns = {name: stored[name] for name in _TEXT_COLUMNS if name in stored}
         if (
-            (paths.dtype.kind, features.dtype.kind, features.ndim) != ('U', 'f', 2)
-            or paths.shape != features.shape[:1]
-            or not features.size
-            or not np.isfinite(features).all()
+            (features.dtype.kind, features.ndim) != ('f', 2)
+            or any((c.dtype.kind, c.shape) != ('U', features.shape[:1]) for c in columns.values())
+            or not (features.size or 'names' in columns)
+            or not _is_finite(features)
         ):
-            raise DataError(wrong)
-        return cls(paths.tolist(), features.astype(np.float32, copy=False), model)
+            raise ValueError('the arrays do not fit each other')
+        preprocessing = str(stored['preprocessing']) if 'preprocessing' in stored else None
+        if not all(isinstance(step, dict) for step in json.loads(preprocessing or '[]')):
+            raise ValueError('the preprocessing is not a list of steps')
+        return cls(
+            features=features.astype(np.float32, copy=False),
+            model=str(stored['model']),
+            preprocessing=preprocessing,
+            **{name: column.tolist() for name, column in columns.items()},
+        )
+
+    @staticmethod
+    def is_in(path: StrPath, array: str = 'features') -> bool:
+        """Whether this is a local file of embeddings that has the ``array``, whatever its name."""
+        if not os.path.isfile(path):
+            return False
+        try:
+            with zipfile.ZipFile(path) as archive:
+                return f'{array}.npy' in archive.namelist()
+        except zipfile.BadZipFile:
+            return False
+
+
+def check_comparable(model: str, preprocessing: str | None, gallery: Embeddings) -> None:
+    if model != gallery.model:
+        raise ConfigError(
+            'The gallery was embedded with other weights than the queries. Use the same '
+            'checkpoint, or run "mmdata embed" or "mmdata enroll" again into a new file.'
+        )
+    if preprocessing and gallery.preprocessing and preprocessing != gallery.preprocessing:
+        now, then = differing_steps(preprocessing, gallery.preprocessing)
+        raise ConfigError(
+            f'The gallery was made with other preprocessing: {then}, where this model has {now}. '
+            'Use the same config, or run "mmdata embed" or "mmdata enroll" again into a new file.'
+        )
+
+
+def _is_finite(values: np.ndarray) -> bool:
+    """Without a second array of that size: a NaN spreads to the smallest and the largest."""
+    return bool(np.isfinite([np.min(values, initial=0), np.max(values, initial=0)]).all())

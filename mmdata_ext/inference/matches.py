@@ -1,70 +1,76 @@
-"""Find and draw the nearest images."""
+"""Find the nearest photographs."""
 
 from __future__ import annotations
 
-import os
 from dataclasses import dataclass
 
-import numpy as np
-
-from ..errors import ConfigError, DataError, MissingFileError, check_count, warn
+from ..errors import ConfigError, DataError, check_count
+from ..evaluation import Reranking, nearest_reranked
 from ..evaluation.similarity import nearest
-from ..io.files import StrPath
-from ..io.images import read_image
-from ..visualization import Row, Tile, contact_sheet, save_picture
-from ..visualization.sheets import thumbnail
-from .embeddings import Embeddings
-
-MAX_DRAWN_QUERIES, MAX_DRAWN_MATCHES = 50, 20
+from ..io.paths import canonical
+from .embeddings import Embeddings, check_comparable
+from .photos import is_in_memory
 
 
 @dataclass(frozen=True)
 class Match:
-    """A gallery image, its ``rank`` from 1, and its cosine ``similarity`` to the query."""
+    """A gallery image, its ``rank`` from 1, and its cosine ``similarity`` to the query.
+
+    ``file_state`` is ``'changed'`` or ``'missing'`` if the file is no longer what was embedded.
+    """
 
     rank: int
     path: str
     similarity: float
+    file_state: str = ''
 
 
-def search(queries: Embeddings, gallery: Embeddings, top: int = 10) -> dict[str, list[Match]]:
-    """The ``top`` matches for each query's path, best first. A file is not its own match."""
+def search(
+    queries: Embeddings, gallery: Embeddings, top: int = 10, rerank: bool | Reranking = False
+) -> dict[str, list[Match]]:
+    """The ``top`` matches for each query's path, best first. A file is not its own match.
+
+    With ``rerank``, the order is that of k-reciprocal re-ranking, in which the queries count as
+    each other's neighbours. The similarities stay cosines.
+    """
     top = check_count('top', top)
-    if queries.model != gallery.model or queries.features.shape[1] != gallery.features.shape[1]:
+    check_searchable(queries, gallery)
+    if rerank:
+        settings = None if rerank is True else rerank
+        found = nearest_reranked(queries.features, gallery.features, top + 1, settings)[0]
+        cosines = [gallery.features[rows] @ query for rows, query in zip(found, queries.features)]
+    else:
+        found, scores = nearest(queries.features, gallery.features, top + 1)
+        cosines = list(scores)
+    kept = {}
+    for query, (rows, line) in enumerate(zip(found.tolist(), cosines)):
+        own = _identity(queries, query)
+        near = [pair for pair in zip(rows, line.tolist()) if _identity(gallery, pair[0]) != own]
+        kept[queries.paths[query]] = near[:top]
+    states = gallery.file_states(row for near in kept.values() for row, _ in near)
+    return {
+        query: [
+            Match(rank, gallery.paths[row], cosine, states.get(row, ''))
+            for rank, (row, cosine) in enumerate(near, 1)
+        ]
+        for query, near in kept.items()
+    }
+
+
+def check_searchable(queries: Embeddings, gallery: Embeddings) -> None:
+    if not len(gallery):
+        raise DataError('The gallery is empty. Add photographs with "mmdata enroll".')
+    check_comparable(queries.model, queries.preprocessing, gallery)
+    if queries.features.shape[1] != gallery.features.shape[1]:
         raise ConfigError(
-            'The gallery was embedded with other weights than the queries. '
-            'Use the same checkpoint, or run "mmdata embed" again.'
+            f'The gallery has {gallery.features.shape[1]} numbers a photograph and the queries '
+            f'have {queries.features.shape[1]}: it comes from other weights or another config.'
         )
-    results = {}
-    found = nearest(queries.features, gallery.features, top + 1)
-    for query, rows, scores in zip(queries.paths, *found):
-        own = os.path.realpath(query)
-        near = zip((gallery.paths[row] for row in rows), scores.tolist())
-        others = [(path, score) for path, score in near if os.path.realpath(path) != own]
-        results[query] = [Match(rank, *other) for rank, other in enumerate(others[:top], 1)]
-    return results
 
 
-def draw_matches(results: dict[str, list[Match]], path: StrPath) -> None:
-    """Save a picture with one row a query: the query, then its matches."""
-    gone = []
-
-    def tile(file: str, caption: str) -> Tile:
-        try:
-            image = thumbnail(read_image(file)[..., ::-1])
-        except (DataError, MissingFileError):
-            gone.append(file)
-            image = np.full((128, 64), 200, np.uint8)
-        folder, name = os.path.split(file)
-        return Tile(image, f'{caption}\n{os.path.basename(folder)}/\n{name}')
-
-    rows = []
-    for query, matches in list(results.items())[:MAX_DRAWN_QUERIES]:
-        found = [tile(m.path, f'{m.rank}: {m.similarity:.3f}') for m in matches[:MAX_DRAWN_MATCHES]]
-        rows.append(Row('', [tile(query, 'Query'), *found]))
-    if gone:
-        warn(f'{len(gone)} image(s) can no longer be read and are drawn grey, such as {gone[0]}.')
-    title = 'Matches by cosine similarity'
-    if len(rows) < len(results):
-        title += f', for the first {len(rows)} of {len(results)} queries'
-    save_picture(contact_sheet(rows, title, side=None), path)
+def _identity(embeddings: Embeddings, row: int) -> str:
+    """Equal for two ways to one file. Images in memory have only their content."""
+    path = embeddings.paths[row]
+    if is_in_memory(path) and embeddings.digests:
+        return embeddings.digests[row]
+    return canonical(path)

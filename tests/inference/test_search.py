@@ -11,6 +11,7 @@ from sklearn.neighbors import NearestNeighbors
 from mmdata_ext.engine import load_config, load_model
 from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.inspection import Embeddings, search
+from tests.inference.support import blobs
 from tests.support import mmdata, write_identities
 
 
@@ -122,3 +123,17 @@ def test_mistakes(trained, tmp_path, capsys):
     ):
         assert mmdata(*arguments) == 1
         assert message in capsys.readouterr().err
+
+
+def test_reranking_reorders_by_neighbours_and_keeps_cosines():
+    features, labels = blobs([12] * 25, spread=1.3)
+    everyone = Embeddings([f'/{row}' for row in range(len(labels))], features, 'model')
+    queries, right = everyone.take(range(0, len(labels), 12)), {}
+    for rerank in (False, True):
+        found = search(queries, everyone, 11, rerank)
+        pairs = [(int(query[1:]), int(m.path[1:]), m) for query in found for m in found[query]]
+        assert len(pairs) == 25 * 11 and all(query != row for query, row, _ in pairs)
+        for query, row, match in pairs:
+            assert match.similarity == pytest.approx(features[query] @ features[row], abs=1e-5)
+        right[rerank] = np.mean([labels[query] == labels[row] for query, row, _ in pairs])
+    assert right[True] > right[False] + 0.05

@@ -1,0 +1,271 @@
+"""A file of named photographs, and who a new photograph shows."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import dataclasses
+import os
+import time
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import ConfigError, DataError, MissingFileError, suggest
+from ..evaluation.similarity import nearest
+from ..io.files import StrPath, lock
+from ..io.paths import absolute, canonical, is_url
+from ..io.storage import locate
+from ..io.stores import stat_of
+from .embedder import Embedder
+from .embeddings import Embeddings, check_comparable
+from .enrolment import Enrolment, Entry, clean_name, merge, name_photos
+from .matches import check_searchable
+from .photos import Images, folder_name
+from .thresholds import FALSE_ACCEPT_RATE, Thresholds, check_rate, check_threshold, threshold_above
+
+SAVE_EVERY_SECONDS = 15.0
+SAVE_SPACING = 10  # a large gallery is saved less often: at most a tenth of the time
+
+
+@dataclasses.dataclass(frozen=True)
+class Identification:
+    """Who the photograph at ``path`` shows.
+
+    Attributes:
+        path: The query.
+        name: None for someone new.
+        similarity: The cosine with the nearest enrolled photograph.
+        nearest_name: Who that one shows, even if it is too far to be accepted.
+        nearest_path: Its file.
+        file_state: ``'changed'`` or ``'missing'`` if that file is no longer what was enrolled.
+    """
+
+    path: str
+    name: str | None
+    similarity: float
+    nearest_name: str
+    nearest_path: str
+    file_state: str = ''
+
+
+class Gallery:
+    """Named photographs in one file, which several processes may read and change at once.
+
+    Args:
+        path: The file. :meth:`enroll` creates it. One from ``mmdata embed`` works too: each
+            photograph is then named after its folder.
+        model: An ``Embedder``, a checkpoint or a work folder. Renaming and removing need none.
+    """
+
+    def __init__(self, path: StrPath, model: Embedder | StrPath | None = None) -> None:
+        self.path = absolute(os.path.expanduser(locate(path)))
+        self._embedder = model if model is None or isinstance(model, Embedder) else Embedder(model)
+        self._stamp: object = None
+        self._entries: Embeddings | None = None
+        self._thresholds: Thresholds | None = None
+        self._seems_to_fit = True
+        self._refresh()
+
+    @property
+    def embedder(self) -> Embedder:
+        if self._embedder is None:
+            raise ConfigError('This needs the model: Gallery(path, model).')
+        return self._embedder
+
+    @property
+    def entries(self) -> Embeddings:
+        """What the file holds now."""
+        entries = self._refresh()
+        if entries is None:
+            raise MissingFileError(
+                f'The gallery {self.path} does not exist yet. Make it with "mmdata enroll".'
+            )
+        return entries
+
+    def counts(self) -> dict[str, int]:
+        """The number of photographs of each name."""
+        return dict(sorted(collections.Counter(self.entries.names).items()))
+
+    def enroll(
+        self,
+        images: Images,
+        names: str | Sequence[str] | None = None,
+        skip_broken: bool = False,
+        layout: str | None = None,
+    ) -> Enrolment:
+        """Add photographs. One that is there already, by its content, is not embedded again.
+
+        The file is saved as the work goes on, so a run that was stopped can be repeated.
+
+        Args:
+            images: As for ``Embedder.embed``.
+            names: One name for all, or one for each item of ``images``. By default, each
+                photograph's folder. A name that is given also corrects an enrolled photograph's.
+            skip_broken: Leave out, with a warning, the files that cannot be read.
+            layout: In place of ``names``, where the name is in a path, as in ``'{identity}_*'``.
+        """
+        self._require_local()
+        embedder, named = self.embedder, name_photos(images, names, layout)
+        known = frozenset(present.digests or ()) if (present := self._refresh()) else frozenset()
+        total, pending = Enrolment(), []
+        due = time.monotonic() + SAVE_EVERY_SECONDS
+        for photo, digest, features in embedder.run(list(named), skip_broken, known):
+            pending.append(Entry(photo.path, digest, named[photo], features))
+            if (start := time.monotonic()) >= due:
+                self._add(pending, names is not None, total)
+                pending, spent = [], time.monotonic() - start
+                due = time.monotonic() + max(SAVE_EVERY_SECONDS, SAVE_SPACING * spent)
+        self._add(pending, names is not None, total)
+        total.warn_of_conflicts()
+        return total
+
+    def rename(self, old: str, new: str) -> int:
+        """Give the photographs of one name another, which may be in use. Returns their number."""
+        new = clean_name(new)
+        with self._locked():
+            entries, old = self.entries, clean_name(old)
+            if old not in (names := entries.names or []):
+                raise ConfigError(f'{self.path} has no name "{old}". {_suggest(old, names)}')
+            renamed = [new if name == old else name for name in names]
+            self._save(dataclasses.replace(entries, names=renamed))
+        return names.count(old)
+
+    def remove(self, *names_or_files: StrPath) -> int:
+        """Remove all photographs of each name, or single files. Returns their number."""
+        with self._locked():
+            entries = self.entries
+            names, paths = np.array(entries.names, str), np.array(entries.paths, str)
+            gone = np.zeros(len(entries), bool)
+            for given in map(os.fspath, names_or_files):
+                if not (rows := names == clean_name(given)).any():
+                    rows = np.isin(paths, [absolute(given), canonical(given)])
+                if not rows.any():
+                    raise ConfigError(
+                        f'{self.path} has no name or file "{given}", so nothing was removed. '
+                        f'{_suggest(given, names.tolist())}'
+                    )
+                gone |= rows
+            self._save(entries.take(np.flatnonzero(~gone)))
+        return int(gone.sum())
+
+    def threshold(
+        self,
+        false_accept_rate: float = FALSE_ACCEPT_RATE,
+        strangers: Images | Embeddings | None = None,
+    ) -> float:
+        """The similarity that this share of strangers reaches, in a gallery of this size.
+
+        It comes from ``strangers``, photographs of individuals who are not enrolled; else from the
+        model's calibration; else from how alike the gallery's different names are.
+        """
+        check_rate(false_accept_rate)
+        if strangers is not None:
+            return threshold_above(self._nearest(strangers, False)[3], false_accept_rate)
+        entries = self.entries
+        check_searchable(entries, entries)
+        if self._thresholds is None:
+            self._thresholds = Thresholds(self.embedder.model, entries)
+        return self._thresholds.at(false_accept_rate)
+
+    def identify(
+        self,
+        images: Images | Embeddings,
+        false_accept_rate: float = FALSE_ACCEPT_RATE,
+        threshold: float | None = None,
+        skip_broken: bool = False,
+    ) -> list[Identification]:
+        """For each photograph, the name of its nearest enrolled one, or None for someone new.
+
+        Args:
+            images: As for ``Embedder.embed``, or their embeddings.
+            false_accept_rate: The share of strangers who may be given a name.
+            threshold: The least similarity that is accepted. It replaces ``false_accept_rate``.
+            skip_broken: Leave out, with a warning, the files that cannot be read.
+        """
+        if threshold is None:
+            threshold = self.threshold(false_accept_rate)
+        check_threshold(threshold)
+        queries, entries, rows, scores = self._nearest(images, skip_broken)
+        states = entries.file_states(rows[scores >= threshold].tolist())
+        found = []
+        for path, row, score, named in zip(queries.paths, rows, scores, scores >= threshold):
+            name, state = (entries.names or [])[row], states.get(row, '') if named else ''
+            found.append(
+                Identification(
+                    path, name if named else None, float(score), name, entries.paths[row], state
+                )
+            )
+        return found
+
+    def _nearest(
+        self, images: Images | Embeddings, skip_broken: bool
+    ) -> tuple[Embeddings, Embeddings, np.ndarray, np.ndarray]:
+        entries = self.entries
+        if not isinstance(images, Embeddings):
+            images = self.embedder.embed(images, skip_broken)
+        check_searchable(images, entries)
+        rows, scores = nearest(images.features, entries.features, 1)
+        return images, entries, rows[:, 0], scores[:, 0].astype(float).clip(-1, 1)
+
+    def _refresh(self) -> Embeddings | None:
+        """The entries, read again if the file has changed. None if there is no file yet."""
+        status = stat_of(self.path)
+        if status is not None and status.is_folder:
+            raise DataError(
+                f'The gallery {self.path} is a folder. A gallery is a file that "mmdata enroll" '
+                'makes from photographs.'
+            )
+        if status != self._stamp:
+            self._hold(self._read() if status and status.size else None, status)
+        return self._entries
+
+    def _read(self) -> Embeddings:
+        entries = Embeddings.load(self.path)
+        if self._embedder is not None:
+            self._seems_to_fit = self._embedder.check_gallery(entries)
+        if entries.names is None:
+            names = [clean_name(folder_name(path) or '/') for path in entries.paths]
+            entries = dataclasses.replace(entries, names=names)
+        return entries
+
+    def _hold(self, entries: Embeddings | None, stamp: object) -> None:
+        self._entries, self._stamp, self._thresholds = entries, stamp, None
+
+    def _require_local(self) -> None:
+        if is_url(self.path):
+            raise ConfigError(f'Cannot change {self.path}. Change a local copy, and upload it.')
+
+    @contextlib.contextmanager
+    def _locked(self) -> Iterator[None]:
+        self._require_local()
+        path = Path(canonical(self.path))
+        path.parent.mkdir(parents=True, exist_ok=True)
+        with lock(path):
+            self._stamp = ()  # file times are too coarse to trust before a write
+            yield
+
+    def _save(self, entries: Embeddings) -> None:
+        entries.save(canonical(self.path), locked=True)
+        self._hold(entries, stat_of(self.path))
+
+    def _add(self, new: Iterable[Entry], relabel: bool, total: Enrolment) -> None:
+        weights, preprocessing = self.embedder.weights_hash, self.embedder.recipe.preprocessing
+        with self._locked():
+            before = self._refresh()
+            if before is None:
+                before = Embeddings([], np.empty((0, 0), np.float32), weights, names=[])
+            elif not self._seems_to_fit:
+                raise ConfigError(
+                    f'The photographs in {self.path} no longer give the embeddings that it holds, '
+                    'so new ones would not be comparable. Enroll them all into a new file.'
+                )
+            check_comparable(weights, preprocessing, before)
+            if after := merge(before, new, relabel, total):
+                self._save(dataclasses.replace(after, preprocessing=preprocessing))
+
+
+def _suggest(name: str, names: Iterable[str]) -> str:
+    hint = suggest(name, set(names))
+    return hint if len(hint) < 300 else 'See its names with --list.'

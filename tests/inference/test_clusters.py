@@ -1,0 +1,58 @@
+import numpy as np
+import pytest
+from PIL import Image
+from sklearn.cluster import AgglomerativeClustering
+from sklearn.metrics import adjusted_rand_score, silhouette_score
+
+from mmdata_ext.errors import ConfigError, DataError
+from mmdata_ext.evaluation import Reranking, jaccard_similarities
+from mmdata_ext.inference import cluster, clusters
+from tests.inference.support import blobs, read_csv
+from tests.support import mmdata
+
+
+@pytest.mark.parametrize('distance', [0.33, 0.61, 0.87])
+def test_sparse_linkage_and_silhouette_equal_scikit_learn(distance):
+    points, _ = blobs([1, 2, 3, 5, 8, 13, 21] * 2, spread=1.2)
+    similarities = jaccard_similarities(points, Reranking(6, 1))
+    found = clusters.average_linkage(similarities, distance)
+    expected = AgglomerativeClustering(
+        None, metric='precomputed', linkage='average', distance_threshold=distance
+    ).fit_predict(1 - similarities.toarray())
+    assert adjusted_rand_score(expected, found) == 1 and 1 < found.max() < len(points) - 5
+    assert clusters.silhouette(points, found) == pytest.approx(
+        silhouette_score(points, found, metric='cosine'), abs=1e-5
+    )
+
+
+@pytest.mark.parametrize('sizes', [[2] * 30, [3, 3], [6] * 20, [40] * 4, list(range(4, 14))])
+def test_the_defaults_suit_few_and_many_photographs_of_each(sizes):
+    points, labels = blobs(sizes, width=64)
+    found = cluster(points)
+    assert adjusted_rand_score(labels, found) > 0.95
+    assert (np.diff(np.bincount(found)) <= 0).all()
+
+
+def test_one_photograph_and_copies():
+    assert cluster(np.ones((1, 4))).tolist() == [0]
+    assert cluster(np.eye(3).repeat(4, 0)).tolist() == [0] * 4 + [1] * 4 + [2] * 4
+
+
+def test_bad_settings_and_too_many_are_refused(monkeypatch):
+    points, _ = blobs([30])
+    for settings in (dict(neighbours=0), dict(distance=1), dict(distance=np.nan)):
+        with pytest.raises(ConfigError):
+            cluster(points, **settings)
+    monkeypatch.setattr(clusters, 'MAX_LINKED_PHOTOS', 10)
+    with pytest.raises(DataError, match='limit of 10'):
+        cluster(points, 20, 0.9)
+
+
+def test_the_command_groups_and_draws(trained, people, tmp_path):
+    outputs = '--csv', tmp_path / 'c.csv', '--out', tmp_path / 'c.png'
+    assert mmdata('cluster', trained / 'run', people, *outputs) == 0
+    rows = read_csv(tmp_path / 'c.csv')
+    assert list(rows[0]) == ['path', 'cluster'] and len(rows) == 18
+    folders = [row['path'].split('/')[-2] for row in rows]
+    assert adjusted_rand_score(folders, [row['cluster'] for row in rows]) == 1
+    assert Image.open(tmp_path / 'c.png').height > 6 * 128
