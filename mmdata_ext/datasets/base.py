@@ -43,12 +43,16 @@ class TableDataset(BaseDataset):
     """True if a sample comes from its key alone, so that rows need no shuffling."""
     copies_pixels = False
     """Promises that ``read_rows`` gives a fresh ``img``, which the pipeline may overwrite."""
+    reads_on_threads = True
+    """Promises that ``read_rows`` may run on several threads at once."""
     _fingerprint_version = FINGERPRINT_VERSION
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         # Not inherited: a subclass may hand out pixels that it keeps.
         cls.copies_pixels = vars(cls).get('copies_pixels', False)
+        if vars(cls).keys() & {'read_rows', 'read_batch', 'prepare_batch'}:
+            cls.reads_on_threads = vars(cls).get('reads_on_threads', False)
 
     def __init__(self, *args: Any, skip_broken: bool = False, **kwargs: Any) -> None:
         self.skip_broken = skip_broken
@@ -154,7 +158,14 @@ class TableDataset(BaseDataset):
             max_refetch=self.max_refetch,
             transforms=tuple(self.pipeline.transforms),
             pack_group=self.pipeline.pack_group if self.pipeline.packs_groups else None,
+            thread_safe=self.reads_on_threads
+            and self.pipeline.thread_safe
+            and not self.pipeline.packs_groups
+            and not any(map(self._overrides, ('__getitem__', 'prepare_data', 'get_data_info'))),
         )
+
+    def expect_rows(self, rows: np.ndarray, window: int | None = None) -> None:
+        """Told which rows come next, so that a dataset on slow storage can start to fetch them."""
 
     def read_column(self, name: str) -> Any:
         return self.table.column(name) if name in self.table.names else None

@@ -51,6 +51,7 @@ class ReIDDataset(TableDataset):
 
     TASK = 'reid'
     copies_pixels = True
+    reads_on_threads = True
 
     def __init__(
         self,
