@@ -8,6 +8,7 @@ block of queries at a time.
 from __future__ import annotations
 
 import functools
+import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -121,10 +122,9 @@ def rank_queries_reranked(
 
     def blocks(rows: np.ndarray, block: int) -> _Blocks:
         lines = neighbourhoods.scores(queries[rows], gallery)
-        for start in range(0, len(rows), block):
-            part = rows[start : start + block]
-            line_type = np.dtype((np.float32, (len(gallery),)))
-            yield part, torch.from_numpy(np.fromiter(lines, line_type, len(part)))
+        block = min(block, 128)  # the lines come one by one, so more would only take memory
+        for part in np.split(rows, range(block, len(rows), block)):
+            yield part, torch.from_numpy(np.stack(list(itertools.islice(lines, len(part)))))
 
     places = np.full(count, -1)
     places[gallery] = np.arange(len(gallery))

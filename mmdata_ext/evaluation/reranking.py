@@ -14,7 +14,9 @@ import numpy as np
 from scipy import sparse
 
 from ..errors import DataError, check_choice, check_count, check_probability
-from .similarity import BLOCK_SCORES, as_embeddings, best_of, nearest
+from .similarity import as_embeddings, best_of, nearest
+
+BLOCK_SCORES = 4_000_000
 
 
 @dataclass(frozen=True)
