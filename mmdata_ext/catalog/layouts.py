@@ -1,206 +1,165 @@
-"""Recognise the folder layouts of re-identification data."""
+"""The splits of re-identification data: who trains, who is a query, and who is in the gallery."""
 
 from __future__ import annotations
 
-import re
+import os
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import DataError, inform, warn
-from ..io.images import find_images, is_image_name
-from ..io.stores import list_folder, require_folder
-from .lists import NO_CAMERA, Annotations, number_names, read_annotations
-from .splits import hold_out
+from ..io.paths import is_url
+from .labels import PLACEHOLDERS, number_names
+from .recognition import recognise
+from .rows import Annotations, Reading, Request, select
+from .sides import Sides
 
-HELD_OUT_SHARE = 0.25
 IMAGES_PER_QUERY = 5
 
 Layout = Callable[[str], Annotations]
 """Lists one of train, query and gallery, with paths relative to the layout's folder."""
 
-_NAMED_FILE_LAYOUTS = {
-    'Market-1501': dict(train='bounding_box_train', query='query', gallery='bounding_box_test'),
-    'VeRi-776': dict(train='image_train', query='image_query', gallery='image_test'),
-}
-_IDENTITY_AND_CAMERA = re.compile(r'(-?\d{1,18})_c(\d{1,18})')
-_SPLIT_FOLDERS = {'train', 'query', 'gallery', 'test', 'val'}
-_JUNK = -1
 
-
-def find_layout(data_root: str) -> tuple[Path, Layout]:
+def find_layout(data_root: str) -> tuple[os.PathLike | str, Layout]:
     """The folder that holds the data, which unzipping may have nested, and its reader."""
-    require_folder(data_root)
-    root = Path(data_root)
-    for _ in range(4):
-        folders, files = list_folder(root)
-        for name, splits in _NAMED_FILE_LAYOUTS.items():
-            if splits['train'] in folders or splits['gallery'] in folders:
-                return root, _named_files(root, name)
-        if {'list_train.txt', 'list_gallery.txt'} & set(files):
-            return root, _msmt17(root)
-        splits = {name.lower(): name for name in folders if name.lower() in _SPLIT_FOLDERS}
-        if 'train' in splits or 'gallery' in splits:
-            return root, _split_folders(root, splits)
-        published = [name for name in folders if re.match(r'Market-1501|MSMT17|VeRi$', name)]
-        if len(folders) != 1 and len(published) != 1:
-            break
-        root /= (published or folders)[0]
-    if len(folders) < 2:
-        raise DataError(
-            f'{data_root} holds no layout that ReIDDataset knows. Expected one folder for each '
-            'identity (at least two), Market-1501, MSMT17 or VeRi-776. For a list, set ann_file.'
+    request = Request(os.fspath(data_root), placeholders=PLACEHOLDERS)
+    return IdentitySplits(recognise(request), request).with_folder()
+
+
+class IdentitySplits:
+    """A :data:`Layout` that also lists val and test, with ``is_query`` and ``is_gallery``."""
+
+    def __init__(self, reading: Reading, request: Request) -> None:
+        self.sides = sides = Sides(reading, request)
+        sides.divide()
+        self.folder, self.rows = sides.reading.folder, sides.rows
+        self._flags = [self.rows.columns.pop(flag, None) for flag in ('is_query', 'is_gallery')]
+        if sides.groups is not None:
+            self.rows.columns['group'] = sides.groups
+        self._has_reported = False
+
+    def with_folder(self) -> tuple[os.PathLike | str, Layout]:
+        """As ``find_layout`` gives it. Subclasses of the dataset expect a ``Path``."""
+        return self.folder if is_url(self.folder) else Path(self.folder), self
+
+    def __call__(self, split: str) -> Annotations:
+        is_query, is_gallery = self.roles(split)
+        if not self._has_reported:
+            self._has_reported = True
+            self.sides.report()
+        rows = np.concatenate([np.flatnonzero(is_query), np.flatnonzero(is_gallery & ~is_query)])
+        numbered = self._numbered(rows)
+        if split in ('query', 'gallery'):
+            rows = np.flatnonzero(is_query if split == 'query' else is_gallery)
+            is_query = np.full(len(is_query), split == 'query')
+            is_gallery = ~is_query
+        numbered.columns = {**numbered.columns, 'is_query': is_query, 'is_gallery': is_gallery}
+        return (
+            numbered if np.array_equal(rows, np.arange(len(is_query))) else select(numbered, rows)
         )
-    return root, _held_out(root, '')
 
+    def _numbered(self, used: np.ndarray) -> Annotations:
+        """Names are numbered among the splits that the data itself puts these rows in."""
+        given, rows = self.sides.given, self.rows
+        codes = np.unique(rows.identities[np.isin(given.codes, np.unique(given.codes[used]))])
+        numbers = np.zeros(len(rows.labels.texts), np.int64)
+        numbers[codes], names = number_names([rows.labels.texts[code] for code in codes.tolist()])
+        return Annotations(rows.paths, numbers[rows.identities], rows.cameras, names, rows.columns)
 
-def select(listing: Annotations, chosen: np.ndarray) -> Annotations:
-    paths = [listing.paths[row] for row in np.flatnonzero(chosen)]
-    return Annotations(paths, listing.identities[chosen], listing.cameras[chosen], listing.names)
-
-
-def join(listings: Sequence[Annotations]) -> Annotations:
-    return Annotations(
-        [path for listing in listings for path in listing.paths],
-        np.concatenate([listing.identities for listing in listings]),
-        np.concatenate([listing.cameras for listing in listings]),
-        listings[0].names,
-    )
-
-
-def _named_files(root: Path, name: str) -> Layout:
-    def read(split: str) -> Annotations:
-        folder = _NAMED_FILE_LAYOUTS[name][split]
-        require_folder(root / folder, f'The {name} layout keeps its {split} images there.')
-        paths, numbers = [], []
-        for path in find_images(root / folder):
-            found = _IDENTITY_AND_CAMERA.match(path.rpartition('/')[2])
-            if not found:
-                raise DataError(
-                    f'{root / folder / path}: a {name} file name starts with the identity and '
-                    'the camera, as in "0002_c1...". Rename or remove the file.'
-                )
-            if int(found[1]) != _JUNK:
-                paths.append(f'{folder}/{path}')
-                numbers.append((int(found[1]), int(found[2])))
-        identities, cameras = np.array(numbers, np.int64).reshape(-1, 2).T
-        return Annotations(paths, identities, cameras)
-
-    return read
-
-
-def _msmt17(root: Path) -> Layout:
-    def read_list(name: str, part: str) -> Annotations:
-        folder = f'mask_{part}_v2' if (root / f'mask_{part}_v2').is_dir() else part
-        list_path = root / f'list_{name}.txt'
-        listing = read_annotations(str(list_path), str(root / folder))
-        for row, path in enumerate(listing.paths):
-            found = re.match(r'[^_]*_[^_]*_(\d{1,18})', path.rpartition('/')[2])
-            if not found:
-                raise DataError(
-                    f'{list_path}: "{path}" has no camera as the third field of its name, as '
-                    'MSMT17 has. For a list of your own, set ann_file.'
-                )
-            listing.paths[row], listing.cameras[row] = f'{folder}/{path}', int(found[1])
-        return listing
-
-    def read(split: str) -> Annotations:
-        if split != 'train':
-            return read_list(split, 'test')
-        extra = root / 'list_val.txt'
-        names = ['train', 'val'] if extra.is_file() and extra.stat().st_size else ['train']
-        return join([read_list(name, 'train') for name in names])
-
-    return read
-
-
-def _identity_folders(root: Path, parents: Sequence[str]) -> Annotations:
-    """The images in ``root/<parent>/<identity>/``. One name is one identity under all parents."""
-    paths: list[str] = []
-    owners: list[str] = []
-    for parent in parents:
-        folders, files = list_folder(root / parent)
-        if loose := list(filter(is_image_name, files)):
-            warn(
-                f'{root / parent}: left out {len(loose)} image(s) in no identity folder, '
-                f'such as {loose[0]}.'
-            )
-        for name in folders:
-            images = find_images(root / parent / name)
-            if not images:
-                warn(f'{root / parent / name} holds no images, so it is not an identity.')
-            paths += [f'{parent}/{name}/{image}'.lstrip('/') for image in images]
-            owners += [name] * len(images)
-    if not paths:
-        raise DataError(
-            f'{root / parents[0]} has no images in folders. Expected <identity>/<image>.'
-        )
-    distinct = list(dict.fromkeys(owners))
-    numbers, names = number_names(distinct)
-    number_of = dict(zip(distinct, numbers.tolist()))
-    identities = np.array([number_of[owner] for owner in owners], np.int64)
-    return Annotations(paths, identities, np.full(len(paths), NO_CAMERA), names)
-
-
-def _split_folders(root: Path, folders: dict[str, str]) -> Layout:
-    if set(folders) == {'train'}:
-        return _held_out(root, folders['train'])
-
-    def folder_of(split: str) -> str:
-        name = folders.get(split, split)
-        require_folder(root / name, f'It should hold one folder for each {split} identity.')
-        return name
-
-    def read(split: str) -> Annotations:
+    def roles(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        """Which of all the rows are queries, and which are gallery. Training rows are both."""
+        sides, present = self.sides, self.sides.present
+        if sides.is_whole:
+            return self._whole_list(split)
         if split == 'train':
-            return _identity_folders(root, [folder_of('train')])
-        gallery = folder_of(
-            next((s for s in ('gallery', 'test', 'val') if s in folders), 'gallery')
-        )
-        if 'query' not in folders:
-            return _draw_queries(_identity_folders(root, [gallery]), split)
-        listing = _identity_folders(root, [folders['query'], gallery])
-        is_query = np.array([path.startswith(folders['query'] + '/') for path in listing.paths])
-        return select(listing, is_query == (split == 'query'))
+            rows = sides.rows_of('train')
+            if 'train' not in present:
+                raise sides.missing('train')
+            if sides.merges_val and 'val' not in sides.made:
+                rows = rows | sides.rows_of('val')
+            return rows, rows
+        if split == 'val' and 'val' in present:
+            if sides.merges_val and 'val' not in sides.made:
+                sides.warnings.append(
+                    f"{sides.where}: split='train' holds the val images too, unless it is given "
+                    'merge_val=False.'
+                )
+            return self._within('val', split)
+        queries = next((name for name in ('query', 'test') if name in present), None)
+        others = [
+            name for name in ('gallery', 'test', 'val') if name in present and name != queries
+        ]
+        if split == 'val' and (queries or others):
+            sides.stand_in('val', 'test')
+        if queries == 'query' or (queries and 'gallery' in present):
+            return self._across(queries, others, split)
+        if not (queries or others):
+            raise sides.missing('val' if split == 'val' else 'test')
+        if not queries and others[0] == 'val':
+            sides.stand_in('test', 'val')
+        return self._within(queries or others[0], split)
 
-    return read
-
-
-def _held_out(root: Path, parent: str) -> Layout:
-    """Split identity folders by a hash of their names, so that it is the same on any machine."""
-    listing = _identity_folders(root, [parent])
-    identities, counts = np.unique(listing.identities, return_counts=True)
-    eligible = {
-        listing.names[i] if listing.names else i: i for i in identities[counts > 1].tolist()
-    }
-    chosen = hold_out(eligible, max(2, int(len(identities) * HELD_OUT_SHARE)))
-    if len(identities) < 4 or not eligible:
-        raise DataError(
-            f'{root / parent} has {len(identities)} identities, {len(eligible)} of them with two '
-            'images or more. Splitting needs at least 4 identities, and one with two images.'
-        )
-    held_out = np.isin(listing.identities, [eligible[name] for name in chosen])
-
-    def read(split: str) -> Annotations:
-        if split != 'gallery':
-            inform(
-                f'{root / parent} has no split, so a reproducible one is made: '
-                f'{len(chosen)} of its {len(identities)} identities are held out of '
-                'training, for queries and the gallery.'
+    def _whole_list(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+        sides, everything = self.sides, np.ones(len(self.rows.paths), bool)
+        if sides.declared and (sides.declared == 'train') != (split == 'train'):
+            sides.warnings.append(
+                f'{sides.where} is named as a {sides.declared} list, but all of it is used for '
+                f'{split}. Check ann_file, or divide the list with test_share=0.25 on each dataset.'
             )
-        if split == 'train':
-            return select(listing, ~held_out)
-        return _draw_queries(select(listing, held_out), split)
+        elif not sides.declared:
+            sides.notes.append(
+                'it has no split, so every split is the whole list (test_share=0.25 divides it)'
+            )
+        if self._flags[0] is None or split == 'train':
+            return everything, everything
+        return self._flags[0], self._flags[1]
 
-    return read
+    def _across(self, queries: str, others: Sequence[str], split: str) -> tuple[np.ndarray, np.ndarray]:
+        sides = self.sides
+        is_query = sides.side.is_in(queries) if split == 'gallery' else sides.rows_of(queries)
+        if 'test' in others[1:]:
+            sides.warnings.append(
+                f'{sides.where} has a query and a gallery, so its test is unused.'
+            )
+        if others:
+            return is_query, sides.side.is_in(others[0]) if split == 'query' else sides.rows_of(
+                others[0]
+            )
+        if 'gallery' in sides.reading.unlabelled or not self._are_trained_on(is_query).any():
+            raise sides.missing('gallery')
+        sides.notes.append('there is no gallery, so the queries are sought in train')
+        return is_query, sides.rows_of('train')
+
+    def _are_trained_on(self, rows: np.ndarray) -> np.ndarray:
+        """For each identity in ``rows``, in the order of their codes."""
+        trained = self.rows.identities[self.sides.side.is_in('train')]
+        return np.isin(np.unique(self.rows.identities[rows]), trained)
+
+    def _within(self, side: str, split: str) -> tuple[np.ndarray, np.ndarray]:
+        """Queries and a gallery from one split."""
+        sides = self.sides
+        pool = sides.rows_of(side)
+        if self._flags[0] is not None and self._flags[0][pool].any():
+            return self._flags[0] & pool, self._flags[1] & pool
+        sizes = np.unique(self.rows.identities[pool], return_counts=True)[1]
+        if ((sizes == 1) & self._are_trained_on(pool)).mean() > 0.5:
+            sides.notes.append(f'{side} has one image of most identities, so train is its gallery')
+            return pool, sides.rows_of('train')
+        if sides.reading.is_listed and sides.groups is None and split in ('val', 'test'):
+            return pool, pool
+        rows, is_query = np.flatnonzero(pool), np.zeros(len(pool), bool)
+        if sides.groups is not None:
+            is_query[rows] = _draw_queries(self.rows.identities[rows], sides.groups.codes[rows])
+        if not is_query.any():
+            is_query[rows] = _draw_queries(self.rows.identities[rows], rows)
+        return is_query, pool & ~is_query
 
 
-def _draw_queries(listing: Annotations, split: str) -> Annotations:
-    """Every fifth image of an identity is a query, unless it is the only one."""
-    _, first, group, counts = np.unique(
-        listing.identities, return_index=True, return_inverse=True, return_counts=True
+def _draw_queries(identities: np.ndarray, units: np.ndarray) -> np.ndarray:
+    """Every fifth image or group of an identity is a query, unless it is the only one."""
+    pairs, pair_of = np.unique(identities * (units.max() + 1) + units, return_inverse=True)
+    _, first, owner, counts = np.unique(
+        pairs // (units.max() + 1), return_index=True, return_inverse=True, return_counts=True
     )
-    place = np.arange(len(group)) - first[group]
-    is_query = (place % IMAGES_PER_QUERY == 0) & (counts[group] > 1)
-    return select(listing, is_query == (split == 'query'))
+    place = np.arange(len(pairs)) - first[owner]
+    return ((place % IMAGES_PER_QUERY == 0) & (counts[owner] > 1))[pair_of]

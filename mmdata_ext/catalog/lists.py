@@ -1,324 +1,292 @@
-"""Read lists of ``<path> <identity> [camera]``, however they were saved.
-
-A path ends at its image suffix. That one rule allows spaces and commas in paths, shows which
-delimiter follows, and tells rows from titles. A header row can name the columns instead.
-"""
+"""Read a list of images: ``<path> <identity> [camera]``, or any table with a column of paths."""
 
 from __future__ import annotations
 
-import csv
-import itertools
-import os
+import posixpath
 import re
-import unicodedata
-from array import array
-from dataclasses import dataclass
-from decimal import Decimal
+from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, inform
-from ..io.images import IMAGE_SUFFIXES
-from ..io.text import read_lines
-from ..keys import make_key
+from ..errors import DataError
+from ..io import paths
+from ..io.images import is_image_name
+from .boxes import read_boxes
+from .cells import EXPECTED, Cells
+from .files import ListedFiles
+from .labels import camera_number, number_names, placeholder_test, tidy, whole_number
+from .names import MARKET_NAME, as_patterns, fields_in_paths
+from .patterns import split_named, splits_mentioned
+from .roles import Roles, truth_of
+from .rows import Annotations, Coded, Reading, Request, free_name, select, some_of
+from .shapes import read_cells
 
-NO_CAMERA = -1
-
-_EXPECTED = 'Expected "<path> <identity> [camera]".'
-_SUFFIX = '(?:{})'.format('|'.join(re.escape(suffix) for suffix in IMAGE_SUFFIXES))
-_PLAIN_ROW = re.compile(rf'([\w./-]+{_SUFFIX})([ \t,;])(\d+)(?:\2(\d+))?', re.ASCII)
-_BARE_PATH = re.compile(rf'(.+?{_SUFFIX})(?=[\s,;|]|$)', re.IGNORECASE)
-_QUOTED_PATH = re.compile(r'"((?:[^"]|"")+)"|\'(.+?)\'(?=[\s,;|]|$)|“(.+?)”')
-_OTHER_PATH = re.compile(r'([^\s,;|"]+)(?=[\s,;|]+[+-]?\d+(?:[\s,;|]|$))')
-_PATH_LIKE = re.compile(r'[/\\]\d*[^\W\d]|[^\W\d]\d*[/\\]|\.[A-Za-z]\w*\s*$')
-_RULE = re.compile(r'[-=_*:,;|"\s]*|```\w*')
-_DAMAGED_ROW = re.compile(r'[\s,;|]*\d+[\s,;|]+\d+$|[,;|]+\d+$|[^\s,;|/]*/[^\s,;|.]*\.[A-Za-z]')
-_CAMERA_NUMBER = re.compile(r'c(?:am(?:era)?)?[ _-]?([0-9]{1,9})', re.IGNORECASE)
-_WORD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|\'([^\']*)\'(?=\s|$)|(#\s.*|#$)|(\S+)')
-_INTEGER = re.compile(r'[+-]?\d{1,30}(?:\.0{1,2}|\.\d{1,30}[eE]\+\d\d?)?')
-_NUMBER = re.compile(r'[+-]?[\d.,]*\d(?:[eE][+-]\d+)?|nan|NaN|NA|None|(?i:null|#?n/a)|#[\w/]+[!?]')
-_HEADINGS = {
-    'path': re.compile(r'(rel(ative)?|im(g|age)|photo|picture)?(file)?(path|name)?'),
-    'identity': re.compile(
-        r'(gt)?(label|identity|person|vehicle|class|subject|individual|p|v)?(id|name)?'
-    ),
-    'camera': re.compile(r'(cam(era)?|c)(id|name|no|number)?'),
-}
+_SPOILT_NUMBER = re.compile(r'[+-]?[\d.,]*\d(?:[eE][+-]\d+)?|NA|None')
+_NO_VALUE = re.compile(r'nan|NaN|(?i:null|#?n/a)|#[\w/]+[!?]')
 
 
-@dataclass
-class Annotations:
-    """The rows of a list. ``names`` are the identities in order, when they are not numbers."""
+class Unlabelled(DataError):
+    """A list has paths, but nothing says what they show."""
 
-    paths: list[str]
-    identities: np.ndarray
-    cameras: np.ndarray
-    names: list[str] | None = None
+
+class NotOnDisk(DataError):
+    """A list names ``count`` images that are not where it says."""
+
+    def __init__(self, cells: Cells) -> None:
+        super().__init__(
+            f'{cells.path} lists images that cannot be found, such as "{cells.paths[0]}". '
+            'Set ann_file, and their folder as data_prefix=dict(img_path=...).'
+        )
+        self.count = len(cells.paths)
 
 
 def read_annotations(path: str, image_root: str = '') -> Annotations:
-    """Read one list. ``image_root`` settles the cases that only the files on disk can."""
-    return _Reader(path, image_root).read()
+    """Every row of one list. ``image_root`` settles the cases that only the files on disk can."""
+    rows = read_list(path, Request(image_root)).rows
+    numbers, names = number_names(rows.labels.texts)
+    return Annotations(rows.paths, numbers[rows.identities], rows.cameras, names, rows.columns)
 
 
-def number_names(names: list[str]) -> tuple[np.ndarray, list[str] | None]:
-    """Distinct names as integers: their own values if all have one, else their sorted order."""
-    if all(re.fullmatch(r'-?[0-9]{1,18}', name) for name in names):
-        values = [int(name) for name in names]
-        if len(set(values)) == len(values):
-            return np.array(values, np.int64), None
-    ordered = sorted(names)
-    position = {name: index for index, name in enumerate(ordered)}
-    return np.array([position[name] for name in names], np.int64), ordered
+def split_of_list(path: str) -> str | None:
+    """The split that a list's name says it holds, or else the name of its folder."""
+    folder, _, name = path.rpartition('/')
+    mentioned = splits_mentioned(name.rpartition('.')[0])
+    if mentioned:
+        return mentioned[0] if len(mentioned) == 1 else None
+    return split_named(folder.rpartition('/')[2])
 
 
-def _whole_number(text: str) -> int | None:
-    """The value, unless it has a fraction or a spreadsheet rounded digits away, as in 1.2E+11."""
-    if not _INTEGER.fullmatch(text):
-        return None
-    value = Decimal(text)
-    return int(value) if int(value.as_tuple().exponent) <= 0 and value == int(value) else None
+def read_list(path: str, request: Request, must_exist: bool = False) -> Reading:
+    """The rows of a list, with paths that start from ``request.folder``.
+
+    Args:
+        must_exist: Raise :class:`NotOnDisk` if its images cannot be found.
+    """
+    near = None
+    if request.may_search:
+        inside = paths.join(paths.absolute(request.folder), '')
+        own = paths.join(paths.parent(path), '')
+        near = own.removeprefix(inside).rstrip('/') if own.startswith(inside) else own
+    files = ListedFiles(request.folder, near)
+    cells = read_cells(path, files, request.columns)
+    if must_exist and not any(map(files.has, _sample(cells.paths))):
+        raise NotOnDisk(cells)
+    return _Reader(cells, files, request).read(path)
 
 
-def _camera_number(name: str) -> int:
-    """Depends on the name alone, since query and gallery lists need not hold the same cameras."""
-    numbered = _CAMERA_NUMBER.fullmatch(name)
-    return int(numbered[1]) if numbered else make_key(name) >> 33
-
-
-class _Values:
-    """A column of repeated texts, kept as codes with the line where each text first stands."""
-
-    def __init__(self) -> None:
-        self.codes = array('q')
-        self.first_lines = array('q')
-        self.texts: dict[str, int] = {}
-
-    def add(self, text: str, line: int) -> None:
-        code = self.texts.get(text)
-        if code is None:
-            code = self.texts[text] = len(self.texts)
-            self.first_lines.append(line)
-        self.codes.append(code)
+def _sample(rows: Any) -> Any:
+    return rows[:: max(len(rows) // 8, 1)][:8]
 
 
 class _Reader:
-    def __init__(self, path: str, image_root: str) -> None:
-        self.path = path
-        self.image_root = image_root
-        self.lines, self.line = read_lines(path), 0
-        self.paths: list[str] = []
-        self.identities = _Values()
-        self.cameras = _Values()
-        self.header: tuple[str, list[str]] | None = None
-        self.columns: dict[str, int] = {}
-        self.in_order = True  # no header, or one that names just path, identity[, camera]
+    def __init__(self, cells: Cells, files: ListedFiles, request: Request) -> None:
+        self.cells, self.files, self.request = cells, files, request
+        self.roles = Roles(cells, request)
+        self.notes, self.warnings = cells.notes, self.roles.warnings
+        self.uses: list[str] = []
 
-    def error(self, problem: str, line: int | None = None) -> DataError:
-        return DataError(f'{self.path}, line {line or self.line}: {problem}')
+    def _column(self, role: str) -> Coded | None:
+        at = self.roles.at.get(role)
+        if at is not None and self.cells.headings:
+            name = self.request.label if role == 'label' else role
+            self.uses.append(f'{name} from "{self.cells.name_of(at)}"')
+        return None if at is None else self.cells.columns[at]
 
-    def read(self) -> Annotations:
-        for self.line, text in self.lines:  # noqa: B020
-            plain = _PLAIN_ROW.fullmatch(text) if self.in_order else None
-            if plain:
-                self.add(plain[1], plain[3], plain[4])
-            elif not _RULE.fullmatch(text):
-                self.read_line(text)
-        if not self.paths:
-            raise DataError(f'{self.path} lists no images. {_EXPECTED}')
-        identities, names = self.to_integers(self.identities, 'identity')
-        if self.cameras.codes:
-            cameras, camera_names = self.to_integers(self.cameras, 'camera')
-            if camera_names:
-                cameras = np.array([_camera_number(name) for name in camera_names])[cameras]
-        else:
-            cameras = np.full(len(self.paths), NO_CAMERA, np.int64)
-        return Annotations(self.paths, identities, cameras, names)
-
-    def add(self, path: str, identity: str, camera: str | None) -> None:
-        if self.paths and bool(camera) != bool(self.cameras.codes):
-            raise self.error(
-                f'"{path}" has {"a" if camera else "no"} camera, unlike the rows above. '
-                'Give a camera on every row or on none, and quote names that hold spaces.'
-            )
-        self.paths.append(path)
-        self.identities.add(identity, self.line)
-        if camera:
-            if self.header and 'camera' not in self.columns:
-                raise self.error(
-                    f'"{path}" has more fields than the header. Quote names that hold a space '
-                    'or a delimiter, or add "camera" to the header.'
-                )
-            self.cameras.add(camera, self.line)
-
-    def read_line(self, text: str) -> None:
-        if text.startswith('#') or text.startswith('// '):
-            found = _BARE_PATH.match(text)
-            if found and os.path.isfile(os.path.join(self.image_root, found[1])):
-                raise self.error(
-                    f'this reads as a comment, but "{found[1]}" is a file. '
-                    'Quote the path, or delete the line.'
-                )
-            if not self.paths and not self.header:
-                self.read_commented_header(text)
-            return
-        if self.read_header(text):
-            return
-        fields = self.split_after_path(text) if self.in_order else self.split_by_header(text)
-        if fields is None:
-            if self.paths or self.header or _DAMAGED_ROW.match(text):
-                raise self.error(
-                    f'no image path in "{text[:80]}". {_EXPECTED} Comments start with #.'
-                )
-            inform(f'{self.path}, line {self.line}: taken as a title or header: "{text[:80]}"')
-            return
-        path, identity, camera = (*fields, '', '')[:3]
-        if not identity:
-            raise self.error(f'no label after "{path}". {_EXPECTED}')
-        identity, camera = (
-            ' '.join(unicodedata.normalize('NFC', name).split()) for name in (identity, camera)
-        )
-        self.add(self.locate(path), identity, camera)
-
-    def read_commented_header(self, text: str) -> None:
-        """``# path camera identity`` is a header, since ignoring it would swap two columns."""
-        words = re.findall(r'[^\W_]+', text.lower().replace('_', ''))
-        named = all(any(form.fullmatch(word) for form in _HEADINGS.values()) for word in words)
-        if named and len(words) == 3 and any(map(_HEADINGS['camera'].fullmatch, words[:2])):
-            self.read_header(text.lstrip('#/ '))
-
-    def read_header(self, text: str) -> bool:
-        if len(text) > 1000 or _BARE_PATH.match(text.replace('"', ' ')):
-            return False
-        delimiter = next((mark for mark in '\t;,|' if mark in text), ' ')
-        names = [
-            re.sub(r'[\W_]', '', name).lower() for name in text.split(delimiter.strip(' ') or None)
-        ]
-        while names and not names[-1]:
-            names.pop()
-        if self.paths:
-            return self.header == (delimiter, names)
-        found = {
-            role: [at for at, name in enumerate(names) if name and pattern.fullmatch(name)]
-            for role, pattern in _HEADINGS.items()
+    def read(self, path: str) -> Reading:
+        cells, roles = self.cells, self.roles
+        columns: dict[str, Any] = {
+            free_name(cells.name_of(at)): cells.columns[at] for at in roles.kept
         }
-        # "name" and "id" can mean several things, so they count only when nothing else does.
-        for role in ('path', 'identity'):
-            taken = found['path'] if role == 'identity' else []
-            free = [at for at in found[role] if at not in taken]
-            found[role] = [at for at in free if names[at] not in ('name', 'id')] or free
-        if not found['path'] or not found['identity']:
-            if found['camera'] == [1] and (delimiter != ' ' or found['path'] or found['identity']):
-                raise self.error(
-                    f'cannot tell the columns of the header "{text[:80]}". '
-                    'Name them path, identity and camera.'
-                )
-            return False
-        for role, places in found.items():
-            if len(places) > 1:
-                raise self.error(
-                    f'both "{names[places[0]]}" and "{names[places[1]]}" could be the {role} '
-                    'column. Rename or remove one.'
-                )
-        self.header = delimiter, names
-        self.columns = {role: places[0] for role, places in found.items() if places}
-        self.in_order = list(self.columns.values()) == list(range(len(names)))
-        unused = [name for at, name in enumerate(names) if name and at not in self.columns.values()]
-        if unused:
-            inform(f'{self.path}: not using the column(s) {", ".join(unused)}.')
-        return True
+        labels, cameras = self._column('label'), self._column('camera')
+        columns |= self._splits()
+        self._locate(
+            columns.get('split', Coded.filled(split_of_list(path) or '', len(cells.paths)))
+        )
+        if roles.box and (boxes := read_boxes(cells, roles.box, roles.has_corners)) is not None:
+            form = 'corners' if roles.has_corners else 'left, top, width, height'
+            self.uses.append(f'boxes ({form}) from {some_of(map(cells.name_of, roles.box))}')
+            columns['box'] = boxes
+        labels = None if labels is None else self._checked(labels, self.request.label)
+        cameras = None if cameras is None else self._checked(cameras, 'camera')
+        fields = self._fields_in_paths(labels is None)
+        labels, cameras = fields.pop('label', labels), fields.pop('camera', cameras)
+        if labels is None:
+            labels = self._labels_from_folders()
+        numbers = None if cameras is None else cameras.mapped(camera_number, np.int64)
+        rows = Annotations.of(cells.paths, labels, numbers)
+        rows.columns = fields | columns
+        if 'split' in columns and (unsorted := columns['split'].is_in('')).any():
+            rows = select(rows, ~unsorted)
+        name = path.rpartition('/')[2]
+        how = f'the list {name}' + (f' ({", ".join(self.uses)})' if self.uses else '')
+        reading = Reading(self.request.folder, rows, how, {}, self.notes, self.warnings)
+        reading.is_listed = True
+        if cells.headings and (at := roles.at.get('label')) is not None:
+            reading.label_heading = cells.headings[at]
+        return reading
 
-    def split_by_header(self, text: str) -> list[str] | None:
-        assert self.header is not None
-        delimiter, names = self.header
-        fields = self.split(text, delimiter)
-        if len(fields) > len(names):
-            raise self.error(
-                f'{len(fields)} fields, but the header has {len(names)}. '
-                f'Quote values that hold {delimiter!r}.'
+    def _fields_in_paths(self, needs_labels: bool) -> dict[str, Coded]:
+        """What ``layout`` finds in the paths, or Market-1501's names where a list has no labels."""
+        layout, listed = self.request.layout, self.cells.paths
+        if not layout:
+            is_market = self.request.of_identities and MARKET_NAME.search(listed[0])
+            if is_market and not needs_labels and self.roles.at.get('camera') is None:
+                self.notes.append(f'layout={MARKET_NAME.text!r} would take cameras from the names')
+            if not (is_market and needs_labels):
+                return {}
+        patterns = as_patterns(layout) if layout else [MARKET_NAME]
+        matched, fields = fields_in_paths(listed, patterns)
+        if not matched.all():
+            row = np.argmin(matched)
+            raise self.cells.error(
+                f'"{listed[row]}" is not like {patterns[0].text!r}. Correct it, or the layout.', row
             )
-        fields += [''] * (len(names) - len(fields))
-        row = [fields[at] for at in self.columns.values()]
-        return row if '.' in row[0] or '/' in row[0] else None
+        self.uses.append(f'{", ".join(fields)} from the paths')
+        return fields
 
-    def split_after_path(self, text: str) -> list[str] | None:
-        text = text.lstrip(',;|\t ')
-        if quoted := _QUOTED_PATH.match(text):
-            path, rest = quoted[quoted.lastindex or 1].replace('""', '"'), text[quoted.end() :]
-            if not _PATH_LIKE.search(path):
-                return None
-        elif bare := _BARE_PATH.match(text) or _OTHER_PATH.match(text):
-            path, rest = bare[1], text[bare.end() :]
-            if not _PATH_LIKE.search(path):
-                return None
-            if re.match(r'[^/\\]*[\t;]|\d+,|"', path) and not self.exists(path):
-                raise self.error(
-                    f'"{path}" looks like several fields. Put the path first, or add a header '
-                    'row that names the columns path, identity and camera.'
-                )
-        else:
-            if re.search(_SUFFIX + '["\']', text, re.IGNORECASE):
-                raise self.error(f'a quote is out of place. {_EXPECTED}')
-            return None
-        rest = rest.lstrip(' ')
-        delimiter = rest[0] if rest[:1] in ('\t', ',', ';', '|') else ' '
-        fields = self.split(rest.removeprefix(delimiter), delimiter)
-        spaced_name = delimiter == ' ' and len(fields) == 2 and not re.search(r'\d', fields[1])
-        if len(fields) > 2 or (spaced_name and 'camera' not in self.columns):
-            raise self.error(
-                f'too many fields after "{path}". {_EXPECTED} Quote a name that holds a space or '
-                'a delimiter, or add a header row that names the columns.'
+    def _labels_from_folders(self) -> Coded:
+        listed = self.cells.paths
+        if not self.request.with_label:
+            return Coded.filled('', len(listed))
+        folders = Coded.of(path.rpartition('/')[0].rpartition('/')[2] for path in listed)
+        if len(folders.texts) < 2 or '' in folders.texts or any(map(split_named, folders.texts)):
+            hint = f'Name its column with columns=dict({self.request.label}=...).'
+            raise Unlabelled(
+                f'{self.cells.path}, line {self.cells.lines[0]}: no label after "{listed[0]}". '
+                f'{hint if self.cells.headings else EXPECTED}'
             )
-        return [path.strip(), *fields]
+        self.uses.append(f"{self.request.label} from each image's folder")
+        return folders
 
-    def split(self, text: str, delimiter: str) -> list[str]:
-        if delimiter == ' ':
-            words = [word for word in _WORD.finditer(text) if word.lastindex != 3]
-            if any('"' in (word[4] or '') for word in words):
-                raise self.error(f'a quote is out of place. {_EXPECTED}')
-            fields = [word[word.lastindex or 1].replace('""', '"') for word in words]
-        else:
-            try:
-                text = re.sub(rf'" +(?={re.escape(delimiter)})', '"', text)
-                following = (f' {line}' for _, line in self.lines)  # a quote may span lines
-                rows = csv.reader(
-                    itertools.chain([text], following),
-                    delimiter=delimiter,
-                    skipinitialspace=True,
-                    strict=True,
+    def _splits(self) -> dict[str, Any]:
+        """The columns ``split``, ``is_query`` and ``is_gallery``, as far as the list has them."""
+        cells = self.cells
+        flags = {
+            flag: truth_of(cells.columns[at])
+            for flag, at in self.roles.flags.items()
+            if at is not None
+        }
+        self.uses += [
+            f'"{cells.name_of(at)}"' for at in self.roles.flags.values() if at is not None
+        ]
+        found: dict[str, Any] = {}
+        if (role := self._column('role')) is not None:
+            flags['is_query'] = role.mapped(lambda text: split_named(text) == 'query')
+            flags['is_gallery'] = role.mapped(lambda text: split_named(text) == 'gallery')
+        if 'is_query' in flags or 'is_gallery' in flags:
+            is_query = flags['is_query'] if 'is_query' in flags else ~flags['is_gallery']
+            found = {'is_query': is_query, 'is_gallery': flags.get('is_gallery', ~is_query)}
+        sides = [side for side in ('train', 'val', 'test') if side in flags]
+        if (column := self._column('split')) is not None:
+            found['split'] = self._named_splits(column)
+        elif sides:
+            codes = np.select([flags[side] for side in sides[::-1]], range(len(sides)), len(sides))
+            rest = next((side for side in ('train', 'test') if side not in sides), 'val')
+            found['split'] = Coded(codes, [*sides[::-1], rest]).renamed(str).compact()
+        elif found and not (is_used := found['is_query'] | found['is_gallery']).all():
+            found['split'] = Coded(is_used.astype(np.int64), ['train', 'test'])
+        return found
+
+    def _named_splits(self, column: Coded) -> Coded:
+        splits = column.renamed(lambda text: split_named(text) or '')
+        others = [text for text in column.texts if not split_named(text)]
+        if splits.texts == ['']:
+            raise self.cells.error(
+                f'the split is {some_of(others)}, which does not say what it is for. Write train, '
+                'val, test, query or gallery, or ignore the column with columns=dict(split=None).'
+            )
+        if others:
+            rows = np.flatnonzero(splits.is_in(''))
+            self.warnings.append(
+                f'{self.cells.path}: left out {len(rows):,} row(s) whose split is '
+                f'{some_of(others)}, the first on line {self.cells.lines[rows[0]]}.'
+            )
+        return splits
+
+    def _locate(self, splits: Coded) -> None:
+        """Spell each path as the disk does, with the folder and suffix that the list leaves out."""
+        listed = self.cells.paths
+        for row in [row for row, path in enumerate(listed) if '\\' in path]:
+            listed[row] = listed[row].replace('\\', '/')
+        bare = [row for row, path in enumerate(listed) if not is_image_name(path)]
+        starts = set()
+        for code, split in enumerate(splits.texts):
+            rows = np.flatnonzero(splits.codes == code)
+            sample = [listed[row] for row in _sample(rows)]
+            found = self.files.starts_of(sample, split)
+            if len(found) > 1:
+                choices = ' or '.join(f'data_prefix=dict(img_path={name!r})' for name in found[:6])
+                raise self.cells.error(f'"{sample[0]}" is in several folders. Choose: {choices}.')
+            if not found:
+                self.warnings.append(
+                    f'{self.cells.path}, line {self.cells.lines[rows[0]]}: '
+                    f'{paths.join(self.files.root, sample[0])} does not exist. If the images are '
+                    'in another folder, set data_prefix=dict(img_path=...).'
                 )
-                fields = [re.sub(r"^'(.*)'$", r'\1', field.strip()) for field in next(rows, [])]
-            except csv.Error as error:
-                raise self.error(f'a quote is out of place ({error}). {_EXPECTED}') from None
-        while fields and not fields[-1]:
-            fields.pop()
-        return [field.strip() for field in fields]
+            elif found[0]:
+                starts.add(found[0])
+                for row in rows.tolist():
+                    listed[row] = posixpath.join(found[0], listed[row])
+        if starts:
+            self.uses.append(f'images in {some_of(sorted(starts))}')
+        for row in [row for row, path in enumerate(listed) if not path.isascii()]:
+            listed[row] = self.files.spelled_as_on_disk(listed[row])
+        for row in bare:
+            listed[row] = self._with_suffix(row, len(bare) * 2 > len(listed))
 
-    def exists(self, path: str) -> bool:
-        return os.path.exists(os.path.join(self.image_root, path))
+    def _with_suffix(self, row: int, is_usual: bool) -> str:
+        path = self.cells.paths[row]
+        found = [path] if paths.is_url(path) else self.files.with_suffix(path)
+        if len(found) > 1:
+            raise self.cells.error(f'"{path}" could be {some_of(found)}. Give its suffix.', row)
+        if not found and not re.search(r'\.[A-Za-z]\w*$' if is_usual else r'[./]', path):
+            raise self.cells.error(
+                f'no image path: there is no "{path}" with an image suffix in '
+                f'{self.files.root or "."}. Correct the row, or data_prefix.',
+                row,
+            )
+        return found[0] if found else path
 
-    def locate(self, path: str) -> str:
-        """macOS stores accents decomposed, so a list and the disk may spell one name two ways."""
-        path = path.replace('\\', '/')
-        if path.isascii():
-            return path
-        forms = (path, unicodedata.normalize('NFC', path), unicodedata.normalize('NFD', path))
-        return next((form for form in forms if self.exists(form)), path)
+    def _checked(self, column: Coded, what: str) -> Coded:
+        """Whole numbers in one spelling, or names. A mixture of the two is probably a slip."""
+        column = column.renamed(tidy)
+        is_label = what != 'camera'
+        is_placeholder = placeholder_test(self.request.placeholders if is_label else ())
+        column = column.renamed(lambda text: '-1' if text in ('-1.0', '-1.00') else text)
+        counts = np.bincount(column.codes)
+        whole = {text: whole_number(text) for text in column.texts if not is_placeholder(text)}
+        rows_with = dict(zip(column.texts, counts.tolist()))
+        in_all = sum(rows_with[text] for text in whole)
+        in_numbers = sum(rows_with[text] for text, value in whole.items() if value is not None)
+        may_mix = is_label and self.roles.label_is_given
+        is_class = is_label and not self.request.of_identities
+        needs_numbers = in_numbers >= in_all * (0.9 if is_class else 0.5) and not may_mix
 
-    def to_integers(self, values: _Values, what: str) -> tuple[np.ndarray, list[str] | None]:
-        texts, codes = list(values.texts), np.asarray(values.codes)
-        whole = [_whole_number(text) for text in texts]
-        mostly_whole = np.array([value is not None for value in whole])[codes].mean() >= 0.5
-        for text, value, line in zip(texts, whole, values.first_lines):
-            if value is not None and not -(2**63) <= value < 2**63:
-                raise self.error(f'the {what} {text} does not fit in 64 bits.', line)
-            if value is None and (mostly_whole or _NUMBER.fullmatch(text)):
-                raise self.error(
-                    f'the {what} "{text[:80]}" is not a whole number. Use whole numbers on every '
-                    'row, or names on every row.',
-                    line,
-                )
-        if mostly_whole:
-            return np.array(whole, np.int64)[codes], None
-        numbers, names = number_names(texts)
-        return numbers[codes], names
+        for text, value in whole.items():
+            is_spoilt = not (may_mix or is_class) and _SPOILT_NUMBER.fullmatch(text)
+            if value is None:
+                is_bad = bool(not text or needs_numbers or is_spoilt or _NO_VALUE.fullmatch(text))
+            else:
+                is_bad = not -(2**63) <= value < 2**63
+            if is_bad:
+                row = np.argmax(column.codes == column.texts.index(text))
+                raise self.cells.error(_what_is_wrong(what, text, self.cells.paths[row]), row)
+        if in_numbers < in_all:
+            return column
+        return column.renamed(lambda text: str(whole[text]) if text in whole else text)
+
+
+def _what_is_wrong(what: str, text: str, path: str) -> str:
+    if whole_number(text) is not None:
+        return f'the {what} {text} does not fit in 64 bits.'
+    leave_out = f'placeholders=[{text[:80]!r}] leaves such rows out.'
+    if not text and what == 'camera':
+        return f'"{path}" has no camera. Give one on every row, or set columns=dict(camera=None).'
+    if not text:
+        return f'no label after "{path}". {EXPECTED} {leave_out}'
+    problem = (
+        f'the {what} "{text[:80]}" is not a whole number. Use whole numbers on every row, or '
+        'names on every row.'
+    )
+    mix = f'Numbers and names may mix in a column that columns=dict({what}=...) names.'
+    return problem if what == 'camera' else f'{problem} {leave_out} {mix}'

@@ -2,6 +2,7 @@
 
 ``{name}``     a field: some of one folder's or file's name. Used twice, it must be the same text.
 ``{name:d}``   a field that is a whole number
+``{name:path}`` a field of one folder or several
 ``{split}``    one of the usual names of a split; ``{split=val}`` after any text makes that mean val
 ``{a|b}``      either text
 ``*``          anything within one name
@@ -21,7 +22,7 @@ from dataclasses import dataclass
 from ..errors import ConfigError
 
 SPLIT_NAMES = {
-    'train': ('train', 'training', 'trn'),
+    'train': ('train', 'training', 'trn', 'trainval'),
     'val': ('val', 'valid', 'validation', 'validate', 'dev', 'devel', 'development'),
     'test': ('test', 'testing', 'tests', 'tst', 'eval', 'evaluation', 'holdout'),
     'query': ('query', 'queries', 'probe', 'probes'),
@@ -34,7 +35,8 @@ _FILLER = re.compile(r'(data)?sets?|data|images?|imgs?|photos|split|lists?|label
 _WORD = re.compile(r'[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+')
 _JOINED = re.compile(f'({"|".join(_SPLIT_OF)})(?:{_FILLER.pattern})?')
 _TOKEN = re.compile(r'\*\*/|\*+|\{[^{}]*\}|[^*{}]+|.')
-_FIELD = re.compile(r'([A-Za-z]\w*)(:d|=\w+)?', re.ASCII)
+_FIELD = re.compile(r'([A-Za-z]\w*)(:d|:path|=\w+)?', re.ASCII)
+_FIELD_FORMS = {'': '[^/]+?', ':d': '-?[0-9]+', ':path': '.+?'}
 _ENDS_IN_SUFFIX = re.compile(r'\.(\*|\w{2,4}|\{[\w|]+\|\w+\})$')
 
 
@@ -46,6 +48,22 @@ def splits_mentioned(name: str) -> list[str]:
     """The splits that the words of a name stand for, as ``Ebay_train`` does for train."""
     found = (_JOINED.fullmatch(word) for word in _words(name))
     return list(dict.fromkeys(_SPLIT_OF[word[1]] for word in found if word))
+
+
+def with_split_field(name: str) -> str:
+    """``Ebay_{split}.txt`` for ``Ebay_train.txt``: what the names of all the splits share."""
+
+    def replace(word: re.Match) -> str:
+        found = _JOINED.fullmatch(word[0].lower())
+        return '{split}' + word[0][found.end(1) :] if found else word[0]
+
+    return _WORD.sub(replace, name)
+
+
+def preference(name: str) -> tuple[int, int]:
+    """Sorts the names of one split: ``test`` before ``eval``, and that before ``eval_images``."""
+    found = (_JOINED.fullmatch(word) for word in _words(name))
+    return min((list(_SPLIT_OF).index(word[1]) for word in found if word), default=0), len(name)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -76,17 +94,20 @@ class Matches:
 
 
 class Pattern:
-    """A parsed pattern. ``fields`` are the names in its braces."""
+    """A parsed pattern. ``fields`` are the names in its braces, and ``numbers`` those with :d."""
 
     def __init__(self, text: str) -> None:
         self.text = text
         self.fields: list[str] = []
+        self.numbers: list[str] = []
         self._fixed: dict[str, str] = {}
         clean = text.replace('\\', '/').strip().removeprefix('./').lstrip('/')
         clean = re.sub(r'(?<=/)$|(?<=\*\*)$', lambda end: '/*', clean).replace('//', '/')
         for name in clean.split('/'):
             if len(re.findall(r'\*+|\{\w+\}', name)) > MAX_WILDCARDS_IN_A_NAME:
                 raise self._error(f'the limit is {MAX_WILDCARDS_IN_A_NAME} fields or * in a name')
+        if clean.count('**') + clean.count(':path}') > 2:
+            raise self._error('the limit is two of ** and :path')
         if re.search(r'(\*|\{\w+\})\{\w+\}|\{\w+\}\*', clean):
             raise self._error('a field needs some text between itself and the next field or *')
         body = ''.join(map(self._translate, _TOKEN.findall(clean)))
@@ -104,7 +125,7 @@ class Pattern:
 
     def _translate(self, token: str) -> str:
         if token[0] == '*':
-            return '(?:[^/]+/)*?' if token == '**/' else '[^/]*'
+            return '(?:[^/]+/)*?' if token == '**/' else '[^/]*?'
         if token in '{}':
             raise self._error(f'a {token} has no partner')
         if token[0] != '{':
@@ -123,7 +144,9 @@ class Pattern:
         if kind.startswith('='):
             self._fixed[name] = kind[1:]
             return ''
-        return f'(?P<{name}>-?[0-9]+)' if kind else f'(?P<{name}>[^/]+?)'
+        if kind == ':d':
+            self.numbers.append(name)
+        return f'(?P<{name}>{_FIELD_FORMS[kind]})'
 
     def match(self, path: str) -> dict[str, str] | None:
         """The fields of a path that the whole pattern describes."""
@@ -140,7 +163,8 @@ class Pattern:
             fields['split'] = split
         return fields
 
-    def _match_below(self, path: str) -> tuple[str, dict[str, str]] | None:
+    def search(self, path: str) -> tuple[str, dict[str, str]] | None:
+        """The fewest folders above the pattern in a path, and the fields below them."""
         start = 0
         while (fields := self.match(path[start:])) is None:
             if not (start := path.find('/', start) + 1):
@@ -150,7 +174,7 @@ class Pattern:
     def find(self, paths: Iterable[str]) -> Matches:
         """Match relative paths, below whichever folder gives the most matches."""
         paths = list(paths)
-        hits = [self._match_below(path) for path in paths]
+        hits = [self.search(path) for path in paths]
         bases = collections.Counter(hit[0] for hit in hits if hit)
         base = max(bases, key=lambda name: (bases[name], -len(name)), default='')
         rivals = [name for name in bases if not (name.startswith(base) or base.startswith(name))]

@@ -118,10 +118,13 @@ class SplitPlan:
                 members = np.flatnonzero(classes == label)
                 part[members[place[members].argmax()]] = len(parts) - 1
         for empty in np.setdiff1d(np.arange(len(parts)), part):
-            members = np.flatnonzero(part == np.bincount(part).argmax())
+            # The test side must not depend on how the rest is divided.
+            is_test = parts[empty][0] == 'test'
+            members = np.flatnonzero(is_test | (part == np.bincount(part).argmax()))
             if classes is not None:
                 members = members[classes[members] == np.bincount(classes[members]).argmax()]
-            part[members[np.abs(place[members] - edges[empty]).argmin()]] = empty
+            distance = place[members] if is_test else np.abs(place[members] - edges[empty])
+            part[members[distance.argmin()]] = empty
         return np.array([side for side, _ in parts])[part]
 
 

@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import copy
 import hashlib
+import itertools
 import json
 import os
+import re
 from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
@@ -19,6 +21,8 @@ from .batch import Batch, to_column, to_rows
 
 FINGERPRINT_VERSION = 2
 
+_ABSOLUTE = re.compile(r'/|[A-Za-z][A-Za-z0-9+.-]+://')
+
 
 class TextColumn:
     """Strings in one buffer. Reading a list of them would make each worker copy its pages.
@@ -27,29 +31,48 @@ class TextColumn:
     """
 
     def __init__(self, texts: Iterable[str], prefix: str = '') -> None:
-        self.buffer, self._ends = bytearray(), array('q', [0])
+        buffer, ends = bytearray(), array('q', [0])
         for text in texts:
-            self.buffer += text.encode(errors='surrogateescape')
-            self._ends.append(len(self.buffer))
+            buffer += text.encode(errors='surrogateescape')
+            ends.append(len(buffer))
+        self.buffer: bytearray | memoryview = buffer
+        self._ends: array | memoryview = ends
         self.prefix = os.path.join(prefix, '') if prefix else ''
+
+    @classmethod
+    def of_buffers(cls, buffer: memoryview, ends: memoryview, prefix: str = '') -> TextColumn:
+        """Texts that are in memory already. ``ends`` is int64: 0, then where each text ends."""
+        column = cls((), prefix)
+        column.buffer, column._ends = buffer, ends
+        return column
+
+    def __getstate__(self) -> dict[str, Any]:
+        if not isinstance(self.buffer, memoryview):
+            return vars(self)
+        ends = array('q', self._ends.tobytes())
+        return {**vars(self), 'buffer': bytearray(self.buffer), '_ends': ends}
 
     def __len__(self) -> int:
         return len(self._ends) - 1
 
-    def portable_bytes(self) -> bytes | bytearray:
+    def portable_bytes(self) -> list[Any]:
         """The texts, less the folder that absolute paths share, which moving them changes."""
-        if not os.path.isabs(self.buffer[:3].decode('latin1')):
-            return self.buffer + self._ends.tobytes()
+        if not _ABSOLUTE.match(str(self.buffer[:20], 'latin1')):
+            return [self.buffer, self._ends]
         paths = self.take(np.arange(len(self)))
-        shared = len(os.path.commonpath([os.path.dirname(min(paths)), os.path.dirname(max(paths))]))
-        return '\0'.join(path[shared:] for path in paths).encode(errors='surrogateescape')
+        first, last = (path.split('/')[:-1] for path in (min(paths), max(paths)))
+        same = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, last))
+        shared = len('/'.join(name for name, _ in same))
+        return ['\0'.join(path[shared:] for path in paths).encode(errors='surrogateescape')]
 
     def take(self, rows: np.ndarray) -> list[str]:
         buffer, ends = self.buffer, self._ends
         texts = [
-            buffer[ends[r] : ends[r + 1]].decode(errors='surrogateescape') for r in rows.tolist()
+            str(buffer[ends[r] : ends[r + 1]], 'utf-8', 'surrogateescape') for r in rows.tolist()
         ]
-        return [text if text.startswith('/') else self.prefix + text for text in texts]
+        if not self.prefix:
+            return texts
+        return [text if _ABSOLUTE.match(text) else self.prefix + text for text in texts]
 
 
 class Constant:
@@ -107,9 +130,14 @@ class Table(Sequence):
     Args:
         columns: Arrays, lists, :class:`TextColumn` or :class:`Constant`, by name.
         length: Needed only when no column has one.
+        remarks: The columns that do not say which sample a row is, and so stay out of the
+            fingerprint.
     """
 
-    def __init__(self, columns: Mapping[str, Any], length: int | None = None) -> None:
+    def __init__(
+        self, columns: Mapping[str, Any], length: int | None = None, remarks: Iterable[str] = ()
+    ) -> None:
+        self._remarks = frozenset(remarks)
         self._columns = {name: _as_column(values) for name, values in columns.items()}
         lengths = {n: len(c) for n, c in self._columns.items() if not isinstance(c, Constant)}
         self._length = next(iter(lengths.values()), 0) if length is None else length
@@ -158,7 +186,7 @@ class Table(Sequence):
         outside = rows[(rows >= len(self)) | (rows < -len(self))]
         if outside.size:
             raise ConfigError(f'indices has {outside[0]}, but there are only {len(self)} samples.')
-        subset = Table({}, len(rows))
+        subset = Table({}, len(rows), self._remarks)
         subset._columns = self._columns
         subset._index = self.source_rows(np.where(rows < 0, rows + len(self), rows))
         return subset
@@ -174,20 +202,22 @@ class Table(Sequence):
         Version 1, which older checkpoints hold, has only relative paths and flat arrays.
         """
         state = hashlib.blake2b(b'%d' % len(self), digest_size=10)
-        for column in (self._index, *(self._columns[name] for name in sorted(self._columns))):
-            state.update(_content(column) if version > 1 else _content_in_version_1(column))
+        names = sorted(self._columns.keys() - self._remarks)
+        for column in (self._index, *(self._columns[name] for name in names)):
+            for part in _content(column) if version > 1 else [_content_in_version_1(column)]:
+                state.update(part)
         return state.hexdigest()
 
 
-def _content(column: Any) -> bytes | bytearray:
+def _content(column: Any) -> list[Any]:
     if isinstance(column, TextColumn):
         return column.portable_bytes()
     if isinstance(column, np.ndarray) and not column.dtype.hasobject:
-        return b'%a' % (column.shape,) + column.tobytes()
+        return [b'%a' % (column.shape,), column.tobytes()]
     if isinstance(column, np.ndarray | _Objects):
         values = column.tolist() if isinstance(column, np.ndarray) else column.values
-        return json.dumps(list(values), default=_plain, skipkeys=True).encode()
-    return b''
+        return [json.dumps(list(values), default=_plain, skipkeys=True).encode()]
+    return []
 
 
 def _plain(value: Any) -> Any:
@@ -195,8 +225,8 @@ def _plain(value: Any) -> Any:
     return value.tolist() if isinstance(value, np.ndarray | np.generic | torch.Tensor) else None
 
 
-def _content_in_version_1(column: Any) -> bytes | bytearray:
-    if isinstance(column, TextColumn) and not os.path.isabs(column.buffer[:3].decode('latin1')):
+def _content_in_version_1(column: Any) -> bytes | bytearray | memoryview:
+    if isinstance(column, TextColumn) and not os.path.isabs(str(column.buffer[:3], 'latin1')):
         return column.buffer
     flat = isinstance(column, np.ndarray) and column.ndim == 1 and not column.dtype.hasobject
     return column.tobytes() if flat else b''

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -14,7 +15,7 @@ MAX_LINE_CHARS = 65_536
 MAX_TEXT_BYTES = 2**31
 
 _ENCODINGS = ['utf_8', 'utf_16', 'utf_16_le', 'utf_16_be', 'utf_32', 'cp1252']
-_LINE = re.compile(r'(?=[\s\S])([^\r\n]*)(?:\r\n?|\n)?')
+_BLOCK_CHARS = 2**18
 _CONTROL = re.compile('[\x00-\x08]')
 _NOT_TEXT = 'this is not text. Save the list as plain text or CSV, in UTF-8.'
 
@@ -32,16 +33,26 @@ def read_text(path: str) -> str:
 
 
 def read_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Numbered, stripped lines."""
-    for number, found in enumerate(_LINE.finditer(read_text(path)), 1):
-        if found.end(1) - found.start() > MAX_LINE_CHARS:
+    """Numbered lines. Leading tabs stay, since they may stand for empty cells."""
+    return enumerate(itertools.chain.from_iterable(_blocks(path)), 1)
+
+
+def _blocks(path: str) -> Iterator[list[str]]:
+    text = read_text(path).replace('\r\n', '\n').replace('\r', '\n')
+    start, number = 0, 1
+    while start < len(text):
+        end = text.find('\n', start + _BLOCK_CHARS)
+        block = text[start : end if end >= 0 else None]
+        start += len(block) + 1
+        lines = block.replace('\ufeff', '').replace('\x1a', '').split('\n')
+        if max(map(len, lines)) > MAX_LINE_CHARS:
+            at = next(at for at, line in enumerate(lines) if len(line) > MAX_LINE_CHARS)
             raise DataError(
-                f'{path}, line {number}: longer than the limit of {MAX_LINE_CHARS:,} '
+                f'{path}, line {number + at}: longer than the limit of {MAX_LINE_CHARS:,} '
                 'characters. Expected one image a line.'
             )
-        line = found[1].strip()
-        if not line.isprintable():
-            if _CONTROL.search(line):
-                raise DataError(f'{path}, line {number}: {_NOT_TEXT}')
-            line = line.replace('\ufeff', '').strip('\x1a').strip()
-        yield number, line
+        if control := _CONTROL.search(block):
+            at = block.count('\n', 0, control.start())
+            raise DataError(f'{path}, line {number + at}: {_NOT_TEXT}')
+        number += len(lines)
+        yield [line.rstrip().lstrip(' \xa0') for line in lines]

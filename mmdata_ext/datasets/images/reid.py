@@ -9,26 +9,27 @@ from typing import Any
 
 import numpy as np
 
-from ...catalog.layouts import Layout, find_layout, join
-from ...catalog.lists import Annotations, read_annotations
+from ...catalog.labels import PLACEHOLDERS
+from ...catalog.layouts import IdentitySplits, Layout
+from ...catalog.rows import Annotations, join
 from ...core.batch import Batch, to_list
 from ...core.protocols import Traits
 from ...core.redraw import read_redrawing
 from ...core.table import Constant, Table, TextColumn
 from ...core.triplets import TripletShape
 from ...errors import ConfigError, check_choice
+from ...io import paths
 from ...keys import draw_keys
 from ...registry import DATASETS, register
 from ...transforms.pipeline import Pipeline
 from .. import pedestrians
-from ..base import TableDataset
-from .cache import ImageCache, cached_steps
+from .base import ImageFilesDataset
 
 GENERATED = 'generated:pedestrians'
 
 
 @register(DATASETS)
-class ReIDDataset(TableDataset):
+class ReIDDataset(ImageFilesDataset):
     """Images labelled by identity. It takes mmdet's arguments and annotation files.
 
     An item has ``img_prefix``, ``img_path``, ``gt_label`` (the identity as the file gives it),
@@ -38,18 +39,20 @@ class ReIDDataset(TableDataset):
     Args:
         triplet_sampler: ``dict(num_ids=P, ins_per_id=K)``. ``dataset[i]`` is then a group of
             P × K images that starts with item i, and a ``Stream`` gives such batches.
-        ann_file: A list of ``<path> <identity> [camera]``. Without it, ``data_root`` holds
-            Market-1501, MSMT17, VeRi-776 or one folder for each identity.
+        ann_file: A list of ``<path> <identity> [camera]``, or a table with a header. Without it,
+            the layout of ``data_root`` is recognised.
         data_root: The folder, or ``'generated:pedestrians'`` for a small generated set.
         data_prefix: ``dict(img_path=...)``, the folder that a list's paths start from.
-        split: ``'train'``, ``'query'``, ``'gallery'``, or ``'test'`` for query and gallery
-            together. Without it, ``test_mode`` picks ``'train'`` or ``'test'``.
+        split: ``'train'``, ``'val'``, ``'query'``, ``'gallery'``, or ``'test'`` for query and
+            gallery together. Without it, ``test_mode`` picks ``'train'`` or ``'test'``.
         cache: Keep decoded, resized images in a memory-mapped file. ``'auto'`` does so if that
             takes at most 4 GiB and half of the free disk.
-        **kwargs: As for :class:`TableDataset`.
+        placeholders: Identities that stand for nobody in particular, and are left out.
+        **kwargs: As for :class:`ImageFilesDataset`.
     """
 
     TASK = 'reid'
+    OF_IDENTITIES = True
     copies_pixels = True
     reads_on_threads = True
 
@@ -63,12 +66,11 @@ class ReIDDataset(TableDataset):
         *args: Any,
         split: str | None = None,
         cache: bool | str = False,
+        placeholders: Sequence[str | int] = PLACEHOLDERS,
         **kwargs: Any,
     ) -> None:
         if split is not None:
-            check_choice('split', split, ('train', 'query', 'gallery', 'test'))
-        if cache not in (True, False, 'auto'):
-            raise ConfigError(f"cache must be True, False or 'auto', not {cache!r}.")
+            check_choice('split', split, ('train', 'val', 'query', 'gallery', 'test'))
         if not ann_file and not data_root:
             raise ConfigError(f'{type(self).__name__} needs data_root (--data-root) or ann_file.')
         if not isinstance(data_prefix, Mapping | None):
@@ -77,48 +79,48 @@ class ReIDDataset(TableDataset):
         self.triplet_shape = (
             None if triplet_sampler is None else TripletShape.parse(triplet_sampler)
         )
-        self.split, self.cache = split, cache
-        self._image_cache: ImageCache | None = None
         self._names: list[str] | None = None
-        prefix = {name: os.fspath(path or '') for name, path in (data_prefix or {}).items()}
         super().__init__(
-            os.fspath(ann_file or ''),
+            ann_file,
             metainfo,
-            os.fspath(data_root or ''),
-            {'img_path': '', **prefix},
+            data_root,
+            data_prefix,
             *args,
+            split=split,
+            cache=cache,
+            placeholders=placeholders,
             **kwargs,
         )
 
     def build_pipeline(self, transforms: Sequence[dict | Callable]) -> Pipeline:
-        pipeline = Pipeline(transforms, grouped=self.triplet_shape is not None)
-        if self._image_cache and repr(cached_steps(pipeline)) != repr(self._image_cache.steps):
-            self._image_cache = None  # a new pipeline must not get the old one's pixels
-        return pipeline
+        return self.with_own_pixels(Pipeline(transforms, grouped=self.triplet_shape is not None))
 
-    def find_layout(self) -> tuple[os.PathLike, Layout]:
+    def _find_splits(self) -> IdentitySplits:
+        request = self.catalog_request()
         if self.data_root == GENERATED:
-            return find_layout(str(pedestrians.generated_root()))
-        return find_layout(self.data_prefix['img_path'])
+            request = dataclasses.replace(request, folder=str(pedestrians.generated_root()))
+        return IdentitySplits(self.find_reading(request), request)
+
+    def find_layout(self) -> tuple[os.PathLike | str, Layout]:
+        """The folder that the paths start from, and what lists a split. Not used for a list."""
+        return self._find_splits().with_folder()
 
     def load_data_list(self) -> Table:
         split = self.split or ('test' if self.test_mode else 'train')
-        if self.ann_file:
-            folder = self.data_prefix['img_path']
-            listing = read_annotations(self.ann_file, folder)
-            is_query = np.full(len(listing.paths), split != 'gallery')
-            is_gallery = np.full(len(listing.paths), split != 'query')
+        folder, layout = (
+            (self.data_prefix['img_path'], self._find_splits())
+            if self.ann_file
+            else self.find_layout()
+        )
+        if isinstance(layout, IdentitySplits):
+            listing = layout(split)
         else:
-            folder, layout = self.find_layout()
-            parts = [
-                layout(part) for part in (('query', 'gallery') if split == 'test' else (split,))
-            ]
-            listing = join(parts)
-            in_first_part = np.arange(len(listing.paths)) < len(parts[0].paths)
-            is_query = in_first_part & (split != 'gallery')
-            is_gallery = ~is_query | (split == 'train')
+            listing = _through_parts(layout, split)
+        is_query, is_gallery = listing.columns.pop('is_query'), listing.columns.pop('is_gallery')
         self._names = listing.names
-        return Table(self.columns_of(listing, os.fspath(folder), is_query, is_gallery))
+        return self.table_of(
+            self.columns_of(listing, os.fspath(folder), is_query, is_gallery), listing
+        )
 
     def columns_of(
         self, listing: Annotations, folder: str, is_query: np.ndarray, is_gallery: np.ndarray
@@ -135,8 +137,7 @@ class ReIDDataset(TableDataset):
     def on_table_changed(self) -> None:
         if self.triplet_shape:
             self.triplet_shape.check(len(self.data_list.groups))
-        if self.cache and not self._fully_initialized:
-            self._image_cache = ImageCache.open(self.data_list, self.pipeline, self.cache is True)
+        super().on_table_changed()
 
     @property
     def pids(self) -> np.ndarray:
@@ -154,7 +155,7 @@ class ReIDDataset(TableDataset):
         """Concatenated sets share identities only if they are one folder's query and gallery."""
         if self.split not in ('query', 'gallery'):
             return None
-        return os.path.realpath(self.data_root or os.path.dirname(self.ann_file))
+        return paths.canonical(self.data_root or paths.parent(self.ann_file))
 
     def identity_name(self, gt_label: int) -> str:
         self.full_init()
@@ -187,8 +188,6 @@ class ReIDDataset(TableDataset):
     def read_rows(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
         batch = super().read_rows(rows, keys)
         batch['class_index'] = self.table.groups.of_row[rows]
-        if self._image_cache:
-            self._image_cache.attach(batch, self.table.source_rows(rows))
         return batch
 
     def _item(self, idx: int) -> Any:
@@ -206,3 +205,14 @@ class ReIDDataset(TableDataset):
                 '"mmdata train", or keep TransformBroadcaster and mmdet\'s PackReIDInputs.'
             )
         return {name: to_list(c) if isinstance(c, np.ndarray) else c for name, c in batch.items()}
+
+
+def _through_parts(layout: Layout, split: str) -> Annotations:
+    """A split of a subclass's own layout, which lists queries and gallery apart."""
+    parts = [layout(part) for part in (('query', 'gallery') if split == 'test' else (split,))]
+    listing = join(parts)
+    in_first_part = np.arange(len(listing.paths)) < len(parts[0].paths)
+    is_query = in_first_part & (split != 'gallery')
+    roles = {'is_query': is_query, 'is_gallery': ~is_query | (split in ('train', 'val'))}
+    own = listing.columns if split == 'val' else {}
+    return dataclasses.replace(listing, columns=listing.columns | roles | own)

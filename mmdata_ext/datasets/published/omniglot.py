@@ -10,8 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ...catalog.layouts import Layout, join, select
-from ...catalog.lists import Annotations
+from ...catalog.layouts import Layout
+from ...catalog.rows import Annotations, join, select
 from ...errors import ConfigError, DataError, check_choice
 from ...io.download import Downloader, RemoteFile
 from ...io.images import find_images
@@ -22,6 +22,7 @@ from ..images.reid import ReIDDataset
 
 _URL = 'https://github.com/brendenlake/omniglot/raw/master/python/{}.zip'
 _DRAWERS = 20
+_FOR_OWN_DATA = ('layout', 'columns', 'group_by', 'fold', 'val_share', 'test_share')
 _MD5_AND_CHARACTERS = {
     'images_background': ('68d2efa1b9178cc56df9314c21c6e718', 964),
     'images_evaluation': ('6b91aef0f799c5bb55b94e3f2daec811', 659),
@@ -74,6 +75,11 @@ class Omniglot(ReIDDataset):
             raise ConfigError(f'orientations must be 1, 4 or 8, not {orientations!r}.')
         if query_drawers not in range(1, _DRAWERS):
             raise ConfigError(f'query_drawers must be from 1 to 19, not {query_drawers!r}.')
+        if kwargs.get('split') == 'val' or kwargs.keys() & _FOR_OWN_DATA:
+            raise ConfigError(
+                "Omniglot is divided by subset and exclude, so it takes no split='val' and none "
+                f"of {', '.join(_FOR_OWN_DATA)}."
+            )
         self.subset, self.exclude = subset, exclude
         self.orientations, self.query_drawers = orientations, query_drawers
         self._downloader = Downloader(
