@@ -171,4 +171,6 @@ class ClassSplits:
         }
         if sides.groups is not None:
             columns['group'] = sides.groups
-        return select(Annotations(rows.paths, self._labels, rows.cameras, self.classes, columns), chosen)
+        return select(
+            Annotations(rows.paths, self._labels, rows.cameras, self.classes, columns), chosen
+        )

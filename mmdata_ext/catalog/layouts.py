@@ -114,7 +114,9 @@ class IdentitySplits:
             return everything, everything
         return self._flags[0], self._flags[1]
 
-    def _across(self, queries: str, others: Sequence[str], split: str) -> tuple[np.ndarray, np.ndarray]:
+    def _across(
+        self, queries: str, others: Sequence[str], split: str
+    ) -> tuple[np.ndarray, np.ndarray]:
         sides = self.sides
         is_query = sides.side.is_in(queries) if split == 'gallery' else sides.rows_of(queries)
         if 'test' in others[1:]:

@@ -78,7 +78,7 @@ class Omniglot(ReIDDataset):
         if kwargs.get('split') == 'val' or kwargs.keys() & _FOR_OWN_DATA:
             raise ConfigError(
                 "Omniglot is divided by subset and exclude, so it takes no split='val' and none "
-                f"of {', '.join(_FOR_OWN_DATA)}."
+                f'of {", ".join(_FOR_OWN_DATA)}.'
             )
         self.subset, self.exclude = subset, exclude
         self.orientations, self.query_drawers = orientations, query_drawers
