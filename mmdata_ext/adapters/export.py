@@ -7,6 +7,7 @@ from typing import Any
 
 from ..errors import ConfigError, check_choice
 from ..stream import Stream, config
+from ..stream.sampling import DRAW_OPTIONS
 
 
 def to_grain(source: Any, *, channels: str = 'first', **stream_options: Any) -> Any:
@@ -16,10 +17,11 @@ def to_grain(source: Any, *, channels: str = 'first', **stream_options: Any) -> 
 
     Args:
         source: A ``Stream``, a dataset, a dataset config, or a dataloader config. A dataloader's
-            ``batch_size`` is for one process, and its or its sampler's ``shuffle`` is followed.
+            ``batch_size`` is for one process, and its sampling and ``collate_fn`` are followed.
+            ``shuffle=False`` overrules its sampling.
         channels: ``'last'`` gives packed images as (N, H, W, C) and audio as (N, samples, C).
-        **stream_options: For the ``Stream``: ``batch_size``, ``seed``, ``shuffle``, ``rank``,
-            ``world_size`` and ``last_batch``.
+        **stream_options: For the ``Stream``, such as ``batch_size``, ``seed``, ``rank`` and
+            ``world_size``.
     """
     from .stream_dataset import StreamDataset
 
@@ -33,5 +35,8 @@ def to_grain(source: Any, *, channels: str = 'first', **stream_options: Any) -> 
     if isinstance(source, Mapping) and 'type' not in source:
         dataset = config.build_dataset(source)
         stated = config.stream_options(source, dataset, stream_options.get('world_size', 1))
+        if stream_options.get('shuffle') is False:
+            for name in ('sampler', 'batch_sampler', *DRAW_OPTIONS):
+                stated.pop(name, None)
         source, stream_options = dataset, {**stated, **stream_options}
     return StreamDataset(Stream(source, **stream_options), channels)

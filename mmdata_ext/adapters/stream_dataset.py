@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
 
+from ..errors import ConfigError
 from ..stream import Stream
 from .arrays import to_numpy
 from .pipelines import import_grain
+from .trees import map_leaves
 
 _MapDataset: Any = import_grain().MapDataset
 
@@ -16,7 +19,7 @@ _MapDataset: Any = import_grain().MapDataset
 def _plain(column: Any) -> Any:
     """Lists that can be arrays become arrays: to other frameworks, a list is structure."""
     if not isinstance(column, list):
-        return to_numpy(column)
+        return map_leaves(to_numpy, column)
     column = [to_numpy(value) for value in column]
     if not column:
         return column
@@ -45,7 +48,12 @@ class StreamDataset(_MapDataset):
         if isinstance(index, slice):
             return self.slice(index)
         step = int(index) + len(self) * (index < 0)
-        batch = {name: _plain(column) for name, column in self.stream[step].items()}
+        batch = self.stream[step]
+        if not isinstance(batch, Mapping):  # a collate function may give anything
+            if self.channels == 'last':
+                raise ConfigError("channels='last' needs a collate_fn that gives a dict.")
+            return map_leaves(to_numpy, batch)
+        batch = {name: _plain(column) for name, column in batch.items()}
         if self.channels == 'last':
             for name, column in batch.items():
                 batch[name] = _channels_last(name, column, batch)

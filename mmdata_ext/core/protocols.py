@@ -84,6 +84,12 @@ class BatchSource(Protocol):
         ``shard``, if there is one, numbers the file that each row is fetched with.
         """
 
+    def expect_rows(self, rows: np.ndarray, window: int | None = None) -> None:
+        """Hear of one coming step's rows, in order to fetch them. It returns at once.
+
+        ``window`` is how many shards the steps keep to at a time, or None if they do not.
+        """
+
     def annotations_of(self, row: int) -> dict[str, Any]:
         """What is known of one row without decoding it."""
 

@@ -14,8 +14,11 @@ from .table import Groups
 
 @dataclass(frozen=True)
 class TripletShape:
+    """P identities × K images. ``across_cameras`` spreads the K over an identity's cameras."""
+
     num_ids: int = 8
     ins_per_id: int = 4
+    across_cameras: bool = False
 
     @classmethod
     def parse(cls, config: Any) -> TripletShape:
@@ -24,10 +27,15 @@ class TripletShape:
                 'triplet_sampler must be like dict(num_ids=8, ins_per_id=4), or None.'
             )
         for name in config:
-            check_choice('A key of triplet_sampler', name, ('num_ids', 'ins_per_id'))
+            check_choice('A key of triplet_sampler', name, vars(cls()))
         shape = cls(**config)
         check_count('triplet_sampler.num_ids', shape.num_ids, least=2)
         check_count('triplet_sampler.ins_per_id', shape.ins_per_id)
+        if not isinstance(shape.across_cameras, bool):
+            raise ConfigError(
+                'triplet_sampler.across_cameras must be True or False, '
+                f'not {shape.across_cameras!r}.'
+            )
         return shape
 
     @property
@@ -55,11 +63,27 @@ class TripletShape:
             '(--cfg-options train_dataloader.dataset.triplet_sampler.num_ids=N).'
         )
 
-    def draw_group(self, groups: Groups, anchor: int, random: np.random.Generator) -> np.ndarray:
+    def draw_group(
+        self,
+        groups: Groups,
+        anchor: int,
+        random: np.random.Generator,
+        cameras: np.ndarray | None = None,
+    ) -> np.ndarray:
         """Rows of one group, starting with ``anchor`` and the rest of its identity."""
         own = groups.of_row[anchor]
         others = random.choice(len(groups) - 1, self.num_ids - 1, replace=False)
         mates = random.permutation(groups.members(own))
         orders = [np.concatenate([[anchor], mates[mates != anchor]])]
         orders += [random.permutation(groups.members(other + (other >= own))) for other in others]
+        if cameras is not None:
+            orders = [_cameras_in_turn(order, cameras[order]) for order in orders]
         return np.concatenate([np.resize(order, self.ins_per_id) for order in orders])
+
+
+def _cameras_in_turn(rows: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+    """Each camera's first row, then each camera's second, and so on."""
+    groups = Groups(cameras)
+    turn = np.empty(len(rows), np.int64)
+    turn[groups.rows] = np.arange(len(rows)) - np.repeat(groups.starts, groups.sizes)
+    return rows[np.argsort(turn, kind='stable')]

@@ -6,54 +6,54 @@ from collections.abc import Mapping
 from typing import Any
 
 import torch
-from mmengine.dataset import DefaultSampler, InfiniteSampler, default_collate, pseudo_collate
+from mmengine.dataset import pseudo_collate
 from mmengine.dist import get_dist_info
-from mmengine.registry import DATA_SAMPLERS, FUNCTIONS, Registry
+from torch.utils.data import IterableDataset
 
 from ..core.protocols import OwnLoaders
-from ..errors import ConfigError, check_choice, check_count
-from ..registry import type_of
+from ..errors import ConfigError, check_choice
+from ..registry import DATASETS, type_of
 from ..stream import Stream, StreamLoader
-from ..stream.config import build_dataset, global_batch_size, stream_options
+from ..stream.config import build_dataset, global_batch_size, has_foreign_part, stream_options
+from ..stream.foreign_samplers import ForeignSampler
+from ..stream.loader import require_rows_for_every_rank
+from ..stream.reader import IDLE_OPTIONS, WORKER_OPTIONS
+from ..stream.sampling import DRAW_OPTIONS, stated_draws
+from ..stream.stream import as_function
 
-_WORKER_KEYS = ('multiprocessing_context', 'prefetch_factor', 'timeout')
-_OWN_KEYS = (
-    'dataset',
-    'batch_size',
-    'global_batch_size',
-    'num_workers',
-    'pin_memory',
-    'drop_last',
-    'shuffle',
+_KEYS = (
+    *('dataset', 'batch_size', 'global_batch_size', 'drop_last', 'shuffle', *DRAW_OPTIONS),
+    *('sampler', 'batch_sampler', 'collate_fn', 'num_workers', 'pin_memory'),
+    *(*WORKER_OPTIONS, *IDLE_OPTIONS, 'disable_subprocess_warning'),
 )
-# Stock configs carry these. Workers always persist, and a Stream samples and collates.
-_STOCK_KEYS = ('sampler', 'batch_sampler', 'collate_fn', 'persistent_workers')
-_REPLACEABLE: dict[str, tuple[Registry, tuple]] = {
-    'sampler': (DATA_SAMPLERS, (DefaultSampler, InfiniteSampler)),
-    'collate_fn': (FUNCTIONS, (pseudo_collate, default_collate, torch.utils.data.default_collate)),
-    'batch_sampler': (DATA_SAMPLERS, ()),
-    'worker_init_fn': (FUNCTIONS, ()),
-    'num_batch_per_epoch': (FUNCTIONS, ()),
-}
 
 
 def custom_part(loader_cfg: Mapping[str, Any]) -> str | None:
-    """The key, if any, that only torch's own sampling can honour."""
-    for key, (registry, replaceable) in _REPLACEABLE.items():
-        value = loader_cfg.get(key)
-        if value is not None and type_of(registry, value) not in replaceable:
-            return key
-    return None
+    """The key, if any, that only MMEngine's own loader can honour."""
+    dataset = loader_cfg.get('dataset')
+    kind = type_of(DATASETS, dataset) if isinstance(dataset, Mapping) else type(dataset)
+    if isinstance(kind, type) and issubclass(kind, IterableDataset):
+        return 'dataset'
+    keys = ('num_batch_per_epoch', 'generator')
+    return next((key for key in keys if loader_cfg.get(key) is not None), None)
+
+
+def with_stock_collate(loader_cfg: Mapping[str, Any]) -> Mapping[str, Any]:
+    """Beside a foreign part, a model expects MMEngine's default: lists, where we give columns."""
+    if loader_cfg.get('collate_fn') is None and has_foreign_part(loader_cfg):
+        return {**loader_cfg, 'collate_fn': pseudo_collate}
+    return loader_cfg
 
 
 def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> Any:
     """This rank's loader.
 
     In training, ranks share each batch. In evaluation they take whole batches in turn, so no
-    sample is padded in, and each one's batch is the same for any number of ranks.
+    sample is padded in, and each one's batch is the same for any number of ranks. A sampler of
+    anybody's that knows the ranks shares out the rows in its own way.
     """
     for key in loader_cfg:
-        check_choice('A key of a dataloader', key, (*_OWN_KEYS, *_WORKER_KEYS, *_STOCK_KEYS))
+        check_choice('A key of a dataloader', key, _KEYS)
     if None not in (loader_cfg.get('batch_size'), loader_cfg.get('global_batch_size')):
         raise ConfigError(
             'A dataloader takes batch_size (for each process) or global_batch_size, not both. '
@@ -61,25 +61,44 @@ def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> An
         )
     rank, world_size = get_dist_info()
     dataset, batch_size = build_dataset(loader_cfg), global_batch_size(loader_cfg, world_size)
-    if isinstance(dataset, OwnLoaders):
+    chooses_rows = has_foreign_part(loader_cfg) or stated_draws(loader_cfg)
+    if isinstance(dataset, OwnLoaders) and not chooses_rows:
         loader = dataset.make_loader(batch_size or world_size, rank, world_size, training)
         if loader is not None:
             return loader
-    workers = loader_cfg.get('num_workers', 0)
     options = {
-        'num_workers': 0 if workers == 'auto' else check_count('num_workers', workers, least=0),
+        **{key: loader_cfg.get(key) for key in WORKER_OPTIONS},
+        'num_workers': loader_cfg.get('num_workers', 0),
         'pin_memory': torch.cuda.is_available() and loader_cfg.get('pin_memory', True),
-        **{key: loader_cfg[key] for key in _WORKER_KEYS if key in loader_cfg},
+        'worker_init_fn': as_function(loader_cfg.get('worker_init_fn')),
     }
+    stated = stream_options(loader_cfg, dataset, world_size, training)
     if not training:
-        stream = Stream(dataset, max((batch_size or 1) // world_size, 1), seed, shuffle=False)
-        return StreamLoader(stream, steps=range(rank, len(stream), world_size), **options)
+        stream, steps = _evaluation(dataset, stated, batch_size, seed)
+        return StreamLoader(stream, steps=steps, **options)
 
-    stated = {'last_batch': 'balance', **stream_options(loader_cfg, dataset, world_size)}
+    stated = {'last_batch': 'balance', **stated}
     stream = Stream(dataset, seed=seed, rank=rank, world_size=world_size, **stated)
-    if stream.sampler.smallest_batch < world_size:
-        raise ConfigError(
-            f"An epoch's last batch has {stream.sampler.smallest_batch} sample(s) for {world_size} "
-            'processes. Set train_dataloader.drop_last=True, or raise the batch size.'
-        )
+    if stream.source.weights is not None and not stream.shuffle:
+        raise ConfigError("A MixedDataset's weights draw at random, so they need shuffle=True.")
+    require_rows_for_every_rank(stream, 'train_dataloader.drop_last=True')
     return StreamLoader(stream, **options)
+
+
+def _evaluation(
+    dataset: Any, stated: dict[str, Any], batch_size: int | None, seed: int
+) -> tuple[Stream, range]:
+    rank, world_size = get_dist_info()
+    each = max((batch_size or 1) // world_size, 1)
+    if 'sampler' in stated:
+        stream = Stream(dataset, seed=seed, rank=rank, world_size=world_size, **stated)
+        if not stream.sampling.splits_itself and world_size > 1:
+            stream = Stream(dataset, seed=seed, world_size=1, **{**stated, 'batch_size': each})
+    else:
+        collate_fn = stated.get('collate_fn')
+        stream = Stream(dataset, each, seed, world_size=1, shuffle=False, collate_fn=collate_fn)
+    sampler = stream.sampler
+    steps = range(
+        sampler.first_pass_length() if isinstance(sampler, ForeignSampler) else len(stream)
+    )
+    return stream, steps if stream.sampling.splits_itself else steps[rank::world_size]

@@ -2,6 +2,8 @@
 
 from .foreign import adapt
 from .loader import StreamLoader
+from .processes import WorkerError
+from .sampling import WeightedSampler
 from .stream import Stream
 
-__all__ = ['Stream', 'StreamLoader', 'adapt']
+__all__ = ['Stream', 'StreamLoader', 'WeightedSampler', 'WorkerError', 'adapt']

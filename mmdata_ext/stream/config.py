@@ -5,10 +5,23 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+from mmengine.dataset import DefaultSampler, InfiniteSampler, default_collate, pseudo_collate
+from mmengine.registry import DATA_SAMPLERS, FUNCTIONS, Registry
+from torch.utils import data
+
 from ..errors import ConfigError, check_count
 from ..registry import DATASETS
 from .foreign import initialised
-from .leaves import traits_of
+from .foreign_samplers import resolved
+from .leaves import Source, traits_of
+from .sampling import stated_draws
+
+_STOCK_PARTS: dict[str, tuple[Registry, tuple]] = {
+    'sampler': (DATA_SAMPLERS, (DefaultSampler, InfiniteSampler)),
+    'batch_sampler': (DATA_SAMPLERS, ()),
+    'collate_fn': (FUNCTIONS, (pseudo_collate, default_collate, data.default_collate)),
+    'worker_init_fn': (FUNCTIONS, ()),
+}
 
 
 def build_dataset(loader_cfg: Mapping[str, Any]) -> Any:
@@ -28,15 +41,50 @@ def global_batch_size(loader_cfg: Mapping[str, Any], world_size: int) -> int | N
     return None if each is None else check_count('batch_size', each) * world_size
 
 
-def stream_options(loader_cfg: Mapping[str, Any], dataset: Any, world_size: int) -> dict[str, Any]:
-    """The arguments of ``Stream`` that the config states."""
-    sampler = loader_cfg.get('sampler') or {}
-    options = {'shuffle': loader_cfg.get('shuffle', sampler.get('shuffle', True))}
+def _is_stock(key: str, part: Any) -> bool:
+    """Whether a Stream does this part's job by itself."""
+    if part is None or (isinstance(part, Mapping) and 'type' not in part and key == 'sampler'):
+        return True
+    registry, stock = _STOCK_PARTS[key]
+    settings = resolved(registry, part)
+    return (settings['type'] if isinstance(settings, Mapping) else settings) in stock
+
+
+def has_foreign_part(loader_cfg: Mapping[str, Any]) -> bool:
+    """Whether the config has a sampler or function that a Stream would not replace."""
+    return not all(_is_stock(key, loader_cfg.get(key)) for key in _STOCK_PARTS)
+
+
+def stream_options(
+    loader_cfg: Mapping[str, Any], dataset: Any, world_size: int, training: bool = True
+) -> dict[str, Any]:
+    """The arguments of ``Stream`` that the config states.
+
+    Beside one foreign part, the stock ones count as written, so that the order is torch's.
+    """
+    sampler, draws = loader_cfg.get('sampler'), stated_draws(loader_cfg) if training else {}
+    stock = _is_stock('sampler', sampler)
+    shuffled = sampler.get('shuffle', True) if stock and isinstance(sampler, Mapping) else True
+    options = {'shuffle': training and loader_cfg.get('shuffle', shuffled), **draws}
+    if has_foreign_part(loader_cfg):
+        options['collate_fn'] = loader_cfg.get('collate_fn')
+        batch_sampler = loader_cfg.get('batch_sampler')
+        unnamed = stock and 'type' not in (sampler or {})
+        if unnamed and batch_sampler is not None:
+            sampler = {'type': DefaultSampler, 'shuffle': options['shuffle']}
+        elif stock and batch_sampler is None and (unnamed or draws or _is_mixed(dataset)):
+            sampler = None
+        if sampler is not None:
+            options |= {'sampler': sampler, 'batch_sampler': batch_sampler, 'shuffle': training}
     size = global_batch_size(loader_cfg, world_size)
-    if traits_of(dataset).triplet_shape is None:
+    if 'sampler' in options or traits_of(dataset).triplet_shape is None:
         options['batch_size'] = size or world_size
     elif loader_cfg.get('batch_size') != 1:  # mmdet's configs count one group as one sample
         options['batch_size'] = size
     if loader_cfg.get('drop_last'):
         options['last_batch'] = 'drop'
     return options
+
+
+def _is_mixed(dataset: Any) -> bool:
+    return Source(dataset).weights is not None

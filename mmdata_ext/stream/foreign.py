@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,6 +11,7 @@ from torch.utils.data import IterableDataset
 from ..core.batch import Batch, from_rows
 from ..core.protocols import BatchSource, Traits
 from ..datasets.base import TableDataset, class_name
+from ..datasets.labels import classes_of
 from ..errors import ConfigError
 from ..transforms.pipeline import run_seeded
 
@@ -37,7 +39,9 @@ class ForeignDataset:
 
     def read_column(self, name: str) -> Any:
         if name == 'gt_label' and hasattr(self.dataset, 'get_gt_labels'):
-            return self.dataset.get_gt_labels()
+            return np.asarray(self.dataset.get_gt_labels())
+        if name == 'gt_label' and hasattr(self.dataset, 'targets'):  # torchvision
+            return np.asarray(self.dataset.targets)
         return None
 
     def expect_rows(self, rows: np.ndarray, window: int | None = None) -> None:
@@ -49,9 +53,9 @@ class ForeignDataset:
     def annotations_of(self, row: int) -> dict[str, Any]:
         return self.get_data_info(row)
 
-    @property
+    @cached_property
     def _classes(self) -> Any:
-        return getattr(self.dataset, 'metainfo', {}).get('classes') or ()
+        return classes_of(self.dataset)
 
     def name_of_label(self, label: int) -> str:
         return class_name(self._classes, label)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Callable
 
@@ -11,6 +12,7 @@ from ..core.table import Groups
 from ..core.triplets import TripletShape
 from ..errors import ConfigError, check_choice
 from ..keys import make_key, permutation, spread
+from .draws import pairs
 
 
 class _EpochPlan:
@@ -32,9 +34,18 @@ class RowSampler:
     ``last_batch`` says what becomes of the rows that do not fill a batch: ``'short'`` makes a
     smaller one, ``'drop'`` leaves them out, and ``'balance'`` is like ``'short'`` except that
     less than half a batch is shared evenly with the batch before.
+
+    ``draw`` makes an epoch's ``size`` rows from a key, in place of the shuffle.
     """
 
-    def __init__(self, size: int, batch_size: int, shuffle: bool, last_batch: str) -> None:
+    def __init__(
+        self,
+        size: int,
+        batch_size: int,
+        shuffle: bool,
+        last_batch: str,
+        draw: Callable[[int], np.ndarray] | None = None,
+    ) -> None:
         check_choice('last_batch', last_batch, ('short', 'drop', 'balance'))
         self.size, self.batch_size, self.shuffle = size, batch_size, shuffle
         full, rest = divmod(size, batch_size)
@@ -47,6 +58,7 @@ class RowSampler:
         self._end = min(size, self._steps * batch_size)
         if last_batch == 'balance' and full and 0 < 2 * rest < batch_size:
             self._last_start = size - (batch_size + rest) // 2
+        self._draw = draw or functools.partial(permutation, size=size)
         self._plan = _EpochPlan()
 
     def __len__(self) -> int:
@@ -63,8 +75,21 @@ class RowSampler:
             start, stop = self._last_start, self._end
         if not self.shuffle:
             return np.arange(start, stop)
-        order = self._plan.get(make_key(seed, epoch, 0), lambda key: permutation(key, self.size))
-        return order[start:stop].copy()
+        return self._plan.get(make_key(seed, epoch, 0), self._draw)[start:stop].copy()
+
+
+def _shuffled_within(groups: Groups, key: int) -> np.ndarray:
+    """``groups.rows``, with each group's rows shuffled. The group fills a sort key's high bits."""
+    bits = np.uint64(len(groups).bit_length())
+    noise = spread(key, np.arange(len(groups.of_row))) >> bits
+    return np.argsort(
+        groups.of_row.astype(np.uint64) << (np.uint64(64) - bits) | noise, kind='stable'
+    )
+
+
+def _count_up(sizes: np.ndarray) -> np.ndarray:
+    """``range(size)`` for each size, end to end."""
+    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
 class TripletSampler:
@@ -73,14 +98,18 @@ class TripletSampler:
     An epoch shuffles each identity's rows and cuts them into runs of K, wrapping around to fill
     the last. The runs are dealt into a P × steps grid whose columns are the batches. So every
     row is seen, except from an identity with more runs than the epoch has steps.
+
+    With ``cameras``, a run takes an identity's cameras in turn, so a rare camera's rows recur.
     """
 
-    def __init__(self, groups: Groups, shape: TripletShape) -> None:
+    def __init__(
+        self, groups: Groups, shape: TripletShape, cameras: np.ndarray | None = None
+    ) -> None:
         self.groups, self.shape = groups, shape
         self.batch_size = self.smallest_batch = shape.size
-        runs = -(-groups.sizes // shape.ins_per_id)
-        self._steps = math.ceil(runs.sum() / shape.num_ids)
-        self._runs = np.minimum(runs, self._steps)
+        self._runs = -(-groups.sizes // shape.ins_per_id)
+        self._steps = math.ceil(self._runs.sum() / shape.num_ids)
+        self._views = None if cameras is None else Groups(pairs(groups.of_row, cameras))
         self._plan = _EpochPlan()
 
     def __len__(self) -> int:
@@ -91,26 +120,18 @@ class TripletSampler:
         return self._plan.get(make_key(seed, epoch, 1), self._plan_epoch)[at].copy()
 
     def _plan_epoch(self, key: int) -> np.ndarray:
-        groups, steps, per_id = self.groups, self._steps, self.shape.ins_per_id
-        identities = permutation(make_key(key, 0), len(groups))
-        runs = self._runs[identities]
-        while missing := self.shape.num_ids * steps - runs.sum():
-            runs[np.flatnonzero(runs < steps)[:missing]] += 1
-        owner = np.repeat(identities, runs)
-        run_number = np.arange(len(owner)) - np.repeat(np.cumsum(runs) - runs, runs)
+        identities = permutation(make_key(key, 0), len(self.groups))
+        runs = np.minimum(self._runs, self._steps)[identities]
+        while missing := self.shape.num_ids * self._steps - runs.sum():
+            runs[np.flatnonzero(runs < self._steps)[:missing]] += 1
+        return self._deal(key, identities, runs).reshape(self._steps, -1)
 
-        # The identity fills the high bits, so one sort shuffles within each identity.
-        bits = np.uint64(len(groups).bit_length())
-        noise = spread(make_key(key, 1), np.arange(len(groups.of_row))) >> bits
-        shuffled = np.argsort(
-            groups.of_row.astype(np.uint64) << (np.uint64(64) - bits) | noise, kind='stable'
-        )
-        places = (run_number[:, None] * per_id + np.arange(per_id)) % groups.sizes[owner, None]
-        rows = shuffled[groups.starts[owner, None] + places].reshape(-1, steps, per_id)
-
+    def _deal(self, key: int, identities: np.ndarray, runs: np.ndarray) -> np.ndarray:
+        steps, per_id = self._steps, self.shape.ins_per_id
+        rows = self._cut(key, identities, runs).reshape(-1, steps, per_id)
         plan = np.empty((steps, self.shape.num_ids, per_id), np.int64)
         owner_above = np.full(steps, -1)
-        for line, owners in enumerate(owner.reshape(-1, steps)):
+        for line, owners in enumerate(np.repeat(identities, runs).reshape(-1, steps)):
             columns = permutation(make_key(key, 2, line), steps)
             # The first identity may go on from the line above, and must avoid its columns there.
             free = np.flatnonzero(owner_above[columns] != owners[0])[: np.sum(owners == owners[0])]
@@ -118,4 +139,41 @@ class TripletSampler:
             rest = rest[permutation(make_key(key, 3, line), len(rest))]
             columns = np.concatenate([columns[free], rest])
             plan[columns, line], owner_above[columns] = rows[line], owners
-        return plan.reshape(steps, -1)
+        return plan
+
+    def _cut(self, key: int, owners: np.ndarray, runs: np.ndarray) -> np.ndarray:
+        """So many runs of each of these groups, as (runs, K) rows."""
+        groups, per_id = self.groups, self.shape.ins_per_id
+        owner, run = np.repeat(owners, runs)[:, None], _count_up(runs)[:, None]
+        if self._views is not None:
+            return self._cut_across_cameras(key, self._views, owner, run)
+        places = (run * per_id + np.arange(per_id)) % groups.sizes[owner]
+        return _shuffled_within(groups, make_key(key, 1))[groups.starts[owner] + places]
+
+    def _cut_across_cameras(
+        self, key: int, views: Groups, owner: np.ndarray, run: np.ndarray
+    ) -> np.ndarray:
+        """A view is one group's rows from one camera."""
+        groups, per_id = self.groups, self.shape.ins_per_id
+        slot, group_of_view = np.arange(per_id), groups.of_row[views.rows[views.starts]]
+        cameras = Groups(group_of_view)
+        shuffled = _shuffled_within(cameras, make_key(key, 4))
+
+        # With K cameras or more, the runs go round them, taking one row from each.
+        depth, turn = np.divmod(run * per_id + slot, cameras.sizes[owner])
+        view = shuffled[cameras.starts[owner] + turn]
+
+        # With fewer, every run has the shares of the first K rows, when cameras take turns.
+        row_view, row_depth = (
+            shuffled.repeat(views.sizes[shuffled]),
+            _count_up(views.sizes[shuffled]),
+        )
+        in_turn = np.lexsort((row_depth, group_of_view[row_view]))
+        share = np.bincount(row_view[in_turn[_count_up(groups.sizes) < per_id]])
+        chosen = in_turn[groups.starts[owner] + slot % groups.sizes[owner]]
+        few = cameras.sizes[owner] < per_id
+        view = np.where(few, row_view[chosen], view)
+        depth = np.where(few, row_depth[chosen] + run * share[row_view[chosen]], depth)
+
+        rows = _shuffled_within(views, make_key(key, 1))
+        return rows[views.starts[view] + depth % views.sizes[view]]

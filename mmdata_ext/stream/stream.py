@@ -2,23 +2,46 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import copy
+import functools
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 from mmengine.dataset import pseudo_collate
+from mmengine.dist import get_dist_info
+from mmengine.registry import FUNCTIONS
 
-from ..core.batch import Batch, RowsDropped, count_rows, take_rows
-from ..core.protocols import Sampler
+from ..core.batch import Batch, RowsDropped, count_rows, from_rows, take_rows, to_rows
 from ..core.redraw import note_all_skipped, read_redrawing
-from ..core.table import Groups
 from ..errors import ConfigError, DataError, check_count
-from ..keys import make_key, spread
+from ..keys import borrowed_globals, make_key, seed_globals, spread
 from ..registry import DATASETS
+from .foreign_samplers import resolved
 from .leaves import Source
-from .samplers import RowSampler, TripletSampler
+from .sampling import Sampling
 
 SKIPPED = 'num_skipped'
+
+
+class Unstated(int):
+    """A default that can be told from the same number given on purpose."""
+
+
+class PlannedStep(int):
+    """A step number that brings its indices along, so that a worker need not run the sampler."""
+
+    indices: np.ndarray
+
+
+def as_function(part: Any) -> Callable | None:
+    """A function, from itself or from a config of its name and keyword arguments."""
+    if not isinstance(part, Mapping):
+        if not (part is None or callable(part)):
+            raise ConfigError(f'Expected a function or dict(type={part!r}), not {part!r}.')
+        return part
+    settings = resolved(FUNCTIONS, part)
+    return functools.partial(settings.pop('type'), **settings)
 
 
 class Stream:
@@ -32,10 +55,20 @@ class Stream:
         batch_size: Over all ranks. A dataset with ``triplet_sampler`` needs none.
         seed: Decides the order and every augmentation.
         rank: Which contiguous part of each batch to read.
-        world_size: The number of parts.
-        shuffle: False reads the rows in order, and never replaces one.
+        world_size: The number of parts. If it is not given, a ``StreamLoader`` takes both from
+            the process group.
+        shuffle: False reads each row once, in order, and never replaces one.
         last_batch: For rows that do not fill a batch: ``'short'``, ``'drop'``, or ``'balance'``,
             which shares less than half a batch evenly with the batch before.
+        weights: Draw rows in proportion to these: a number for each row, a column's name, or a
+            dict of class names and weights, in which the other classes count 1.
+        balance_classes: True draws every class equally often. A power below 1 goes part of the
+            way: with 0.5, a class's share follows the square root of its size.
+        epoch_size: The draws in an epoch. By default, as many as there are rows.
+        shuffle_window: Read from only this many shards at a time.
+        sampler: Anybody's sampler, or its config, in place of ours.
+        batch_sampler: Anybody's batch sampler, or the config of one around ``sampler``.
+        collate_fn: Makes the batch from a list of items, in place of a dict of columns.
     """
 
     def __init__(
@@ -44,10 +77,21 @@ class Stream:
         batch_size: int | None = None,
         seed: int = 0,
         rank: int = 0,
-        world_size: int = 1,
+        world_size: int = Unstated(1),
         shuffle: bool = True,
         last_batch: str = 'short',
+        *,
+        weights: Sequence[float] | Mapping[str, float] | str | None = None,
+        balance_classes: bool | float = False,
+        epoch_size: int | None = None,
+        shuffle_window: int | None = None,
+        sampler: Any = None,
+        batch_sampler: Any = None,
+        collate_fn: Callable[[list[Any]], Any] | Mapping[str, Any] | None = None,
     ) -> None:
+        self.follows_process_group = isinstance(world_size, Unstated)
+        if self.follows_process_group and not (sampler is None and batch_sampler is None):
+            rank, world_size = get_dist_info()  # as the sampler will
         self.world_size = check_count('world_size', world_size)
         self.rank = check_count('rank', rank, least=0)
         if rank >= world_size:
@@ -56,42 +100,50 @@ class Stream:
         self.source = Source(self.dataset)
         self.seed = check_count('seed', seed, least=0)
         self.shuffle, self.last_batch = shuffle, last_batch
-        self._distinct: np.ndarray | None = None
-        self._pool: int | Groups = self.source.size
-        self.sampler = self._make_sampler(batch_size)
+        self.collate_fn = as_function(collate_fn)
+        draws = {
+            'weights': weights,
+            'balance_classes': balance_classes,
+            'epoch_size': epoch_size,
+            'shuffle_window': shuffle_window,
+        }
+        self.sampling = Sampling(
+            self.dataset,
+            self.source,
+            batch_size,
+            shuffle,
+            last_batch,
+            draws,
+            sampler,
+            batch_sampler,
+        )
+        self._make_sampler()
+
+    def _make_sampler(self) -> None:
+        self.sampling = self.sampling.for_rank(self.seed, self.rank, self.world_size)
+        self.sampler = self.sampling.sampler
         self.batch_size = self.sampler.batch_size
 
-    def _make_sampler(self, batch_size: int | None) -> Sampler:
-        source, shape = self.source, self.source.traits.triplet_shape
-        if shape is None:
-            size = check_count('batch_size', batch_size)
-            if size % self.world_size:
-                lower = size - size % self.world_size
-                raise ConfigError(
-                    f'{self.world_size} processes cannot share a global batch of {size} evenly. '
-                    f'Use {f"{lower} or " if lower else ""}{lower + self.world_size}.'
-                )
-            shuffle = self.shuffle and not source.traits.draws_from_keys
-            return RowSampler(source.size, size, shuffle, self.last_batch)
-        if batch_size not in (None, shape.size):
-            raise ConfigError(
-                f'triplet_sampler makes a global batch of {shape.num_ids} × {shape.ins_per_id} = '
-                f'{shape.size}, not {batch_size}. Leave the batch size out.'
-            )
-        if not self.shuffle:
-            raise ConfigError('triplet_sampler draws at random. To read in order, set it to None.')
-        identities = source.column('class_index')
-        self._pool = groups = Groups(identities)
-        if source.positions is not None:
-            # A wrapper may list one image many times, and a group must not hold it twice.
-            self._distinct = np.unique(source.positions, return_index=True)[1]
-            groups = Groups(identities[self._distinct])
-        shape.check(len(groups), self.world_size)
-        return TripletSampler(groups, shape)
+    def for_rank(self, rank: int, world_size: int) -> Stream:
+        """The same global batches, of which the copy reads another part."""
+        stream = copy.copy(self)
+        stream.rank, stream.world_size = rank, world_size
+        stream._make_sampler()
+        return stream
+
+    @property
+    def thread_safe(self) -> bool:
+        """Whether reading leaves the global generators alone, so that threads may do it."""
+        own_code = type(self).__getitem__ is not Stream.__getitem__ or self.collate_fn is not None
+        return self.source.traits.thread_safe and not own_code and not self._reads_groups
+
+    @property
+    def _reads_groups(self) -> bool:
+        """Anybody's sampler picks a triplet group as one item, as mmdet does."""
+        return self.sampling.is_foreign and self.source.traits.triplet_shape is not None
 
     def __len__(self) -> int:
-        repeats = 1 if self._distinct is None else self.source.size / len(self._distinct)
-        return round(len(self.sampler) * repeats)
+        return self.sampling.steps
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self.__getitem__, range(len(self)))
@@ -100,38 +152,73 @@ class Stream:
         return (
             f'Stream({type(self.dataset).__name__}[{self.source.size}], '
             f'batch_size={self.batch_size}, seed={self.seed}, rank={self.rank}, '
-            f'world_size={self.world_size}, shuffle={self.shuffle}, last_batch={self.last_batch!r})'
+            f'world_size={self.world_size}, shuffle={self.sampling.description}, '
+            f'last_batch={self.last_batch!r})'
         )
 
     def indices(self, step: int) -> np.ndarray:
-        """The dataset's indices in the global batch of ``step``."""
+        """The dataset's indices in the global batch of ``step``.
+
+        A sampler of anybody's that shares out the rows by itself gives only this rank's.
+        """
         if step < 0:
             raise IndexError(f'Steps start at 0, so there is no step {step}.')
-        indices = self.sampler.indices(self.seed, int(step))
-        return indices if self._distinct is None else self._distinct[indices]
+        indices, rows = self.sampler.indices(self.seed, int(step)), self.sampling.rows
+        return indices if rows is None else rows[indices]
+
+    def plan(self, step: int) -> PlannedStep:
+        """Pick the rows of a step that is to come, and let a remote source begin to fetch them."""
+        planned = PlannedStep(step)
+        planned.indices = indices = self.indices(step)
+        if indices.dtype != object:
+            self.source.expect(indices[slice(*self._own_part(indices))], self.sampling.window)
+        return planned
+
+    def _own_part(self, indices: np.ndarray) -> tuple[int, int]:
+        if self.sampling.splits_itself:
+            return 0, len(indices)
+        count, parts = len(indices), self.world_size
+        return count * self.rank // parts, count * (self.rank + 1) // parts
 
     def __getitem__(self, step: int) -> Batch:
-        indices = self.indices(step)
-        start, stop = (
-            len(indices) * part // self.world_size for part in (self.rank, self.rank + 1)
-        )
+        indices = step.indices if isinstance(step, PlannedStep) else self.indices(step)
+        start, stop = self._own_part(indices)
         slots = np.arange(start, max(stop, start + 1))
-        keys = spread(make_key(self.seed, step, 2), slots)
-        traits = self.source.traits
+        offset = self.rank << 32 if self.sampling.splits_itself else 0
+        keys = spread(make_key(self.seed, int(step), 2), slots + offset)
+        indices, traits = indices[slots], self.source.traits
+        # Per-sample code may give any kind of item, which columns would not hand on unchanged.
+        wants_items = self.collate_fn and not traits.thread_safe and not traits.triplet_shape
+        if wants_items or self._reads_groups or indices.dtype == object:
+            return self._collate(self.source.read_items(indices[: stop - start], keys), keys)
         if self.shuffle and not traits.test_mode:
             batch, skipped = read_redrawing(
-                self.source.read, indices[slots], keys, self._pool, traits.max_refetch
+                self.source.read, indices, keys, self.sampling.pool, traits.max_refetch
             )
         else:
-            batch, skipped = self._read_leaving_out(indices[slots], keys)
+            batch, skipped = self._read_leaving_out(indices, keys)
         if start == stop:  # a last batch with fewer rows than ranks: the columns, with no rows
             batch, skipped = take_rows(batch, slots[:0]), 0
         if traits.pack_group:
-            batch = pseudo_collate([traits.pack_group(batch, keys)])
-        if traits.skip_broken:
+            batch = self._collate([traits.pack_group(batch, keys)], keys)
+        elif self.collate_fn:
+            batch = self._collate(to_rows(batch), keys)
+        if self.collate_fn:
+            if skipped and isinstance(batch, dict):
+                batch[SKIPPED] = np.array([skipped])
+        elif traits.skip_broken:
             batch[SKIPPED] = np.zeros(max(count_rows(batch), 1), np.int64)
             batch[SKIPPED][0] = skipped
         return batch
+
+    def _collate(self, items: list[Any], keys: np.ndarray) -> Any:
+        if not items:
+            return {}
+        if self.collate_fn is None:
+            return pseudo_collate(items) if self.source.traits.triplet_shape else from_rows(items)
+        with borrowed_globals():
+            seed_globals(make_key(int(keys[0]), 'collate'))
+            return self.collate_fn(items)
 
     def _read_leaving_out(self, indices: np.ndarray, keys: np.ndarray) -> tuple[Batch, int]:
         """A replacement would be evaluated twice, so a skipped file only shortens the batch."""

@@ -7,6 +7,7 @@ import pytest
 import torch
 
 from mmdata_ext.adapters import GrainAdapter, to_grain
+from mmdata_ext.engine.loaders import build_loader
 from mmdata_ext.errors import ConfigError
 from mmdata_ext.stream import Stream
 from tests.support import write_identities
@@ -104,3 +105,19 @@ def test_a_dataloader_config_can_turn_shuffling_off(ordered):
     loader = dict(dataset=rows, batch_size=8)
     assert to_grain(loader)[0]['number'].tolist() != list(range(8))
     assert to_grain({**loader, **ordered})[0]['number'].tolist() == list(range(8))
+
+
+def test_an_mmdet_style_triplet_config_is_read_as_the_runner_reads_it(config):
+    dataset = {**config, 'triplet_sampler': dict(num_ids=3, ins_per_id=2)}
+    loader = dict(
+        dataset=dataset,
+        batch_size=1,
+        sampler=dict(type='DefaultSampler', shuffle=True),
+        collate_fn=dict(type='pseudo_collate'),
+        persistent_workers=True,
+    )
+    runners, exported = build_loader(loader, 4, training=True), to_grain(loader, seed=4)
+    assert len(exported) == len(runners) == 4
+    for batch, element in zip(runners.batches(), exported.repeat(2)):
+        assert element['inputs'].shape == (6, 3, 8, 6)
+        np.testing.assert_equal(element, {name: np.asarray(c) for name, c in batch.items()})

@@ -1,5 +1,3 @@
-import itertools
-
 import numpy as np
 import pytest
 import torch
@@ -19,6 +17,7 @@ MMCV = [
     dict(type='RandomFlip', prob=0.5),
     dict(type='RandomGrayscale', prob=0.3, keep_channels=True),
 ]
+LOAD = [dict(type='LoadImages'), dict(type='RandomFlipImages')]
 OURS = [
     dict(type='ResizeImages', height=32, width=16),
     dict(type='RandomPadCrop', padding=3),
@@ -56,13 +55,20 @@ def test_ranks_share_one_global_batch(folder, kind, world_size):
 
 
 @pytest.mark.parametrize(
-    ('workers', 'start'), [(0, None), *itertools.product((1, 2), ('fork', 'spawn'))]
+    ('first', 'workers', 'options'),
+    [
+        *((MMCV, workers, {}) for workers in (0, 1, 2, 'auto')),
+        *((LOAD, n, dict(worker_type=kind)) for n in (1, 2) for kind in ('threads', 'processes')),
+        (LOAD, 'auto', {}),
+        (MMCV, 2, dict(multiprocessing_context='spawn')),
+    ],
 )
-def test_workers_do_not_change_the_batches(folder, workers, start):
-    stream = Stream(triplets(folder, MMCV + OURS), seed=1)
-    loader = StreamLoader(stream, workers, multiprocessing_context=start)
-    for step, batch in zip(range(3, 9), loader.batches(3)):
+def test_workers_do_not_change_the_batches(folder, first, workers, options):
+    stream = Stream(triplets(folder, first + OURS), seed=1)
+    loader = StreamLoader(stream, workers, **options)
+    for step, batch in zip(range(3, 19), loader.batches(3)):
         assert_batches_equal(batch, stream[step])
+        assert batch['inputs'].stride() == stream[step]['inputs'].stride()
 
 
 def test_each_pass_of_a_loader_is_the_next_epoch_with_new_augmentations(folder):

@@ -1,0 +1,181 @@
+"""Epochs that are no plain shuffle: rows drawn by weight, and kept to a window of shards."""
+
+from __future__ import annotations
+
+import hashlib
+import numbers
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from ..core.table import Groups
+from ..errors import ConfigError, check_choice, check_count
+from ..keys import make_key, permutation, spread, uniform
+from .leaves import Source
+
+
+def fractions(key: int, count: int) -> np.ndarray:
+    return uniform(spread(key, np.arange(count)))
+
+
+def apportion(key: int, expected: np.ndarray, strata: np.ndarray) -> np.ndarray:
+    """Round each number up or down at random, keeping the total and, within 1, each stratum's."""
+    counts = np.floor(expected).astype(np.int64)
+    order = permutation(make_key(key, 0), len(expected))
+    order = order[np.argsort(strata[order], kind='stable')]
+    left = round(expected.sum()) - int(counts.sum())
+    if left:
+        ends = np.cumsum((expected - counts)[order])
+        marks = (np.arange(left) + fractions(make_key(key, 1), 1)) * (ends[-1] / left)
+        counts[order[np.searchsorted(ends, marks).clip(max=len(ends) - 1)]] += 1
+    return counts
+
+
+class Draws:
+    """How often an epoch draws each index, and in what order. See ``Stream`` for the arguments.
+
+    Attributes:
+        weights: For each index, or None if all are drawn once.
+        parts: Which set of a mix each index belongs to. Every stretch of an epoch has its shares.
+        shards: Each index's shard, numbered through all the sets, or None without a window.
+        size: The draws in an epoch.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        weights: Any = None,
+        balance_classes: bool | float = False,
+        epoch_size: int | None = None,
+        shuffle_window: int | None = None,
+    ) -> None:
+        self.size = source.size if epoch_size is None else check_count('epoch_size', epoch_size)
+        owners = source.owners()
+        self.parts = np.zeros_like(owners) if source.weights is None else owners
+        self.window, self.shards = shuffle_window, None
+        if shuffle_window is not None:
+            check_count('shuffle_window', shuffle_window)
+            shards = source.column('shard', missing=-1)
+            if shards.dtype.kind not in 'iu' or (shards < 0).all():
+                raise ConfigError(
+                    'shuffle_window counts shards, but this data has none. Write them with '
+                    '"mmdata pack", or leave shuffle_window out.'
+                )
+            self.shards = pairs(owners, shards)
+        self.weights, self._strata = None, self.parts
+        if weights is not None or balance_classes or epoch_size or source.weights is not None:
+            self._weigh(source, weights, balance_classes)
+
+    def _weigh(self, source: Source, stated: Any, balance: Any) -> None:
+        if not isinstance(balance, numbers.Real) or not 0 <= float(balance) <= 1:
+            raise ConfigError(
+                f'balance_classes must be True, False or a power from 0 to 1, not {balance!r}.'
+            )
+        shares = np.ones(source.size) if source.weights is None else source.weights
+        weights = shares * (1 if stated is None else _stated_weights(source, stated))
+        if balance:
+            self._strata = pairs(self.parts, _labels(source))
+            totals = np.bincount(self._strata, weights)[self._strata]
+            weights = weights / np.where(totals, totals, 1) ** float(balance)
+        wanted, present = np.bincount(self.parts, shares), np.bincount(self.parts, weights)
+        if ((wanted > 0) & (present == 0)).any():
+            raise ConfigError('weights is 0 for every sample of a dataset, so none can be drawn.')
+        scale = wanted * (self.size / wanted.sum()) / np.where(present, present, 1)
+        self.weights = weights * scale[self.parts]
+
+    def describe(self) -> str:
+        """Differs when the draws would."""
+        facts = []
+        if self.weights is not None:
+            facts.append(f'{self.size} draws by the weights {_digest(self.weights, "<f4")}')
+        if self.shards is not None:
+            facts.append(f'within {self.window} of the shards {_digest(self.shards, "<i8")}')
+        return ', '.join(facts)
+
+    def peers(self) -> Groups:
+        """A dropped row is replaced from its own set and shard, and never by a weight of 0."""
+        drawn = np.zeros_like(self.parts) if self.weights is None else self.weights > 0
+        return Groups(2 * (self.parts if self.shards is None else self.shards) + drawn)
+
+    def epoch(self, key: int) -> np.ndarray:
+        indices = np.arange(len(self.parts))
+        if self.weights is not None:
+            indices = indices.repeat(apportion(make_key(key, 'counts'), self.weights, self._strata))
+        return indices[self.order(make_key(key, 'order'), indices)]
+
+    def order(self, key: int, indices: np.ndarray) -> np.ndarray:
+        """A permutation that shuffles within the window, and spreads each set evenly."""
+        moments = np.empty(len(indices))
+        parts = self.parts[indices]
+        for part in np.flatnonzero(np.bincount(parts)).tolist():
+            own = np.flatnonzero(parts == part)
+            times = fractions(make_key(key, part, 0), len(own))
+            if self.shards is not None:
+                opens, closes = self._stays(make_key(key, part, 1), self.shards[indices[own]])
+                times = opens + times * (closes - opens)
+            places = np.arange(len(own)) + fractions(make_key(key, part, 2), len(own))
+            moments[own[np.argsort(times, kind='stable')]] = places / len(own)
+        return np.argsort(moments, kind='stable')
+
+    def _stays(self, key: int, shards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """When each shard opens and closes. At each whole time, one closes and the next opens."""
+        assert self.window is not None
+        present = np.flatnonzero(np.bincount(shards))
+        places = np.empty(present[-1] + 1, np.int64)
+        places[present] = permutation(key, len(present))
+        place, last = places[shards], max(len(present) - self.window, 0)
+        return np.maximum(place - self.window + 1, 0), np.minimum(place, last) + 1
+
+
+def pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    """A dense number for each distinct pair, in their sorted order."""
+    second = np.unique(second, return_inverse=True)[1]
+    if not first.any():
+        return second
+    return np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
+
+
+def _digest(values: np.ndarray, dtype: str) -> str:
+    return hashlib.blake2b(np.ascontiguousarray(values, dtype).data, digest_size=6).hexdigest()
+
+
+def _labels(source: Source) -> np.ndarray:
+    labels = source.column('class_index' if source.traits.has_identities else 'gt_label')
+    if labels.ndim != 1:
+        raise ConfigError('Weighing classes needs one label for each sample.')
+    return labels
+
+
+def _stated_weights(source: Source, stated: Any) -> np.ndarray:
+    if isinstance(stated, Mapping):
+        stated = _weights_of_classes(source, {str(name): w for name, w in stated.items()})
+    elif isinstance(stated, str):
+        stated = source.column(stated)
+    try:
+        weights = np.asarray(stated, np.float64)
+    except (TypeError, ValueError) as error:
+        raise ConfigError(f'weights must be numbers: {error}.') from None
+    if weights.shape != (source.size,):
+        raise ConfigError(
+            f'weights needs a number for each of the {source.size} samples, not {weights.size}. '
+            "It may also be a column's name, or a dict of class names and weights."
+        )
+    if (bad := np.flatnonzero(~np.isfinite(weights) | (weights < 0))).size:
+        raise ConfigError(
+            f'Sample {bad[0]} has the weight {weights[bad[0]]}. Expected a number from 0 up.'
+        )
+    return weights
+
+
+def _weights_of_classes(source: Source, by_name: dict[str, Any]) -> list[Any]:
+    classes = pairs(source.owners(), _labels(source))
+    names = []
+    for index in np.unique(classes, return_index=True)[1].tolist():
+        leaf, row = source.locate(index)
+        label = leaf.annotations_of(row).get('gt_label')
+        label = leaf.read_column('gt_label')[row] if label is None else label
+        names.append(leaf.name_of_label(int(label)))
+    for name in by_name:
+        check_choice('A class in weights', name, set(names))
+    return np.array([by_name.get(name, 1) for name in names], object)[classes].tolist()

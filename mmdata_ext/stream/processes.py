@@ -1,0 +1,194 @@
+"""Read a Stream on worker processes, which end with their parent and never leave it waiting."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import math
+import multiprocessing
+import os
+import pickle
+import queue
+import signal
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Callable, Generator, Iterator
+from multiprocessing import connection, util
+from typing import Any, NamedTuple
+
+import cv2
+import torch
+from torch.utils.data._utils import worker as torch_worker
+
+from ..core.batch import Batch
+from ..errors import MMDataError
+from ..keys import make_key, seed_globals
+from .handover import Receiver, Sender
+from .stream import Stream
+
+_PULSE_SECONDS = 0.5
+
+
+class WorkerError(MMDataError, RuntimeError):
+    """A worker process has died, or does not answer."""
+
+
+class ProcessOptions(NamedTuple):
+    """As for torch's ``DataLoader``."""
+
+    multiprocessing_context: Any = None
+    timeout: float = 0
+    worker_init_fn: Callable[[int], Any] | None = None
+
+    def context(self) -> Any:
+        stated = self.multiprocessing_context
+        if isinstance(stated, str | None):
+            # Asking for the default context would fix it, and MMEngine sets it later.
+            method = stated or multiprocessing.get_start_method(allow_none=True)
+            return multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
+        return stated
+
+
+class _Failure(NamedTuple):
+    error: BaseException
+    where: str
+
+    @classmethod
+    def of(cls, error: Exception) -> _Failure:
+        where = traceback.format_exc()
+        try:
+            return cls(pickle.loads(pickle.dumps(error)), where)
+        except Exception:
+            return cls(WorkerError(f'{type(error).__name__}: {error}'), where)
+
+
+def _listen(tasks: Any, inbox: queue.SimpleQueue) -> None:
+    """Take tasks as they come, and end the worker with its parent, even in the midst of a batch."""
+    parent, started_by = multiprocessing.parent_process(), os.getppid()
+    assert parent is not None
+    with contextlib.suppress(EOFError, OSError):
+        while parent.is_alive() and os.getppid() == started_by:
+            if tasks.poll(_PULSE_SECONDS):
+                inbox.put(tasks.recv())
+    os._exit(0)
+
+
+def _work(
+    stream: Stream, number: int, count: int, start: Callable | None, tasks: Any, results: Any
+) -> None:
+    # Schedulers and terminals signal the whole group, and the parent may want to finish its step.
+    signal.signal(signal.SIGINT, signal.SIG_IGN)
+    signal.signal(signal.SIGTERM, signal.SIG_IGN)
+    inbox: queue.SimpleQueue = queue.SimpleQueue()
+    threading.Thread(target=_listen, args=(tasks, inbox), daemon=True).start()
+    cv2.setNumThreads(0)
+    torch.set_num_threads(1)
+    sender = Sender(results)
+    while True:
+        step, returned = inbox.get()
+        sender.take_back(returned)
+        try:
+            if start is not None:
+                _introduce(stream, number, count)
+                start(number)
+                start = None
+            # Otherwise forked workers would all draw the same, where code ignores its keys.
+            seed_globals(make_key(stream.seed, stream.rank, int(step), 'worker'))
+            batch = stream[step]
+            sys.stdout.flush()
+            sender.send(batch)
+        except Exception as error:
+            with contextlib.suppress(ConnectionError):  # the parent has gone
+                sender.send(_Failure.of(error))
+
+
+def _introduce(stream: Stream, number: int, count: int) -> None:
+    """A ``worker_init_fn`` finds its dataset through torch's ``get_worker_info``."""
+    key = make_key(stream.seed, stream.rank, number, 'start')
+    seed_globals(key)
+    torch_worker._worker_info = torch_worker.WorkerInfo(
+        id=number, num_workers=count, seed=key >> 32, dataset=stream.dataset
+    )
+
+
+class _Worker:
+    def __init__(self, stream: Stream, number: int, count: int, options: ProcessOptions) -> None:
+        context = options.context()
+        their_tasks, self._tasks = context.Pipe(duplex=False)
+        self._results, their_results = context.Pipe()
+        self._receiver, self._timeout = Receiver(self._results), options.timeout
+        self._process = context.Process(
+            target=_work,
+            args=(stream, number, count, options.worker_init_fn, their_tasks, their_results),
+            daemon=True,
+        )
+        with their_tasks, their_results:
+            self._process.start()
+        # At exit it runs before multiprocessing waits for a SIGTERM to work. Forks skip it.
+        self.stop = util.Finalize(None, self._stop, exitpriority=10)
+
+    def _stop(self) -> None:
+        self._process.kill()
+        self._process.join()
+        self._tasks.close()
+        self._results.close()
+
+    def ask(self, step: int) -> None:
+        with contextlib.suppress(ConnectionError):  # waiting for the answer tells why
+            self._tasks.send((step, self._receiver.returned()))
+
+    def answer(self, step: int) -> Batch:
+        deadline = time.monotonic() + (self._timeout or math.inf)
+        while not connection.wait([self._results], _PULSE_SECONDS):
+            if not self._process.is_alive():
+                raise self._death(step)
+            if time.monotonic() > deadline:
+                raise WorkerError(
+                    f'A worker did not read step {step} within timeout={self._timeout} seconds.'
+                )
+        try:
+            batch = self._receiver.receive()
+        except (EOFError, ConnectionError):
+            raise self._death(step) from None
+        if isinstance(batch, _Failure):
+            raise batch.error from WorkerError(f'In a worker process:\n{batch.where}')
+        return batch
+
+    def _death(self, step: int) -> WorkerError:
+        self._process.join(5)
+        code = self._process.exitcode or 0
+        how = f'was ended by {signal.Signals(-code).name}' if code < 0 else f'exited with {code}'
+        hint = 'SIGKILL often means that memory ran out. ' * (code == -9)
+        return WorkerError(
+            f'A worker process {how} before it had read step {step}. {hint}'
+            'With num_workers=0, the cause shows in the main process.'
+        )
+
+
+def read_in_processes(
+    stream: Stream, steps: Iterator[int], count: int, ahead: int, options: ProcessOptions
+) -> Generator[Batch, None, None]:
+    """The steps' batches, in order, with at most ``ahead`` of them under way."""
+    workers: list[_Worker] = []
+    pending: collections.deque[tuple[_Worker, int]] = collections.deque()
+
+    def collect() -> Batch:
+        worker, step = pending.popleft()
+        return worker.answer(int(step))
+
+    try:
+        for number, step in zip(itertools.cycle(range(count)), steps):
+            if number == len(workers):
+                workers.append(_Worker(stream, number, count, options))
+            workers[number].ask(step)
+            pending.append((workers[number], step))
+            if len(pending) > ahead:
+                yield collect()
+        while pending:
+            yield collect()
+    finally:
+        for worker in workers:
+            worker.stop()

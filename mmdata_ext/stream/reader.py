@@ -1,0 +1,129 @@
+"""Read a Stream ahead of the model: plan steps, let the source fetch, and read on workers."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import itertools
+import multiprocessing
+import time
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from typing import Any
+
+import torch
+from torch.utils.data._utils.pin_memory import pin_memory
+
+from ..core.batch import Batch
+from ..core.threads import map_in_threads, usable_cores
+from ..errors import ConfigError, check_choice, check_count
+from .processes import ProcessOptions, read_in_processes
+from .stream import Stream
+from .tuning import Tuner, Way
+
+STEPS_ANNOUNCED = 24
+WORKER_OPTIONS = (*ProcessOptions._fields, 'prefetch_factor', 'worker_type')
+# Torch's loader takes these, and they make no difference here.
+IDLE_OPTIONS = ('persistent_workers', 'pin_memory_device', 'in_order')
+_MOST_WORKERS = 16
+_SECONDS_TO_FORK, _SECONDS_TO_SPAWN = 0.25, 10.0
+
+_Batches = Generator[Batch, None, None]
+
+
+def _announced(stream: Stream, steps: Iterable[int]) -> Iterator[int]:
+    """The steps, each planned some time before it is given out."""
+    planned: collections.deque[int] = collections.deque()
+    for step in steps:
+        planned.append(stream.plan(step))
+        if len(planned) > STEPS_ANNOUNCED:
+            yield planned.popleft()
+    yield from planned
+
+
+class Reader:
+    """See ``StreamLoader`` for the arguments."""
+
+    def __init__(
+        self, stream: Stream, num_workers: int | str, pinning: bool, options: Mapping[str, Any]
+    ) -> None:
+        if num_workers != 'auto':
+            check_count("num_workers, if not 'auto',", num_workers, least=0)
+        options = {name: value for name, value in options.items() if value is not None}
+        for name in options if num_workers else ():
+            check_choice('An option of the workers', name, (*WORKER_OPTIONS, *IDLE_OPTIONS))
+        self._process_options = ProcessOptions(
+            **{name: options[name] for name in ProcessOptions._fields if name in options}
+        )
+        self._prefetch = check_count('prefetch_factor', options.get('prefetch_factor', 2))
+        self._pinning, cores = pinning, usable_cores()
+        self.tuner = Tuner(
+            self._ways(stream, num_workers, options.get('worker_type'), cores), cores
+        )
+
+    def _ways(self, stream: Stream, count: Any, kind: str | None, cores: int) -> list[Way]:
+        if kind is not None:
+            check_choice('worker_type', kind, ('threads', 'processes'))
+        if not count or (count == 'auto' and cores == 1):
+            return [Way(None, 0)]
+        suits_threads = stream.thread_safe and not any(self._process_options)
+        if kind == 'threads' and not suits_threads:
+            raise ConfigError(
+                "worker_type='threads' needs a dataset and transforms that all declare themselves "
+                'thread-safe, and no collate_fn, worker_init_fn, timeout or '
+                'multiprocessing_context. Leave worker_type out, and processes are used.'
+            )
+        ways = [Way(None, 0)] if count == 'auto' else []
+        count = min(cores, _MOST_WORKERS) if count == 'auto' else count
+        if suits_threads and kind != 'processes':
+            ways.append(Way('threads', count))
+        # Only a fork needs nothing of the user's program, so only that is tried beside threads.
+        forks = self._process_options.context().get_start_method() == 'fork'
+        needed = kind == 'processes' or not suits_threads
+        possible = not ways or not multiprocessing.current_process().daemon
+        if kind != 'threads' and (needed or forks) and possible:
+            ways.append(Way('processes', count, _SECONDS_TO_FORK if forks else _SECONDS_TO_SPAWN))
+        return ways
+
+    def read(self, stream: Stream, steps: Iterable[int]) -> _Batches:
+        tuner, steps = self.tuner, _announced(stream, steps)
+        if len(tuner.ways) == 1:
+            yield from self._read_by(tuner.ways[0], stream, steps)
+            return
+        tuner.begin_pass()
+        for first in steps:
+            way = tuner.way
+            tuner.begin_way()
+            own = itertools.chain([first], self._until_change(way, steps))
+            with contextlib.closing(self._read_by(way, stream, own)) as batches:
+                asked = time.perf_counter()
+                for batch in batches:
+                    came = time.perf_counter()
+                    yield batch
+                    waited, asked = came - asked, time.perf_counter()
+                    if tuner.way == way:
+                        tuner.note(waited, asked - came)
+
+    def _until_change(self, way: Way, steps: Iterator[int]) -> Iterator[int]:
+        while self.tuner.way == way and (step := next(steps, None)) is not None:
+            yield step
+
+    def _read_by(self, way: Way, stream: Stream, steps: Iterator[int]) -> _Batches:
+        ahead = self._prefetch * way.workers
+        if way.kind == 'threads':
+            batches = map_in_threads(stream.__getitem__, steps, way.workers, ahead)
+        elif way.kind == 'processes':
+            batches = read_in_processes(stream, steps, way.workers, ahead, self._process_options)
+        else:
+            batches = (stream[step] for step in steps)
+        with contextlib.closing(batches):
+            yield from _pinned(batches) if self._pinning and torch.cuda.is_available() else batches
+
+
+def _pinned(batches: _Batches) -> _Batches:
+    device = torch.cuda.current_device()
+
+    def pin(batch: Batch) -> Batch:
+        torch.cuda.set_device(device)  # a new thread starts on the first
+        return pin_memory(batch)
+
+    return map_in_threads(pin, batches, threads=1, ahead=1)

@@ -1,0 +1,20 @@
+import pytest
+import torch
+
+from tests.support import ROOT, run, write_identities
+
+
+@pytest.mark.slow
+def test_the_plain_loop_under_torchrun_resumes_to_the_same_weights(tmp_path):
+    data = write_identities(tmp_path / 'data', 16, 6)
+
+    def train(name, kill_at=''):
+        script = ROOT / 'tests/stream/killed_at.py', ROOT / 'examples/torch_loop.py'
+        env = {'KILL_AT_STEP': kill_at}
+        done = run(*script, tmp_path / name, data, ranks=2, env=env, check=not kill_at)
+        assert '2 processes share each batch of 16' in done.stdout or kill_at
+        return torch.load(tmp_path / name / 'last.pth')
+
+    position = train('broken', '8')['loader']
+    assert (position['epoch'], position['batches']) == (1, 1)
+    torch.testing.assert_close(train('broken')['model'], train('whole')['model'], rtol=0, atol=0)

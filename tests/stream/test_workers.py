@@ -1,0 +1,230 @@
+import contextlib
+import itertools
+import multiprocessing
+import os
+import random
+import signal
+import subprocess
+import threading
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from mmdata_ext import Stream
+from mmdata_ext.errors import ConfigError
+from mmdata_ext.stream import StreamLoader, WorkerError, reader, tuning
+from mmdata_ext.stream.handover import Receiver, Sender
+from mmdata_ext.stream.tuning import Tuner, Way
+from tests.stream.parts import Pictures, Rows
+from tests.support import assert_batches_equal, command, environment
+
+INLINE, THREADS, PROCESSES = Way(None, 0), Way('threads', 2), Way('processes', 2, 0.25)
+
+
+def blocks():
+    return {line.split()[4] for line in open('/proc/self/maps') if 'mmdata-batch' in line}
+
+
+def is_running(pid):
+    with contextlib.suppress(FileNotFoundError, ProcessLookupError):
+        return Path(f'/proc/{pid}/stat').read_text().rpartition(') ')[2][0] != 'Z'
+    return False
+
+
+def test_a_few_blocks_of_memory_serve_every_batch_and_go_with_the_workers():
+    before, seen = blocks(), set()
+    batches = StreamLoader(Stream(Pictures(), 4), 2).batches()
+    for _ in range(60):
+        batch = next(batches)
+        seen |= blocks() - before
+    assert 2 <= len(seen) <= 10
+    batches.close()
+    assert batch['img'][:, 0, 0, 0].tolist() == batch['index'].tolist()
+    del batch
+    assert blocks() <= before
+    assert not multiprocessing.active_children()
+
+
+@pytest.mark.parametrize(
+    'keep', [lambda batch: batch['img'], lambda batch: batch['img'][2, 5].numpy()]
+)
+def test_a_kept_batch_is_never_overwritten(keep):
+    stream, before = Stream(Pictures(), 4), blocks()
+    batches = StreamLoader(stream, 2).batches()
+    kept = [keep(next(batches)) for _ in range(60)]
+    assert len(blocks() - before) <= 20
+    for step, images in enumerate(kept):
+        np.testing.assert_array_equal(images, keep(stream[step]))
+
+
+def test_any_value_is_handed_over_as_it_is():
+    ours, theirs = multiprocessing.Pipe()
+    sender, receiver, wide = Sender(theirs), Receiver(ours), torch.rand(8, 64, 64, 3)
+    tensors = [
+        *(wide.permute(0, 3, 1, 2), wide[..., :1].contiguous().permute(0, 3, 1, 2), wide[3]),
+        *(wide[:, ::2], wide[0].expand(2, -1, -1, -1), wide.bfloat16(), wide > 0.5, wide[:0]),
+        *(torch.tensor(3), torch.eye(3).to_sparse(), torch.ones(2, requires_grad=True)),
+    ]
+    others = [wide.numpy().T, wide.numpy()[::2], np.array(['a', 'bc'] * 9000), 'x' * 10**5, None]
+    for value in (*tensors, *others):  # of changing sizes, so that blocks must grow
+        sender.take_back(receiver.returned())
+        sender.send({'value': [value]})
+        (got,) = receiver.receive()['value']
+        if torch.is_tensor(value):
+            torch.testing.assert_close(got, value, rtol=0, atol=0)
+        else:
+            np.testing.assert_equal(got, value)
+    for value in tensors[:3]:
+        sender.send(value)
+        assert receiver.receive().add_(1).stride() == value.stride()
+
+
+@pytest.mark.parametrize(
+    ('trouble', 'options', 'error', 'message'),
+    [
+        ('die', {}, WorkerError, 'ended by SIGKILL before it had read step'),
+        ('stall', dict(timeout=0.1), WorkerError, 'within timeout=0.1'),
+        ('raise', {}, KeyError, 'no such picture'),
+    ],
+)
+def test_a_worker_in_trouble_is_an_error(trouble, options, error, message):
+    with pytest.raises(error, match=message):
+        list(StreamLoader(Stream(Pictures(trouble=trouble), 4, shuffle=False), 2, **options))
+    assert not multiprocessing.active_children()
+
+
+JOB = """
+import multiprocessing, signal, sys
+from mmdata_ext.stream import Stream, StreamLoader
+from tests.stream.parts import Pictures
+
+signal.signal(signal.SIGTERM, lambda *_: None)
+healthy = StreamLoader(Stream(Pictures(), 4), 2, multiprocessing_context=sys.argv[1]).batches()
+stalled = StreamLoader(Stream(Pictures(trouble='stall'), 20, shuffle=False), 1).batches()
+next(healthy), next(healthy), next(stalled)
+print(*(child.pid for child in multiprocessing.active_children()), flush=True)
+input()
+print(len([next(healthy) for _ in range(20)]), flush=True)
+input()
+"""
+
+
+@pytest.mark.parametrize(
+    ('start', 'killed'),
+    [
+        ('fork', True),
+        pytest.param('fork', False, marks=pytest.mark.slow),
+        pytest.param('forkserver', True, marks=pytest.mark.slow),
+    ],
+)
+def test_workers_outlast_a_signal_to_the_group_and_end_with_their_parent(start, killed):
+    pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True)
+    arguments = command('-c', JOB, start)
+    with subprocess.Popen(arguments, env=environment(), start_new_session=True, **pipes) as job:
+        try:
+            workers = job.stdout.readline().split()
+            assert len(workers) == 3
+            assert 'memfd:mmdata-batch (deleted)' in Path(f'/proc/{workers[0]}/maps').read_text()
+            os.killpg(job.pid, signal.SIGTERM)
+            print(file=job.stdin, flush=True)
+            assert job.stdout.readline() == '20\n'
+            if not killed:
+                print(file=job.stdin, flush=True)
+                assert job.wait(120) == 0
+        finally:
+            job.kill()
+    deadline = time.monotonic() + 120
+    while any(map(is_running, workers)):
+        assert time.monotonic() < deadline
+        time.sleep(0.05)
+
+
+def draw_everywhere():
+    return np.random.rand(), random.random(), torch.rand(1).item()
+
+
+class Drawing(Rows):
+    def get_data_info(self, idx):
+        return {'draws': np.array(draw_everywhere())}
+
+
+@pytest.mark.parametrize(
+    ('make', 'kind'),
+    [
+        (lambda: Stream(Rows(x=range(40)), 4), 'threads'),
+        (lambda: Stream(Rows(x=range(40)), 4, sampler=dict(type='RestlessSampler')), 'threads'),
+        (lambda: Stream(Rows(x=range(40)), 4, collate_fn=dict(type='blend')), 'processes'),
+        (lambda: Stream(Rows(x=range(40), pipeline=[dict]), 4), 'processes'),
+        (lambda: Stream(Drawing(x=range(40)), 4), 'processes'),
+        (lambda: Stream(Pictures(), 4), 'processes'),
+    ],
+)
+def test_only_safe_code_runs_on_threads_so_the_models_draws_stay(make, kind):
+    def run(workers):
+        random.seed(0), np.random.seed(0), torch.manual_seed(0)
+        threads, batches = threading.active_count(), StreamLoader(make(), workers).batches()
+        next(batches)
+        started = (threading.active_count() > threads, bool(multiprocessing.active_children()))
+        return started, [(repr(next(batches)), draw_everywhere()) for _ in range(25)]
+
+    assert run(2) == ((kind == 'threads', kind == 'processes'), run(0)[1])
+    if kind == 'processes':
+        with pytest.raises(ConfigError, match='declare themselves thread-safe'):
+            StreamLoader(make(), 2, worker_type='threads')
+
+
+def test_changing_the_way_midway_changes_no_batch(monkeypatch):
+    ways, taken = itertools.cycle([1, 2, 0, 2, 1, 0]), set()
+
+    def restless(tuner, waited, used):
+        taken.add(tuner.way.kind)
+        tuner.way = tuner.ways[next(ways)]
+
+    monkeypatch.setattr(reader, 'usable_cores', lambda: 2)
+    monkeypatch.setattr(Tuner, 'note', restless)
+    stream = Stream(Rows(x=range(160)), 4)
+    batches = list(StreamLoader(stream, 'auto'))
+    assert len(batches) == 40 and taken == {None, 'threads', 'processes'}
+    for batch, expected in zip(batches, stream):
+        assert_batches_equal(batch, expected)
+
+
+@pytest.mark.parametrize(
+    ('waits', 'model', 'busy_cores', 'tried', 'chosen'),
+    [
+        ((0.0001, 0.0002, 0.0004), 0, 1, 1, INLINE),  # too quick to hand over
+        ((0.01, 0, 0), 1, 1, 1, INLINE),  # nothing beside the model's time
+        ((0.05, 0.026, 0.026), 0, 2, 2, THREADS),
+        ((0.05, 0, 0), 0.1, 1, 2, THREADS),
+        ((0.01, 0.011, 0.006), 0, 1, 3, PROCESSES),  # bound by the GIL
+        ((0.001, 0.0012, 0.0015), 0, 1, 3, INLINE),
+    ],
+)
+def test_auto_settles_on_the_quickest_way(monkeypatch, waits, model, busy_cores, tried, chosen):
+    clock = [0.0]
+    monkeypatch.setattr(tuning.time, 'process_time', lambda: clock[0] * busy_cores)
+    ways = [INLINE, THREADS, PROCESSES]
+    tuner, history = Tuner(ways, cores=2), []
+    for _ in range(3000):
+        history.append(tuner.way)
+        waited = waits[ways.index(tuner.way)]
+        clock[0] += waited + model
+        tuner.note(waited, model)
+    assert set(history) == set(ways[:tried])
+    assert set(history[1500:]) == {chosen}
+
+
+@pytest.mark.parametrize(
+    ('workers', 'options', 'message'),
+    [
+        ('all', {}, "num_workers, if not 'auto', must be a whole number"),
+        (2, dict(worker_type='thread'), 'Did you mean "threads"'),
+        (2, dict(prefetch_factors=4), 'Did you mean "prefetch_factor"'),
+    ],
+)
+def test_bad_options_are_refused(workers, options, message):
+    with pytest.raises(ConfigError, match=message):
+        StreamLoader(Stream(Pictures(), 4), workers, **options)
