@@ -38,26 +38,33 @@ def deal_folds(labels: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
     return np.argsort(np.argsort(labels[firsts], kind='stable'))[dense] % FOLDS
 
 
-def _calibrate(scores: np.ndarray, priors: np.ndarray, labels: np.ndarray) -> tuple[float, float]:
-    """The factor on the scores that makes the labels likeliest, and the loss that it leaves."""
+def _calibrate(
+    scores: np.ndarray, priors: np.ndarray, labels: np.ndarray
+) -> tuple[float, np.ndarray]:
+    """The factor on the scores that makes the labels likeliest, and each row's loss with it."""
     # As in Platt's scaling, no error in N pictures still leaves a doubt of 1 in N + 2.
     doubt, rows = 1 / (len(labels) + 2), np.arange(len(labels))
     rivals = np.where(np.isfinite(priors), scores, -np.inf)
     rivals[rows, labels] = -np.inf
     runners_up = rivals.argmax(1)
 
-    def loss(log_factor: float) -> float:
+    def losses(log_factor: float) -> np.ndarray:
         logs = scipy.special.log_softmax(np.exp(log_factor) * scores + priors, axis=1)
-        return -float(np.mean((1 - doubt) * logs[rows, labels] + doubt * logs[rows, runners_up]))
+        return -(1 - doubt) * logs[rows, labels] - doubt * logs[rows, runners_up]
 
-    found = scipy.optimize.minimize_scalar(loss, bounds=(-25, 10), options={'xatol': 1e-3})
-    return float(np.exp(found.x)), float(found.fun)
+    found = scipy.optimize.minimize_scalar(
+        lambda log_factor: losses(log_factor).mean(), bounds=(-25, 10), options={'xatol': 1e-3}
+    )
+    return float(np.exp(found.x)), losses(found.x)
 
 
 def choose_settings(
     scatter: Scatter, groups: np.ndarray | None, shrinkages: Sequence[float]
 ) -> ClassSettings:
-    """The shrinkage whose calibrated probabilities fit the held-out labels best."""
+    """The most shrinkage whose held-out loss is within a standard error of the least.
+
+    New pictures differ from the training set by more than its folds differ from each other.
+    """
     folds, count = deal_folds(scatter.labels, groups), len(scatter.sizes)
     all_scores, all_priors, all_labels = [], [], []
     for held in (np.flatnonzero(folds == number) for number in np.unique(folds)):
@@ -82,7 +89,9 @@ def choose_settings(
     scores, priors = np.concatenate(all_scores, 1), np.concatenate(all_priors)
     labels = np.concatenate(all_labels)
     factors, losses = zip(*(_calibrate(each, priors, labels) for each in scores))
-    best = int(np.argmin(np.round(losses, 4)))
+    least = min(losses, key=np.mean)
+    close = np.flatnonzero(np.mean(losses, 1) <= least.mean() + least.std() / len(least) ** 0.5)
+    best = max(close, key=lambda at: shrinkages[at])
     right = (factors[best] * scores[best] + priors).argmax(1) == labels
     return ClassSettings(shrinkages[best], factors[best], float(right.mean()))
 

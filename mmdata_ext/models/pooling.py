@@ -25,9 +25,7 @@ def average_to_grid(maps: torch.Tensor, rows: int, columns: int) -> torch.Tensor
     if rows == columns == 1:
         return maps.mean((2, 3), keepdim=True)
     if height % rows == width % columns == 0:
-        tall, wide = height // rows, width // columns
-        # Two divisions round as adaptive pooling does, so training reaches the same weights.
-        return nn.functional.avg_pool2d(maps, (tall, wide), divisor_override=1) / tall / wide
+        return nn.functional.avg_pool2d(maps, (height // rows, width // columns))
     for axis, size, cells in ((2, height, rows), (3, width, columns)):
         spans = [(cell * size // cells, -(-(cell + 1) * size // cells)) for cell in range(cells)]
         maps = torch.stack([maps.narrow(axis, a, b - a).mean(axis) for a, b in spans], axis)
