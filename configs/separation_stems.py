@@ -1,4 +1,5 @@
-# Source separation for any folder of stems: <data root>/{train,test}/<song>/<stem>.wav.
+# Source separation for any folder of stems: <data root>/{train,test}/<song>/<stem>.wav,
+# or another layout that docs/audio.md lists.
 # The sources, the sample rate and the channels are those of the training songs.
 _base_ = ['_base_/runtime.py']
 

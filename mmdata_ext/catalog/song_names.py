@@ -61,6 +61,11 @@ def names_a_take(name: str) -> bool:
     return bool(_TAKE.fullmatch(name.lower()))
 
 
+def is_only_a_number(name: str) -> bool:
+    """Whether it counts a song's stems without saying what they are, as ``S07`` does."""
+    return bool(re.fullmatch(r'(s|stem|track)?[ _-]?\d\d', name.lower()))
+
+
 def names_the_mixture(name: str) -> bool:
     """Whether it claims to be the sum of all sources."""
     return bool(_MIXTURE.fullmatch(''.join(_words(name)))) and not re.search(r'\d', name)

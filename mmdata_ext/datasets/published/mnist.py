@@ -62,6 +62,7 @@ class MNIST(PublishedDataset):
 
     METAINFO = {'classes': tuple(f'{digit} - {word}' for digit, word in enumerate(_DIGITS))}
     SUBFOLDERS = ('MNIST/raw', 'raw')
+    reads_on_threads = True
     FILES = idx_files(
         [
             'https://ossci-datasets.s3.amazonaws.com/mnist/',

@@ -64,7 +64,7 @@ class PCAM(PublishedDataset):
 
     METAINFO = {'classes': ('normal', 'tumor')}
     SUBFOLDERS = ('pcam',)
-    copies_pixels = True
+    copies_pixels = reads_on_threads = True
     FILES = {
         split: [_remote(f'{stem}_x'), _remote(f'{stem}_y')]
         for split, stem in (('train', 'train'), ('val', 'valid'), ('test', 'test'))

@@ -62,7 +62,10 @@ class Library:
 
     def _is_own_folder(self, root: str, split: str | None) -> bool:
         """Whether the split is a folder that is asked for by its own name, such as ``extra``."""
-        return split is not None and split not in SIDES and is_folder(join(root, split))
+        if split is None or split in SIDES:
+            return False
+        is_told = self._layout or self._plan.is_asked_for or self._group_by
+        return not (is_told and split_named(split) in SIDES) and is_folder(join(root, split))
 
     def choose(self, listing: Listing, side: str) -> list[Song]:
         """The songs of one of ``SIDES``."""
@@ -93,10 +96,12 @@ class Library:
 
     def noted(self, listing: Listing, split: str, songs: list[Song], how: str = '') -> list[Song]:
         """The songs, after taking down for the log how they were found."""
+        summed = sum(len(set(song.stems)) < len(song.stems) for song in songs)
+        notes = filter(None, [how, f'with several files to a stem in {summed:,}' * bool(summed)])
         kind = 'clips' if songs and songs[0].is_clip else 'songs'
         self._lines[listing.root, split] = (
             f'{listing.root} read as layout={listing.layout!r}, {len(songs):,} of its '
-            f'{len(listing.songs):,} {kind} for {split}{f", {how}" if how else ""}'
+            f'{len(listing.songs):,} {kind} for {", ".join([split, *notes])}'
         )
         self._warnings += listing.warnings
         if self._group_by and (shared := groups_in_several_folders(listing, self._group_by)):

@@ -6,7 +6,7 @@ import collections
 import time
 from collections.abc import Iterable, Mapping, Sequence
 
-from ...catalog.song_names import names_the_mixture, one_spelling, spelt_as
+from ...catalog.song_names import is_only_a_number, names_the_mixture, one_spelling, spelt_as
 from ...catalog.song_readings import some
 from ...core.ranks import prepare_once
 from ...core.threads import map_in_threads
@@ -77,6 +77,11 @@ class Roster:
                 f'Much of {some(overlapping)} is also in the other stems, so mixtures hold that '
                 'twice. If it is not a source, set sources without it.'
             )
+        if len(songs) > 1 and len(numbered := list(filter(is_only_a_number, sources))) > 1:
+            self.warnings.append(
+                f'The stems {some(numbered)} are only numbered. Unless a number means the same '
+                'source in every song, rename them, or add the metadata files of their set.'
+            )
         self._inferred = True
         return sources
 
@@ -89,7 +94,11 @@ class Roster:
             if not song.is_clip and CLIPS not in stored.arrays
         }
         asked = [stem for spec, _ in wanted.values() for stem in spec.stems]
-        lacking = self._lacking(self._sources_of(names), asked) if self._inferred else {}
+        lacking = {}
+        if self._inferred:
+            known = {*asked, *self.sums}
+            self._finder.seek_unnamed({s: own for s, own in names.items() if set(own) - known})
+            lacking = self._lacking(self._sources_of(names), asked)
         pools = {}
         for source, (spec, songs) in wanted.items():
             stored, silent = self._open(songs), lacking.get(source, ())

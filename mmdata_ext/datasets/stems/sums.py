@@ -91,13 +91,19 @@ class SumFinder:
         self._sources: set[str] = set()
         self.overlapping: set[str] = set()
 
-    def _hear(self, songs: Sequence[Song]) -> list[Sounds]:
-        return [_excerpts(stored) for stored in self._open(songs)] if songs else []
-
     def seek_unnamed(self, names: dict[Song, list[str]]) -> None:
-        """Look in the first songs for sums whose names do not give them away."""
+        """Look for sums whose names do not give them away.
+
+        The first songs are heard, and those with a stem that no other song has.
+        """
+        uses = collections.Counter(name for own in names.values() for name in own)
         songs = [song for song, own in names.items() if len(self._candidates(own)) > 2]
-        for sounds in self._hear(songs[:SONGS_TO_HEAR]):
+        for song in songs:
+            title = song.name.rpartition('/')[2].casefold()
+            self._unnamed |= {n for n in names[song] if uses[n] == 1 and n.casefold() == title}
+        odd = [song for song in songs[SONGS_TO_HEAR:] if any(uses[n] == 1 for n in names[song])]
+        for stored in self._open(songs[:SONGS_TO_HEAR] + odd):
+            sounds = _excerpts(stored)
             sounds = {key: sounds[key] for key in self._candidates(sounds)}
             for key in _loudest_first(sounds):
                 if _is_plain_sum(sounds[key], [sounds[other] for other in sounds if other != key]):
@@ -124,7 +130,7 @@ class SumFinder:
                 alike = samples[frozenset(own)]
                 alike += [song] * (len(alike) < SONGS_TO_HEAR)
         songs = [song for alike in samples.values() for song in alike]
-        stored = dict(zip(songs, self._open(songs) if songs else ()))
+        stored = dict(zip(songs, self._open(songs)))
         for stems, alike in samples.items():
             self._verdicts[stems] = self._judge(stems, [_excerpts(stored[s]) for s in alike])
         return {

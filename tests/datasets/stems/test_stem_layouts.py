@@ -59,6 +59,7 @@ PLAIN = '{split}/{song}/{stem}.wav'
 WITH_SPLITS = {
     'mix': (PLAIN, dict(music='p', sfx='d', speech='v'), dict(mix='pdv')),
     'capitals': (PLAIN, {k.title(): v for k, v in FOUR.items()}, dict(Mixture='bdov')),
+    'linear mix': (PLAIN, FOUR, dict(mixture='bdov', linear_mix='bdov', accompaniment='bdo')),
     'instrumental': (PLAIN, FOUR, dict(instrumental='bdo')),
     'several sums': (PLAIN, FOUR, {'no_vocals': 'bdo', 'Full Mix': 'bdov', 'master': 'bdov'}),
     'a sum with no telling name': (PLAIN, THREE, dict(zzz='bd')),
@@ -97,6 +98,22 @@ def test_names_of_split_folders(tmp_path, train, test):
         TEST,
         TEST,
     ]
+
+
+@pytest.mark.parametrize('name', ['{song}', '{song} 24bit'])
+def test_a_sum_that_is_named_after_its_song(tmp_path, log, name):
+    lay_out(tmp_path, PLAIN.replace('{split}', 'train'), THREE)
+    lay_out(tmp_path, f'train/{{song}}/{name}.wav', dict(whole='bdv'))
+    assert heard(tmp_path, 'train') == dict.fromkeys(ALL, THREE)
+    (tmp_path / 'test').mkdir()
+    (tmp_path / 'train/elm').rename(tmp_path / 'test/elm')
+    assert heard(tmp_path, 'test') == dict(elm=THREE)
+    assert not warnings(log)
+
+
+def test_stems_that_are_only_numbered_raise_a_doubt(tmp_path, log):
+    StemDataset(lay_out(tmp_path, '{split}/{song}/stems/{stem}.wav', dict(S00='b', S01='d')))
+    assert 'only numbered' in warnings(log)[0]
 
 
 def test_songs_that_sound_like_splits_are_songs(tmp_path):
