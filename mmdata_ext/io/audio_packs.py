@@ -118,7 +118,7 @@ class _Decoded:
         with open_audio(path, stream) as sound:
             for block in resample_blocks(sound.blocks, sound.channels, sound.rate, rate):
                 block = match_channels(block, self._channels, path)
-                self._scratch.write(np.ascontiguousarray(block.T))
+                self._scratch.write(block.T.tobytes())
                 samples += block.shape[1]
         return place, samples
 

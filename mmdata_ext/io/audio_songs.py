@@ -96,7 +96,8 @@ class Song:
         """For each stem of a song that is not packed: its files, and the stream in each."""
         if not self.files:
             return {stem: [(self.path, index)] for index, stem in enumerate(MP4_STREAMS)}
-        parts, seen = collections.defaultdict(list), {}
+        parts = collections.defaultdict(list)
+        seen: dict[str, str] = {}
         for name, stem in itertools.zip_longest(self.files, self.stems):
             if (bare := os.path.splitext(name)[0]) in seen:
                 raise DataError(f'{self.path} has both {seen[bare]} and {name}. Keep one.')

@@ -41,7 +41,7 @@ def writing_wav(path: StrPath, rate: int, channels: int) -> Iterator[Callable[[n
 
     def append(audio: np.ndarray) -> None:
         nonlocal samples
-        file.write(np.ascontiguousarray(audio.T, '<f4'))
+        file.write(audio.T.astype('<f4', copy=False).tobytes())
         samples += audio.shape[1]
         # Complete after every block, so that a full disk is met here, not on closing.
         file.seek(0)

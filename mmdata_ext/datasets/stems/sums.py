@@ -157,7 +157,9 @@ class SumFinder:
             if names_the_mixture(name):
                 is_sum = not shares[name] or max(shares[name]) > _UNRELATED or len(candidates) < 2
             else:
-                is_sum = bool(shares[name]) and np.mean(np.array(shares[name]) >= _SUM) >= 0.5
+                is_sum = 2 * sum(share >= _SUM for share in shares[name]) >= max(
+                    len(shares[name]), 1
+                )
             if is_sum:
                 sums.add(name)
             elif shares[name] and np.median(shares[name]) > _OVERLAPPING:
