@@ -1,6 +1,6 @@
 """Measure a trained model at work on the Multi-Pose Dog Dataset's ``query`` and ``gallery``.
 
-    python -m benchmarks.using MODEL DOGS [--only identify cluster onnx scale] [--python PYTHON]
+    python -m benchmarks.using MODEL DOGS [--only NAME ...] [--python PYTHON]
 
 MODEL is a work folder of ``reid_photos``. PYTHON has onnxruntime and OpenCV, and no torch.
 """
@@ -18,15 +18,16 @@ from pathlib import Path
 
 import numpy as np
 from mmengine.logging import MMLogger
+from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
-from mmdata_ext.inference import Embedder, Embeddings, Gallery, cluster, export_onnx
+from mmdata_ext.inference import Embedder, Embeddings, Gallery, cluster, export_onnx, search
 from mmdata_ext.io.files import cache_dir, digest
 
 from .measure import Row
 from .report import table
 
-DRAWS, ENROLLED, EXPORTED = 200, 100_000, 104
+DRAWS, ENROLLED = 200, 100_000
 
 
 def embedded(embedder: Embedder, folder: Path) -> Embeddings:
@@ -66,6 +67,23 @@ def identify(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> lis
     return rows
 
 
+def rerank(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[Row]:
+    queries, gallery = (embedded(embedder, args.dogs / split) for split in ('query', 'gallery'))
+    dog, rows = dict(zip(queries.paths + gallery.paths, queries.names + gallery.names)), []
+    alone = [queries.take([row]) for row in range(len(queries))]
+    for label, parts, reranks in (
+        ('by cosine', [queries], False),
+        ('re-ranked, all queries at once', [queries], True),
+        ('re-ranked, one at a time', alone, True),
+    ):
+        found = [pair for part in parts for pair in search(part, gallery, 5, reranks).items()]
+        right = [dog[match.path] == dog[query] for query, matches in found for match in matches]
+        rows.append(
+            Row(f'The right dog among 5 matches, {label}', '%', {'ours': 100 * np.mean(right)})
+        )
+    return rows
+
+
 def clusters(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[Row]:
     parts = [embedded(embedder, args.dogs / split) for split in ('query', 'gallery')]
     found = cluster(np.concatenate([part.features for part in parts]))
@@ -77,7 +95,7 @@ def clusters(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> lis
 
 def onnx(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[Row]:
     """From the files to the embeddings, in a Python that cannot import torch."""
-    ours = embedded(embedder, args.dogs / 'query').take(range(EXPORTED))
+    ours = embedded(embedder, args.dogs / 'query')
     if not subprocess.run([args.python, '-Ic', 'import torch'], capture_output=True).returncode:
         raise SystemExit(f'{args.python} has torch. Give --python one with onnxruntime and OpenCV.')
     export_onnx(embedder, scratch / 'model.onnx')
@@ -87,7 +105,15 @@ def onnx(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[Ro
     theirs, mine = np.load(scratch / 'theirs.npy').astype(float), ours.features.astype(float)
     cosines = (theirs * mine).sum(1) / np.linalg.norm(theirs, axis=1) / np.linalg.norm(mine, axis=1)
     label = f'ONNX without torch: 1 - cosine, the worst of {len(ours)}'
-    return [Row(label, 'millionths', {'ours': 1e6 * (1 - cosines.min())}, at_most=100)]
+    whole = embedder.embed(map(Image.open, ours.paths)).features
+    return [
+        Row(label, 'millionths', {'ours': 1e6 * (1 - cosines.min())}, at_most=100),
+        Row(
+            'In torch, with no JPEG decoded at a reduced scale: likewise',
+            'millionths',
+            {'ours': 1e6 * (1 - (whole * mine).sum(1).min())},
+        ),
+    ]
 
 
 def scale(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[Row]:
@@ -119,7 +145,13 @@ def scale(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[R
 
 
 def main() -> None:
-    measures = {'identify': identify, 'cluster': clusters, 'onnx': onnx, 'scale': scale}
+    measures = {
+        'identify': identify,
+        'rerank': rerank,
+        'cluster': clusters,
+        'onnx': onnx,
+        'scale': scale,
+    }
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument('model')
     parser.add_argument('dogs', type=Path)

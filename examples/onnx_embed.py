@@ -10,6 +10,12 @@ import cv2
 import numpy as np
 import onnxruntime
 
+REDUCED = {
+    8: cv2.IMREAD_REDUCED_COLOR_8,
+    4: cv2.IMREAD_REDUCED_COLOR_4,
+    2: cv2.IMREAD_REDUCED_COLOR_2,
+}
+
 
 def resized(image, height, width):
     shrinks = image.shape[0] >= height and image.shape[1] >= width
@@ -17,22 +23,41 @@ def resized(image, height, width):
     return cv2.resize(image, (width, height), interpolation=method)
 
 
-def prepare(path, steps, channels):
-    """C×H×W pixels, after the steps that the metadata lists under ``resize``."""
-    image = cv2.imread(path, cv2.IMREAD_GRAYSCALE if channels == 1 else cv2.IMREAD_COLOR)
-    for step in steps:
-        if step['type'] != 'ResizeImages':
+def decoded(path, gray, at_least):
+    """A large colour JPEG is decoded at a reduced scale, as it was in training."""
+    image = cv2.imread(path, cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR)
+    if at_least and not gray and path.lower().endswith(('.jpg', '.jpeg')):
+        for factor, flag in REDUCED.items():
+            sides = np.array(image.shape[:2]) / factor
+            if (sides >= np.multiply(at_least, 1.7 + 1.2 * abs(sides - sides.round()))).all():
+                return cv2.imread(path, flag)[: round(sides[0]), : round(sides[1])]
+    return image
+
+
+def prepare(path, metadata, gray):
+    """C×H×W pixels, after the steps that the metadata lists."""
+    image = decoded(path, gray, json.loads(metadata['decode_at_least']))
+    for step in json.loads(metadata['resize']):
+        rows, columns = image.shape[:2]
+        if step['type'] == 'ResizeImages':
+            image = resized(image, step['height'], step['width'])
+        elif step['type'] == 'ResizeShortEdge':
+            sides = (side * step['size'] // min(rows, columns) for side in (rows, columns))
+            image = resized(image, *sides)
+        elif step['type'] == 'CenterCropImages':
+            top, left = round((rows - step['height']) / 2), round((columns - step['width']) / 2)
+            image = image[top : top + step['height'], left : left + step['width']]
+        else:
             raise SystemExit(f'This example does not implement {step}.')
-        image = resized(image, step['height'], step['width'])
-    return image[None] if channels == 1 else image[..., ::-1].transpose(2, 0, 1)
+    return image[None] if gray else image[..., ::-1].transpose(2, 0, 1)
 
 
 def main(model, out, *paths):
     session = onnxruntime.InferenceSession(model)
-    steps = json.loads(session.get_modelmeta().custom_metadata_map['resize'])
-    channels, outputs = session.get_inputs()[0].shape[1], []
+    metadata = session.get_modelmeta().custom_metadata_map
+    gray, outputs = session.get_inputs()[0].shape[1] == 1, []
     for start in range(0, len(paths), 16):
-        images = [prepare(path, steps, channels) for path in paths[start : start + 16]]
+        images = [prepare(path, metadata, gray) for path in paths[start : start + 16]]
         outputs.append(session.run(None, {'images': np.array(images, np.float32)})[0])
     np.save(out, np.concatenate(outputs))
 

@@ -16,7 +16,6 @@ import numpy as np
 import torch
 from mmengine.config import Config
 from torch import nn
-from torch.overrides import TorchFunctionMode
 
 from ..core.batch import concatenate
 from ..errors import ConfigError, DataError, import_extra, warn
@@ -44,16 +43,6 @@ class Export:
     largest_difference: float
 
 
-class _KeepingDivisors(TorchFunctionMode):
-    """torch's exporter drops the ``divisor_override`` of average pooling without a word."""
-
-    def __torch_function__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        kwargs = dict(kwargs or {})
-        if func is nn.functional.avg_pool2d and (divisor := kwargs.pop('divisor_override', None)):
-            return func(*args, **kwargs) * (int(np.broadcast_to(args[1], 2).prod()) / divisor)
-        return func(*args, **kwargs)
-
-
 class _Network(nn.Module):
     """From pixels to the answer."""
 
@@ -76,8 +65,7 @@ class _Network(nn.Module):
             self.register_buffer('owners', torch.tensor(owners))
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
-        with _KeepingDivisors():
-            answer = self._answer(self.model, (images - self.mean) / self.std)
+        answer = self._answer(self.model, (images - self.mean) / self.std)
         if not self.has_gallery:
             return (answer,)
         similarity, row = nn.functional.linear(answer, self.enrolled).max(1)
@@ -167,12 +155,14 @@ def _trial_batch(model: TrainedModel) -> dict[str, Any]:
 def _describe(model: TrainedModel, pixels: torch.Tensor) -> dict[str, Any]:
     channels, height, width = pixels.shape[1:]
     *steps, _ = json.loads(model.recipe.preprocessing)
+    at_least = steps[0].get('at_least')
     colours = 'grey' if channels == 1 else 'RGB'
     return {
         'format_version': FORMAT_VERSION,
         'input': f'float32 N×{channels}×{height}×{width}, {colours} from 0 to 255',
         'height': height,
         'width': width,
+        'decode_at_least': at_least if at_least is None else np.broadcast_to(at_least, 2).tolist(),
         'resize': [step for step in steps if step['type'] not in ('LoadImages', 'PackBatch')],
         'interpolation': 'cv2.INTER_AREA if both sides shrink, else cv2.INTER_LINEAR',
         'weights': model.weights_hash,

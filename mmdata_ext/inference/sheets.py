@@ -49,7 +49,7 @@ def draw_identifications(results: Sequence[Identification], path: StrPath) -> No
     def answer(found: Identification) -> Tile:
         image, score = images[found.nearest_path], f'{found.similarity:.2f} {found.file_state}'
         if found.name is None:
-            return Tile(204 + image // 5, f'someone new\n{score.strip()}')
+            return Tile(170 + image // 3, f'someone new\n{score.strip()}')
         return Tile(image, f'{found.name}\n{score.strip()}')
 
     rows = []

@@ -1,0 +1,24 @@
+"""A gallery of version 1, enrolled once with ``iter_2.pth``. It must keep opening."""
+
+from pathlib import Path
+
+import pytest
+
+from mmdata_ext.engine import load_config
+from mmdata_ext.inference import Embedder, Gallery
+from tests.support import write_identities
+
+V1 = Path(__file__).with_name('v1')
+
+
+def test_a_gallery_names_the_photographs_that_it_was_made_from(tmp_path):
+    cfg = load_config(V1 / 'job.py')
+    cfg.test_dataloader = cfg.train_dataloader
+    embedder = Embedder(cfg, V1 / 'iter_2.pth')
+    assert embedder.weights_hash == '3152544153582e34e54b'  # as in the release's embeddings files
+    gallery = Gallery(V1 / 'gallery.npz', embedder)
+    assert gallery.counts() == {'Rex': 2, 'Zoë': 2}
+    found = gallery.identify(write_identities(tmp_path, 2, 2))
+    assert [result.name for result in found] == ['Rex', 'Rex', 'Zoë', 'Zoë']
+    assert [result.similarity for result in found] == pytest.approx([1] * 4, abs=1e-5)
+    assert found[3].nearest_path == '/people/person01/1.png'
