@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 from collections.abc import Callable, Iterator
 from typing import Any, BinaryIO, NamedTuple
 
@@ -19,6 +20,7 @@ ON_WINDOWS = os.name == 'nt'
 _CONTAINERS = {'.mp4': 'mp4', '.m4a': 'mp4', '.aac': 'aac'}
 # What an MP3's Xing header may trim: the encoder's delay and padding, of 12 bits each.
 _MOST_TRIMMED = 2 * 4095
+_LONGEST_OGG_PAGE = 65307
 
 
 class Sound(NamedTuple):
@@ -136,6 +138,8 @@ def _with_libsndfile(path: str, opened: contextlib.ExitStack) -> Sound:
         watching = source.raising
     with watching():
         file = opened.enter_context(import_extra('soundfile', 'audio').SoundFile(source))
+    if file.format == 'OGG' and _is_chained(path):
+        return _with_ffmpeg(path, 'ogg', 0, opened)
     file.seekable = lambda: False  # or it seeks after each block, which makes an MP3 click
 
     def blocks() -> Iterator[np.ndarray]:
@@ -150,6 +154,15 @@ def _with_libsndfile(path: str, opened: contextlib.ExitStack) -> Sound:
             yield block.T
 
     return Sound(file.samplerate, file.channels, blocks())
+
+
+def _is_chained(path: str) -> bool:
+    """Whether an Ogg file ends in another stream than its first, after which libsndfile stops."""
+    with open_file(path) as file:
+        serial = file.read(18)[14:]
+        file.seek(max(file.seek(0, os.SEEK_END) - _LONGEST_OGG_PAGE, 0))
+        pages = re.findall(rb'OggS\0[\0-\7].{8}(.{4})', file.read(), re.DOTALL)
+    return bool(pages) and pages[-1] != serial
 
 
 def _is_longer(path: str, stated: int) -> bool:

@@ -10,7 +10,7 @@ from scipy.io import wavfile
 from mmdata_ext.errors import DataError
 from mmdata_ext.io import audio_files, audio_wav
 from mmdata_ext.io.audio import read_audio, resample, resample_blocks, write_wav
-from tests.audio_support import RATE, noise, sine, write_stem
+from tests.audio_support import RATE, loudest_hertz, noise, sine, write_stem
 
 # The first frame is large, so a length that is guessed from it falls short.
 SONG = np.hstack([noise(0, 44100) / np.float32(32767), sine(300, 4, 44100)])
@@ -39,6 +39,17 @@ def test_a_variable_rate_mp3_with_no_header_is_read_to_its_end(tmp_path):
 def test_joined_mp3_files_are_read_to_their_end(tmp_path):
     (path := tmp_path / 'song.mp3').write_bytes(mp3(SONG, xing=True) * 2)
     assert read_audio(path)[0].shape[1] == pytest.approx(2 * SONG.shape[1], abs=5000)
+
+
+def test_joined_ogg_files_are_read_to_their_end(tmp_path):
+    parts = []
+    for hertz in (300, 700):
+        write_stem(path := tmp_path / 'song.ogg', sine(hertz))
+        parts.append(path.read_bytes())
+    path.write_bytes(b''.join(parts))
+    audio, rate = read_audio(path)
+    assert rate == RATE and audio.shape[1] == pytest.approx(4 * RATE, abs=1024)
+    assert [loudest_hertz(part) for part in (audio[:, :RATE], audio[:, -RATE:])] == [300, 700]
 
 
 @pytest.mark.parametrize(('xing', 'variable'), [(True, True), (True, False), (False, False)])
