@@ -6,7 +6,7 @@ songs = dict(**musdb, test_mode=True, segment_seconds=10, pipeline=[dict(type='P
 
 train_dataloader = dict(
     batch_size=16,
-    num_workers=4,
+    num_workers='auto',
     dataset=dict(
         **musdb,
         segment_seconds=3,

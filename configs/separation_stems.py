@@ -5,6 +5,7 @@ _base_ = ['_base_/runtime.py']
 
 train_dataloader = dict(
     batch_size=8,
+    num_workers='auto',
     dataset=dict(
         type='StemDataset',
         data_root='data/stems',
@@ -22,6 +23,7 @@ train_dataloader = dict(
 )
 val_dataloader = dict(
     batch_size=2,
+    num_workers='auto',
     dataset=dict(
         type='StemDataset',
         data_root='data/stems',
