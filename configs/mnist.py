@@ -2,6 +2,7 @@
 _base_ = ['_base_/runtime.py']
 
 train_dataloader = dict(
+    num_workers='auto',
     global_batch_size=128,
     dataset=dict(
         type='MNIST',
@@ -14,6 +15,7 @@ train_dataloader = dict(
     ),
 )
 val_dataloader = dict(
+    num_workers='auto',
     batch_size=256,
     dataset=dict(
         type='MNIST', data_root='data/mnist', split='test', pipeline=[dict(type='PackBatch')]

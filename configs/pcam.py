@@ -6,7 +6,7 @@ pack = [dict(type='PackBatch')]
 
 train_dataloader = dict(
     global_batch_size=64,
-    num_workers=2,
+    num_workers='auto',
     dataset=dict(
         type='PCAM',
         data_root='data/pcam',

@@ -5,7 +5,7 @@ _base_ = ['_base_/runtime.py']
 load = [dict(type='LoadImages'), dict(type='ResizeImages', height=256, width=128)]
 
 train_dataloader = dict(
-    num_workers=4,
+    num_workers='auto',
     dataset=dict(
         type='ReIDDataset',
         data_root='data/market1501',
@@ -23,7 +23,7 @@ train_dataloader = dict(
 )
 val_dataloader = dict(
     batch_size=128,
-    num_workers=4,
+    num_workers='auto',
     dataset=dict(
         type='ReIDDataset',
         data_root='data/market1501',

@@ -5,6 +5,7 @@ _base_ = ['_base_/runtime.py']
 load = [dict(type='LoadImages', color='gray'), dict(type='ResizeImages', height=32, width=32)]
 
 train_dataloader = dict(
+    num_workers='auto',
     dataset=dict(
         type='Omniglot',
         data_root='data/omniglot',
@@ -29,6 +30,7 @@ train_dataloader = dict(
     ),
 )
 val_dataloader = dict(
+    num_workers='auto',
     batch_size=128,
     dataset=dict(
         type='Omniglot',

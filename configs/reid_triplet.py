@@ -5,6 +5,7 @@ _base_ = ['_base_/runtime.py']
 load = [dict(type='LoadImages'), dict(type='ResizeImages', height=128, width=64)]
 
 train_dataloader = dict(
+    num_workers='auto',
     dataset=dict(
         type='ReIDDataset',
         data_root='generated:pedestrians',
@@ -22,6 +23,7 @@ train_dataloader = dict(
     ),
 )
 val_dataloader = dict(
+    num_workers='auto',
     batch_size=64,
     dataset=dict(
         type='ReIDDataset',

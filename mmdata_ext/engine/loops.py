@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import contextlib
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import torch
@@ -72,7 +73,17 @@ class _TrainLoop(_Loop):
     _iter: int
     _epoch: int
 
-    def _batches(self) -> Iterator[Any]:
+    def run(self) -> torch.nn.Module:
+        with contextlib.closing(self._batches()) as batches:  # which ends the workers
+            self._train_on(batches)
+        self.runner.skipped_in_training = self._total_skips()
+        self.runner.call_hook('after_train')
+        return self.runner.model
+
+    def _train_on(self, batches: Iterator[Any]) -> None:
+        raise NotImplementedError
+
+    def _batches(self) -> Generator[Any]:
         """No generator's state is saved: each step seeds them all from (seed, rank, step)."""
         self.dataloader.reseed(self.runner.data_seed)
         for batch in _failing_together(iter(self.dataloader.batches(self._iter))):
@@ -102,8 +113,8 @@ class _TrainLoop(_Loop):
 class StreamEpochLoop(_TrainLoop, EpochBasedTrainLoop):
     """``EpochBasedTrainLoop`` that can begin in the middle of an epoch."""
 
-    def run(self) -> torch.nn.Module:
-        runner, length, batches = self.runner, len(self.dataloader), self._batches()
+    def _train_on(self, batches: Iterator[Any]) -> None:
+        runner, length = self.runner, len(self.dataloader)
         runner.call_hook('before_train')
         if self._iter == self._epoch * length:
             self._validate_if_due(self._epoch, self._max_epochs)
@@ -115,17 +126,14 @@ class StreamEpochLoop(_TrainLoop, EpochBasedTrainLoop):
             runner.call_hook('after_train_epoch')
             self._epoch += 1
             self._validate_if_due(self._epoch, self._max_epochs)
-        runner.skipped_in_training = self._total_skips()
-        runner.call_hook('after_train')
-        return runner.model
 
 
 @register(LOOPS)
 class StreamIterLoop(_TrainLoop, IterBasedTrainLoop):
     """``IterBasedTrainLoop`` that does not replay the batches before a resumed step."""
 
-    def run(self) -> torch.nn.Module:
-        runner, batches = self.runner, self._batches()
+    def _train_on(self, batches: Iterator[Any]) -> None:
+        runner = self.runner
         runner.call_hook('before_train')
         runner.call_hook('before_train_epoch')
         self._validate_if_due(self._iter, self._max_iters)
@@ -135,9 +143,6 @@ class StreamIterLoop(_TrainLoop, IterBasedTrainLoop):
             self.run_iter(next(batches))
             self._validate_if_due(self._iter, self._max_iters)
         runner.call_hook('after_train_epoch')
-        runner.skipped_in_training = self._total_skips()
-        runner.call_hook('after_train')
-        return runner.model
 
 
 class _EvalLoop(_Loop):

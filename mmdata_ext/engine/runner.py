@@ -17,11 +17,19 @@ from mmengine.dist import get_rank, master_only
 from mmengine.fileio import LocalBackend, get_file_backend
 from mmengine.hooks import CheckpointHook
 from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
-from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner, TestLoop, ValLoop
+from mmengine.runner import (
+    BaseLoop,
+    EpochBasedTrainLoop,
+    IterBasedTrainLoop,
+    Runner,
+    TestLoop,
+    ValLoop,
+)
 from mmengine.runner.checkpoint import load_state_dict
 
 from ..core.protocols import TrainingLoader
 from ..core.ranks import from_rank_zero
+from ..datasets.labels import classes_of
 from ..errors import ConfigError
 from ..evaluation import BriefLogProcessor
 from ..io.checkpoints import (
@@ -43,6 +51,7 @@ from .checkpoints import (
     holds_run,
     open_questions,
 )
+from .classes import compare_classes
 from .config import check_length, give_optimizer, safe_to_save
 from .distributed import start_process_group
 from .divergence import config_name
@@ -188,7 +197,9 @@ class StreamRunner(Runner):
                     'not read from a Stream, and resuming will not be exact.'
                 )
             else:
-                loader = loaders.build_loader(loader, self.data_seed, training)
+                loader = loaders.build_loader(
+                    loaders.with_stock_collate(loader), self.data_seed, training
+                )
                 setattr(self, f'_{stage}_dataloader', loader)
         if kind not in _STREAM_LOOPS or (training and not isinstance(loader, TrainingLoader)):
             return loop
@@ -230,8 +241,18 @@ class StreamRunner(Runner):
             self.pictures = from_rank_zero(lambda: mark_pictures(self.train_dataloader))
         if start:
             self._load(start)
+        self._compare_classes(start)
         if self._is_training:  # last, so that a mistake in the config displaces nothing
             from_rank_zero(self._take_over_work_folder)
+
+    def _compare_classes(self, start: Start | None) -> None:
+        meta = start.checkpoint.get('meta', {}) if start else {}
+        learnt = meta.get('dataset_meta', {}).get('classes')
+        if self._is_training:
+            learnt = classes_of(self.train_dataloader.dataset)
+        for key, loop in (('val_dataloader', self._val_loop), ('test_dataloader', self._test_loop)):
+            if isinstance(loop, BaseLoop):
+                compare_classes(learnt, loop.dataloader.dataset, key)
 
     def _load(self, start: Start) -> None:
         path, checkpoint, resumes = start
