@@ -146,7 +146,10 @@ def test_openmmlabs_samplers_give_the_batches_of_mmengines_loader(parts):
     importlib.import_module('mmpretrain.datasets'), importlib.import_module('mmdet.datasets')
     dataset = Shapes(row=range(30), width=np.arange(30) % 3, height=[1] * 30)
     config = dict(dataset=dataset, batch_size=4, **parts)
-    theirs, ours = Runner.build_dataloader(config, 5), build_loader(with_stock_collate(config), 5, True)
+    theirs, ours = (
+        Runner.build_dataloader(config, 5),
+        build_loader(with_stock_collate(config), 5, True),
+    )
     for epoch in (0, 1, 7, 2):
         theirs.batch_sampler.sampler.set_epoch(epoch)
         ours.set_epoch(epoch)
