@@ -81,7 +81,7 @@ class Source:
     def facts(self) -> dict[str, Any]:
         each = [leaf.facts() for leaf in self.leaves]
         facts = {name: value for own in reversed(each) for name, value in own.items()}
-        for name in facts.keys() - {'num_classes'}:
+        for name in facts.keys() - {'num_classes', 'class_counts'}:
             if any(own.get(name, facts[name]) != facts[name] for own in each):
                 warn(f'The joined datasets differ in {name}. The model gets {facts[name]!r}.')
         if self.traits.has_identities:
@@ -91,6 +91,11 @@ class Source:
         elif counts := [own.get('num_classes', 0) for own in each if 'num_classes' in facts]:
             facts['num_classes'] = max(counts)
             self._warn_of_shared_labels(counts)
+        if self.positions is not None:
+            facts.pop('class_counts', None)
+            if all('class_counts' in own for own in each):  # as often as an epoch draws them
+                drawn = np.bincount(self.column('gt_label'), self.weights, facts['num_classes'])
+                facts['class_counts'] = np.maximum(drawn.round(), drawn > 0).astype(int).tolist()
         return facts
 
     def _warn_of_shared_labels(self, counts: list[int]) -> None:

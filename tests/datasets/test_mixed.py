@@ -6,7 +6,7 @@ from mmengine.structures import BaseDataElement, InstanceData
 
 from mmdata_ext import Stream
 from mmdata_ext.core.batch import concatenate
-from mmdata_ext.datasets import MixedDataset, ReIDDataset
+from mmdata_ext.datasets import ClassificationDataset, MixedDataset, ReIDDataset
 from mmdata_ext.engine.loaders import build_loader
 from mmdata_ext.errors import ConfigError
 from mmdata_ext.stream import StreamLoader, WeightedSampler
@@ -109,6 +109,19 @@ def test_classes_are_aligned_by_name():
         assert (
             [mix.get_data_info(index)['gt_label']] == mix.get_cat_ids(index) == [item['gt_label']]
         )
+
+
+def test_the_class_counts_are_those_of_an_epoch(tmp_path):
+    for name, count in (('few', 2), ('many', 3)):
+        write_identities(tmp_path / name / 'train', count, 4)
+        write_identities(tmp_path / name / 'test', count, 1)
+    for folder in tmp_path.glob('few/*/person00'):
+        folder.rename(folder.with_name('zebra'))
+    sets = [ClassificationDataset(tmp_path / name, 'train') for name in ('few', 'many')]
+    mix = MixedDataset(sets, [2, 3])
+    assert mix.metainfo['classes'] == ('person01', 'zebra', 'person00', 'person02')
+    assert Stream(mix, 4).source.facts() == {'num_classes': 4, 'class_counts': [8, 4, 4, 4]}
+    assert Stream(MixedDataset(sets, [7, 3]), 4).source.facts()['class_counts'] == [9, 7, 2, 2]
 
 
 def test_a_set_can_be_given_the_labels_of_another_mix():
