@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Callable
 
 import numpy as np
 
 from ..errors import DataError, warn
-from ..keys import fold, integers
+from ..keys import fold, integers, make_key
 from .batch import Batch, RowsDropped
 from .table import Groups
 
@@ -32,21 +33,29 @@ def read_redrawing(
     keys: np.ndarray,
     pool: int | Groups,
     max_attempts: int,
+    may_leave_group: bool = False,
 ) -> tuple[Batch, int]:
     """Read ``rows``, replacing dropped ones. Returns the batch and the count of broken files met.
 
     A replacement comes from ``pool``: that many rows, or the dropped row's identity. It depends
-    only on the slot's key, so it is the same however the batch is split.
+    only on the slot's key, so it is the same however the batch is split. With ``may_leave_group``,
+    another identity stands in for one whose files are all broken.
     """
     first_rows, rows, keys = rows, rows.copy(), keys.copy()
     attempts = np.zeros(len(rows), np.int64)
     skipped = 0
+    broken: dict[int, set[int]] = collections.defaultdict(set)  # the rows that each slot has met
 
     def replacement(slot: int) -> int:
         key = fold(keys[slot : slot + 1], 'row')
         if isinstance(pool, int):
             return integers(key, pool)[0]
-        candidates = pool.members(pool.of_row[first_rows[slot]])
+        own = int(pool.of_row[first_rows[slot]])
+        candidates = pool.members(own)
+        for after in range(len(pool) if may_leave_group else 0):
+            if not broken[slot].issuperset(candidates.tolist()):
+                break
+            candidates = pool.members((make_key(own) + after) % len(pool))
         spare = np.setdiff1d(candidates, first_rows)
         if len(spare) and attempts[slot] <= _SPARE_ATTEMPTS:
             candidates = spare
@@ -63,6 +72,8 @@ def read_redrawing(
                 if dropped.broken:
                     skipped += len(failed)
                     note_all_skipped(dropped)
+                    for slot in failed.tolist():
+                        broken[slot].add(int(rows[slot]))
                 if attempts.max() > max_attempts:
                     raise DataError(
                         f'No usable replacement for sample {first_rows[attempts.argmax()]} in '

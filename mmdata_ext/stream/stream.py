@@ -192,8 +192,9 @@ class Stream:
         if wants_items or self._reads_groups or indices.dtype == object:
             return self._collate(self.source.read_items(indices[: stop - start], keys), keys)
         if self.shuffle and not traits.test_mode:
+            pool, triplets = self.sampling.pool, traits.triplet_shape is not None
             batch, skipped = read_redrawing(
-                self.source.read, indices, keys, self.sampling.pool, traits.max_refetch
+                self.source.read, indices, keys, pool, traits.max_refetch, triplets
             )
         else:
             batch, skipped = self._read_leaving_out(indices, keys)

@@ -90,6 +90,20 @@ def test_a_dropped_row_is_redrawn_within_its_identity(folder):
         assert dropping[step]['gt_label'].tolist() == kept[step]['gt_label'].tolist()
 
 
+def test_an_identity_whose_files_are_all_broken_is_skipped(tmp_path):
+    for path in write_identities(tmp_path, 6, 2).glob('person00/*'):
+        path.write_bytes(b'no image')
+    shape, options = dict(num_ids=2, ins_per_id=2), dict(skip_broken=True)
+    dataset = ReIDDataset(shape, data_root=tmp_path, pipeline=LOAD + OURS, **options)
+    batches = list(Stream(dataset))
+    assert sum(batch['num_skipped'].sum() for batch in batches) >= 2
+    for step, batch in enumerate(batches):
+        labels = batch['class_index'].tolist()
+        assert 0 not in labels and labels[::2] == labels[1::2]
+        parts = [Stream(dataset, rank=rank, world_size=2)[step]['inputs'] for rank in range(2)]
+        assert torch.equal(torch.cat(parts), batch['inputs'])
+
+
 @pytest.mark.parametrize(
     ('shuffle', 'message'), [(True, 'in 5 tries'), (False, 'keep every sample')]
 )
