@@ -18,20 +18,24 @@ _MOST_THREADS = 16
 _QUOTA_FILES = (('cpu.max',), ('cpu.cfs_quota_us', 'cpu.cfs_period_us'))  # cgroup v2 and v1
 
 
-def usable_cores() -> int:
-    """This process's share: its affinity and cgroup quota, divided among the node's ranks."""
-    if sys.platform != 'linux':
-        return max((os.cpu_count() or 1) // _ranks_on_node(), 1)
-    cores = min([len(os.sched_getaffinity(0)), *_quotas(Path('/'))])
-    return max(cores // _ranks_on_node(), 1)
+def usable_cores(ranks: int = 1) -> int:
+    """This process's share: its affinity and cgroup quota, divided among the node's ranks.
+
+    ``ranks`` is a guess at their number, for a launcher that does not tell.
+    """
+    if sys.platform == 'linux':
+        cores = min([len(os.sched_getaffinity(0)), *_quotas(Path('/'))])
+    else:
+        cores = os.cpu_count() or 1
+    return max(cores // _ranks_on_node(ranks), 1)
 
 
-def _ranks_on_node() -> int:
+def _ranks_on_node(guess: int) -> int:
     """Slurm gives each task cores of its own, so its tasks are not counted."""
     for name in ('LOCAL_WORLD_SIZE', 'OMPI_COMM_WORLD_LOCAL_SIZE'):
         if (value := os.environ.get(name, '')).isdigit():
             return max(int(value), 1)
-    return 1
+    return 1 if 'SLURM_LOCALID' in os.environ else guess
 
 
 def _quotas(root: Path) -> Iterator[int]:

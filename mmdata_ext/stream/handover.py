@@ -8,6 +8,7 @@ array of that batch is gone.
 from __future__ import annotations
 
 import collections
+import contextlib
 import io
 import mmap
 import os
@@ -53,6 +54,30 @@ def _nameless_file() -> BinaryIO:
     if sys.platform == 'linux':  # not counted against /dev/shm, which containers keep small
         return open(os.memfd_create('mmdata-batch'), 'r+b')
     return tempfile.TemporaryFile()
+
+
+class Parcel:
+    """What a worker starts with. A spawned one gets it through a file, to be closed by ``files``.
+
+    Python would write it into a pipe, and wait there for ever if the worker died while starting.
+    """
+
+    def __init__(self, content: Any) -> None:
+        self.content, self.files = content, contextlib.ExitStack()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        if os.name != 'posix':
+            return Parcel, (self.content,)
+        file = self.files.enter_context(_nameless_file())
+        reduction.dump(self.content, file)
+        file.seek(0)
+        file.flush()
+        return _unpack, (reduction.DupFd(file.fileno()),)
+
+
+def _unpack(handle: Any) -> Parcel:
+    with open(handle.detach(), 'rb') as file:
+        return Parcel(pickle.load(file))
 
 
 class Sender:

@@ -26,10 +26,11 @@ from torch.utils.data._utils import worker as torch_worker
 from ..core.batch import Batch
 from ..errors import MMDataError
 from ..keys import make_key, seed_globals
-from .handover import Receiver, Sender
+from .handover import Parcel, Receiver, Sender
 from .stream import Stream
 
 _PULSE_SECONDS = 0.5
+_LONGEST_PAUSE_SECONDS = 60
 
 
 class WorkerError(MMDataError, RuntimeError):
@@ -50,6 +51,45 @@ class ProcessOptions(NamedTuple):
             method = stated or multiprocessing.get_start_method(allow_none=True)
             return multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
         return stated
+
+
+class _ReadingThreads:
+    """A fork waits for them: the child would inherit any lock that one of them holds, for good."""
+
+    def __init__(self) -> None:
+        self.forget()
+
+    def forget(self) -> None:
+        self.changed, self.count = threading.Condition(), 0
+
+    def add(self, change: int) -> None:
+        with self.changed:
+            self.count += change
+            self.changed.notify_all()
+
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        with self.changed:
+            self.changed.wait_for(lambda: not self.count, _LONGEST_PAUSE_SECONDS)
+            yield
+
+
+_threads = _ReadingThreads()
+if os.name == 'posix':
+    os.register_at_fork(after_in_child=_threads.forget)
+
+
+def kept_from_forks(read: Callable[[int], Batch]) -> Callable[[int], Batch]:
+    """For threads, since another loader may start its processes while they read."""
+
+    def counted(step: int) -> Batch:
+        _threads.add(1)
+        try:
+            return read(step)
+        finally:
+            _threads.add(-1)
+
+    return counted
 
 
 class _Failure(NamedTuple):
@@ -77,7 +117,7 @@ def _listen(tasks: Any, inbox: queue.SimpleQueue) -> None:
 
 
 def _work(
-    stream: Stream, number: int, count: int, start: Callable | None, tasks: Any, results: Any
+    parcel: Parcel, number: int, count: int, start: Callable | None, tasks: Any, results: Any
 ) -> None:
     # Schedulers and terminals signal the whole group, and the parent may want to finish its step.
     signal.signal(signal.SIGINT, signal.SIG_IGN)
@@ -86,7 +126,7 @@ def _work(
     threading.Thread(target=_listen, args=(tasks, inbox), daemon=True).start()
     cv2.setNumThreads(0)
     torch.set_num_threads(1)
-    sender = Sender(results)
+    stream, sender = parcel.content, Sender(results)
     while True:
         step, returned = inbox.get()
         sender.take_back(returned)
@@ -116,16 +156,16 @@ def _introduce(stream: Stream, number: int, count: int) -> None:
 
 class _Worker:
     def __init__(self, stream: Stream, number: int, count: int, options: ProcessOptions) -> None:
-        context = options.context()
+        context, parcel = options.context(), Parcel(stream)
         their_tasks, self._tasks = context.Pipe(duplex=False)
         self._results, their_results = context.Pipe()
         self._receiver, self._timeout = Receiver(self._results), options.timeout
         self._process = context.Process(
             target=_work,
-            args=(stream, number, count, options.worker_init_fn, their_tasks, their_results),
+            args=(parcel, number, count, options.worker_init_fn, their_tasks, their_results),
             daemon=True,
         )
-        with their_tasks, their_results:
+        with their_tasks, their_results, parcel.files, _threads.paused():
             self._process.start()
         # At exit it runs before multiprocessing waits for a SIGTERM to work. Forks skip it.
         self.stop = util.Finalize(None, self._stop, exitpriority=10)

@@ -11,12 +11,13 @@ from collections.abc import Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
+from mmengine.dist import get_world_size
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from ..core.batch import Batch
 from ..core.threads import map_in_threads, usable_cores
 from ..errors import ConfigError, check_choice, check_count
-from .processes import ProcessOptions, read_in_processes
+from .processes import ProcessOptions, kept_from_forks, read_in_processes
 from .stream import Stream
 from .tuning import Tuner, Way
 
@@ -55,16 +56,23 @@ class Reader:
             **{name: options[name] for name in ProcessOptions._fields if name in options}
         )
         self._prefetch = check_count('prefetch_factor', options.get('prefetch_factor', 2))
-        self._pinning, cores = pinning, usable_cores()
-        self.tuner = Tuner(
-            self._ways(stream, num_workers, options.get('worker_type'), cores), cores
-        )
+        self._pinning, self._count, self._kind = pinning, num_workers, options.get('worker_type')
+        if self._kind is not None:
+            check_choice('worker_type', self._kind, ('threads', 'processes'))
+        self.tuner = Tuner([Way(None, 0)], 1)
+        self._renew_tuner(stream)
 
-    def _ways(self, stream: Stream, count: Any, kind: str | None, cores: int) -> list[Way]:
-        if kind is not None:
-            check_choice('worker_type', kind, ('threads', 'processes'))
-        if not count or (count == 'auto' and cores == 1):
-            return [Way(None, 0)]
+    def _renew_tuner(self, stream: Stream) -> None:
+        """A process group or a start method may have been set since the last pass."""
+        if self._count:
+            world_size = get_world_size()
+            cores = usable_cores(min(world_size, torch.cuda.device_count() or world_size))
+            if (ways := self._ways(stream, cores)) != self.tuner.ways:
+                self.tuner = Tuner(ways, cores)
+
+    def _ways(self, stream: Stream, cores: int) -> list[Way]:
+        count: Any = self._count
+        kind = self._kind
         suits_threads = stream.thread_safe and not any(self._process_options)
         if kind == 'threads' and not suits_threads:
             raise ConfigError(
@@ -73,6 +81,8 @@ class Reader:
                 'multiprocessing_context. Leave worker_type out, and processes are used.'
             )
         ways = [Way(None, 0)] if count == 'auto' else []
+        if ways and cores == 1:
+            return ways
         count = min(cores, _MOST_WORKERS) if count == 'auto' else count
         if suits_threads and kind != 'processes':
             ways.append(Way('threads', count))
@@ -85,6 +95,7 @@ class Reader:
         return ways
 
     def read(self, stream: Stream, steps: Iterable[int]) -> _Batches:
+        self._renew_tuner(stream)
         tuner, steps = self.tuner, _announced(stream, steps)
         if len(tuner.ways) == 1:
             yield from self._read_by(tuner.ways[0], stream, steps)
@@ -110,7 +121,7 @@ class Reader:
     def _read_by(self, way: Way, stream: Stream, steps: Iterator[int]) -> _Batches:
         ahead = self._prefetch * way.workers
         if way.kind == 'threads':
-            batches = map_in_threads(stream.__getitem__, steps, way.workers, ahead)
+            batches = map_in_threads(kept_from_forks(stream.__getitem__), steps, way.workers, ahead)
         elif way.kind == 'processes':
             batches = read_in_processes(stream, steps, way.workers, ahead, self._process_options)
         else:

@@ -34,4 +34,6 @@ def test_the_ranks_of_a_node_share_its_cores(monkeypatch, quotas, ranks, expecte
     monkeypatch.setattr(os, 'sched_getaffinity', lambda pid: range(16))
     monkeypatch.setattr(threads, '_quotas', lambda root: quotas)
     monkeypatch.setenv('LOCAL_WORLD_SIZE', str(ranks))
-    assert threads.usable_cores() == expected
+    assert threads.usable_cores() == threads.usable_cores(ranks=8) == expected
+    monkeypatch.delenv('LOCAL_WORLD_SIZE')
+    assert threads.usable_cores(ranks) == expected

@@ -3,10 +3,12 @@ import itertools
 import multiprocessing
 import os
 import random
+import shutil
 import signal
 import subprocess
 import threading
 import time
+from multiprocessing import resource_tracker, spawn
 from pathlib import Path
 
 import numpy as np
@@ -96,6 +98,32 @@ def test_a_worker_in_trouble_is_an_error(trouble, options, error, message):
     assert not multiprocessing.active_children()
 
 
+def test_a_spawned_worker_that_dies_while_starting_is_an_error(monkeypatch):
+    resource_tracker.ensure_running()
+    monkeypatch.setattr(spawn, '_python_exe', shutil.which('false').encode())
+    loader = StreamLoader(Stream(Rows(x=np.arange(10**6)), 4), 1, multiprocessing_context='spawn')
+    with pytest.raises(WorkerError, match='exited with 1'):
+        next(iter(loader))
+
+
+class Locking(Rows):
+    """As a library does that has one lock for all its files."""
+
+    reads_on_threads, lock = True, threading.Lock()
+
+    def read_rows(self, rows, keys):
+        with self.lock:
+            time.sleep(0.02)
+            return super().read_rows(rows, keys)
+
+
+def test_a_fork_inherits_no_lock_from_the_threads_of_another_loader():
+    stream = Stream(Locking(x=range(8)), 4)
+    training = StreamLoader(stream, 2, worker_type='threads').batches()
+    next(training)
+    assert len(list(StreamLoader(stream, 1, timeout=60))) == 2
+
+
 JOB = """
 import multiprocessing, signal, sys
 from mmdata_ext.stream import Stream, StreamLoader
@@ -183,7 +211,7 @@ def test_changing_the_way_midway_changes_no_batch(monkeypatch):
         taken.add(tuner.way.kind)
         tuner.way = tuner.ways[next(ways)]
 
-    monkeypatch.setattr(reader, 'usable_cores', lambda: 2)
+    monkeypatch.setattr(reader, 'usable_cores', lambda ranks: 2)
     monkeypatch.setattr(Tuner, 'note', restless)
     stream = Stream(Rows(x=range(160)), 4)
     batches = list(StreamLoader(stream, 'auto'))
