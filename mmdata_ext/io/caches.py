@@ -21,6 +21,7 @@ KINDS = {
     'images': 'decoded images',
     'features': "a frozen backbone's features",
     'remote': 'files fetched from buckets',
+    'indexes': 'where the files of archives lie',
     'stems': 'decoded songs',
     'unpacked': 'archives of read-only folders, unpacked',
     'weights': 'downloaded weights',

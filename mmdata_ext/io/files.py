@@ -6,6 +6,7 @@ import contextlib
 import errno
 import hashlib
 import os
+import re
 import shutil
 import sys
 import tempfile
@@ -15,7 +16,7 @@ from pathlib import Path
 
 from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
 
-from ..errors import DataError, DownloadError, inform
+from ..errors import ConfigError, DataError, DownloadError, inform
 
 StrPath = str | os.PathLike
 
@@ -93,6 +94,10 @@ def atomic_path(path: StrPath, locked: bool = False) -> Iterator[Path]:
     A caller that holds the path's lock passes ``locked``. The name is then fixed, so the next
     run clears what a killed one left.
     """
+    if url := re.match(r'([A-Za-z][A-Za-z0-9+.-]+):/+(.*)', os.fspath(path)):  # Path drops a slash
+        raise ConfigError(
+            f'Cannot write to {url[1]}://{url[2]}: write to this machine, and copy it afterwards.'
+        )
     path = Path(path)
     path.parent.mkdir(parents=True, exist_ok=True)
     temporary = path.with_name(f'.{path.name}{"" if locked else "." + uuid.uuid4().hex[:8]}.tmp')

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import io
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
@@ -25,6 +25,8 @@ IMAGE_SUFFIXES = tuple(
 
 Size = tuple[int, int]
 Box = Sequence[float] | np.ndarray
+RowsNeeded = Callable[[int, int], int]
+"""From an image's height and width to how many of its rows, from the top, will be looked at."""
 _Span = tuple[int, int]
 
 # Listing them keeps Pillow away from formats such as EPS, which run another program.
@@ -84,21 +86,18 @@ def decode_image(
     gray: bool = False,
     at_least: Size | None = None,
     box: Box | None = None,
+    rows_needed: RowsNeeded | None = None,
 ) -> tuple[np.ndarray, Size]:
     """As :func:`read_image`, from a file's bytes, which errors call ``name``.
 
-    Also returns the (height, width) that the pixels would have without ``at_least``.
+    Also returns the (height, width) that the pixels would have without ``at_least``. With
+    ``rows_needed``, the other rows may be left undefined.
     """
     try:
         header = jpeg.read_header(data)
         if header and header.height * header.width <= MAX_IMAGE_PIXELS:
-            if at_least is None and box is None and header.orientation == 1:
-                if (pixels := jpeg.decode(data, name, header, gray, 1)) is not None:
-                    return pixels, header[:2]
-            else:
-                view = _View(name, *header, box, at_least)
-                if (pixels := jpeg.decode(data, name, header, gray, view.factor)) is not None:
-                    return view.cut(pixels, view.factor), view.size
+            if decoded := _decode_jpeg(data, name, header, gray, at_least, box, rows_needed):
+                return decoded
         elif (pixels := png.decode(data, gray, MAX_IMAGE_PIXELS)) is not None:
             view = _View(name, pixels.shape[0], pixels.shape[1], 1, box, at_least)
             return view.cut(pixels, 1), view.size
@@ -107,6 +106,26 @@ def decode_image(
         if is_out_of_memory(error):
             raise out_of_memory(name) from error
         raise
+
+
+def _decode_jpeg(
+    data: bytes,
+    name: str,
+    header: jpeg.JpegHeader,
+    gray: bool,
+    at_least: Size | None,
+    box: Box | None,
+    rows_needed: RowsNeeded | None,
+) -> tuple[np.ndarray, Size] | None:
+    as_stored = box is None and header.orientation == 1
+    view = None if as_stored and at_least is None else _View(name, *header[:3], box, at_least)
+    factor, pixels = view.factor if view else 1, None
+    if rows_needed and as_stored:
+        rows = rows_needed(round(header.height / factor), round(header.width / factor))
+        pixels = jpeg.decode_top(data, header, gray, factor, rows)
+    if pixels is None and (pixels := jpeg.decode(data, name, header, gray, factor)) is None:
+        return None
+    return (view.cut(pixels, factor), view.size) if view else (pixels, header[:2])
 
 
 def is_out_of_memory(error: BaseException) -> bool:

@@ -22,29 +22,32 @@ _reported_damage: set[str] = set()
 
 
 class JpegHeader(NamedTuple):
-    """The size as stored, and the EXIF orientation (1 to 8) that makes it upright."""
+    """The size as stored, and the EXIF orientation (1 to 8), and where the file has the height."""
 
     height: int
     width: int
     orientation: int
+    height_at: int
 
 
 def read_header(data: bytes) -> JpegHeader | None:
     """None unless this is a complete 8-bit grey or colour JPEG."""
     if data[:2] != b'\xff\xd8' or data[-2:] != b'\xff\xd9':
         return None
-    at, exif, frame = 2, b'', b''
+    at, exif, frame_at = 2, b'', 0
     while at + 10 < len(data) and data[at] == 0xFF and (marker := data[at + 1]) != 0xDA:
         end = at + 2 + (data[at + 2] << 8 | data[at + 3])
         if 0xC0 <= marker <= 0xC2:
-            frame = frame or data[at + 4 : at + 10]
+            frame_at = frame_at or at + 4
         elif marker == 0xE1 and data[at + 4 : at + 10] == b'Exif\0\0':
             exif = exif or data[at + 4 : end]
         at = end
-    if not frame or frame[0] != 8 or frame[5] not in (1, 3):
+    frame = data[frame_at : frame_at + 6]
+    if not frame_at or frame[0] != 8 or frame[5] not in (1, 3):
         return None
     height, width = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
-    return JpegHeader(height, width, _orientation(exif) if exif else 1) if height * width else None
+    orientation = _orientation(exif) if exif else 1
+    return JpegHeader(height, width, orientation, frame_at + 1) if height * width else None
 
 
 def _orientation(segment: bytes) -> int:
@@ -82,6 +85,29 @@ def decode(
     if re.search('corrupt|premature', complaint, re.IGNORECASE):
         _report_damage(name, complaint)
     return pixels
+
+
+def decode_top(
+    data: bytes, header: JpegHeader, gray: bool, factor: int, needed: int
+) -> np.ndarray | None:
+    """Like ``decode``, but only the first ``needed`` rows are defined. None if that saves nothing.
+
+    The decoder is told that the image ends there, and skips the rest as stray bytes.
+    """
+    height, width = -(-header.height // factor), -(-header.width // factor)
+    rows = needed + 2  # colour is interpolated from the rows below
+    if rows >= height:
+        return None
+    at, whole = header.height_at, memoryview(data)
+    short = b''.join([whole[:at], (rows * factor).to_bytes(2, 'big'), whole[at + 2 :]])
+    pixels = np.empty((height, width) if gray else (height, width, 3), np.uint8)
+    try:
+        top = simplejpeg.decode_jpeg(
+            short, 'GRAY' if gray else 'BGR', False, False, rows, width, factor, pixels, False
+        )
+    except ValueError:
+        return None
+    return pixels if top.shape[:2] == (rows, width) else None
 
 
 def _report_damage(name: str, complaint: str) -> None:

@@ -48,7 +48,9 @@ class Fused(NamedTuple):
         """``position`` is the run's place in the pipeline, from which each step has its keys."""
         places = enumerate(self.steps, position + (self.load is not None))
         own_keys = [fold(keys, place) if step.uses_keys else keys for place, step in places]
-        read = self.load.reader(batch) if self.load and 'img' not in batch else None
+        read = None
+        if self.load and 'img' not in batch:
+            read = self.load.reader(batch, self.steps[0].top_rows(own_keys[0]))
         if self.packer is None:
             return run_steps(batch, self.steps, own_keys, read)
         batch = run_steps(batch, self.steps, own_keys, read, self.packer.wants_rgb)

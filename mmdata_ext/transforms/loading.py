@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,7 +12,7 @@ from ..errors import ConfigError, check_choice, check_count
 from ..io.images import Size, decode_image, read_encoded
 from ..registry import TRANSFORMS, register
 from .base import BatchTransform
-from .stepwise import Reader, run_steps
+from .stepwise import Reader, TopRows, run_steps
 
 
 @register(TRANSFORMS)
@@ -45,8 +46,11 @@ class LoadImages(BatchTransform):
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         return batch if 'img' in batch else run_steps(batch, [], [], self.reader(batch))
 
-    def reader(self, batch: Batch) -> Reader:
-        """A function from a row to its image, which fills in the batch's shapes as it goes."""
+    def reader(self, batch: Batch, top_rows: TopRows | None = None) -> Reader:
+        """A function from a row to its image, which fills in the batch's shapes as it goes.
+
+        The lines below ``top_rows`` may be left undefined.
+        """
         if 'img_path' not in batch:
             raise ConfigError(f'LoadImages needs "img_path", but the batch has {sorted(batch)}.')
         paths, gray = batch['img_path'], self.color == 'gray'
@@ -62,7 +66,8 @@ class LoadImages(BatchTransform):
             if sideways and at_least:
                 at_least = at_least[1], at_least[0]
             data = read_encoded(path) if data is None else bytes(data)
-            image, size = decode_image(data, path, gray, at_least, boxes[row])
+            needed = functools.partial(top_rows, row) if top_rows and not turn else None
+            image, size = decode_image(data, path, gray, at_least, boxes[row], needed)
             if turn:
                 image = _orient(image, turn)
             full_sizes[row], sizes[row] = size[::-1] if sideways else size, image.shape[:2]

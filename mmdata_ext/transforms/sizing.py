@@ -3,42 +3,68 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import cv2
 import numpy as np
 
 from ..core.batch import Batch
-from ..errors import ConfigError, DataError, check_count
+from ..errors import ConfigError, DataError, check_choice, check_count
 from ..io.images import MAX_IMAGE_PIXELS
 from ..keys import fold, uniform
 from ..registry import TRANSFORMS, register
 from .base import as_range, between, check_fill, images_of
-from .stepwise import ImageTransform, Step
+from .stepwise import ImageTransform, Step, TopRows
 
 _CROP_TRIES = 10
+_SHRINKS = ('area', 'supersample')
 
 
-def _resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+def _halve_and_resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
+    """Bilinear, once no side is twice too long, so that no pixel is skipped."""
+    while True:
+        rows, columns = image.shape[:2]
+        down, across = 1 + (rows >= 2 * height), 1 + (columns >= 2 * width)
+        if down == across == 1:
+            return cv2.resize(image, (width, height))
+        even = image[: rows - rows % down, : columns - columns % across]
+        image = cv2.resize(even, (columns // across, rows // down))
+
+
+def _resize(image: np.ndarray, height: int, width: int, shrink: str) -> np.ndarray:
     rows, columns = image.shape[:2]
     if rows == height and columns == width:
         return image
+    if shrink == 'supersample':
+        down, across = 1 + (rows > height), 1 + (columns > width)
+        image = _halve_and_resize(image, down * height, across * width)
+        return cv2.resize(image, (width, height))
     method = cv2.INTER_AREA if rows >= height and columns >= width else cv2.INTER_LINEAR
     return cv2.resize(image, (width, height), interpolation=method)
 
 
 @register(TRANSFORMS)
 class ResizeImages(ImageTransform):
-    """Resize to one size: by area when both sides shrink, else bilinear. Sets ``img_shape``."""
+    """Resize to one size: by area when both sides shrink, else bilinear. Sets ``img_shape``.
+
+    Args:
+        height: Of the result.
+        width: Of the result.
+        shrink: ``'supersample'`` resizes to twice the size and averages. That antialiases nearly
+            as ``'area'`` does, and is faster unless the sides shrink by whole factors.
+    """
 
     thread_safe = fusable = keeps_private = resizes = fixes_size = prefers_stacks = True
+    shrink = 'area'
 
-    def __init__(self, *, height: int, width: int) -> None:
+    def __init__(self, *, height: int, width: int, shrink: str = 'area') -> None:
+        check_choice('shrink', shrink, _SHRINKS)
         self.height = check_count('height', height)
         self.width = check_count('width', width)
+        self.shrink = shrink
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
-        return lambda row, image: _resize(image, self.height, self.width)
+        return lambda row, image: _resize(image, self.height, self.width, self.shrink)
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         images, size = images_of(batch, self), (self.height, self.width)
@@ -50,12 +76,14 @@ class ResizeImages(ImageTransform):
 
 @register(TRANSFORMS)
 class ResizeShortEdge(ImageTransform):
-    """Resize in proportion, so that the shorter side is ``size``: by area, or bilinear to grow."""
+    """Resize in proportion, so that the shorter side is ``size``, as ``ResizeImages`` does."""
 
     thread_safe = fusable = resizes = True
 
-    def __init__(self, size: int) -> None:
+    def __init__(self, size: int, shrink: str = 'area') -> None:
+        check_choice('shrink', shrink, _SHRINKS)
         self.size = check_count('size', size)
+        self.shrink = shrink
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
         def step(row: int, image: np.ndarray) -> np.ndarray:
@@ -66,7 +94,7 @@ class ResizeShortEdge(ImageTransform):
                     f'an image of {columns}×{rows} is too narrow for a short side of {self.size}: '
                     f'it would pass the limit of {MAX_IMAGE_PIXELS:,} pixels. Remove it.'
                 )
-            return _resize(image, height, width)
+            return _resize(image, height, width, self.shrink)
 
         return step
 
@@ -133,13 +161,26 @@ class RandomResizedCropImages(ImageTransform):
             )
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
+        rectangle = self._rectangles(keys)
+
+        def step(row: int, image: np.ndarray) -> np.ndarray:
+            part = image[rectangle(row, *image.shape[:2])]
+            return _halve_and_resize(part, self.height, self.width)
+
+        return step
+
+    def top_rows(self, keys: np.ndarray) -> TopRows:
+        rectangle = self._rectangles(keys)
+        return lambda row, height, width: rectangle(row, height, width)[0].stop
+
+    def _rectangles(self, keys: np.ndarray) -> Callable[[int, int, int], tuple[slice, slice]]:
         places = uniform(keys, 2).tolist()
         shares = between(self.scale, uniform(fold(keys, 1), _CROP_TRIES))
         ratios = np.exp(between(tuple(np.log(self.ratio)), uniform(fold(keys, 2), _CROP_TRIES)))
         tries = np.stack([shares, ratios], axis=2)
 
-        def step(row: int, image: np.ndarray) -> np.ndarray:
-            (rows, columns), (down, right) = image.shape[:2], places[row]
+        def rectangle(row: int, rows: int, columns: int) -> tuple[slice, slice]:
+            down, right = places[row]
             for share, ratio in tries[row].tolist():
                 area = share * rows * columns
                 height, width = round(math.sqrt(area / ratio)), round(math.sqrt(area * ratio))
@@ -150,16 +191,6 @@ class RandomResizedCropImages(ImageTransform):
                 height = min(max(round(columns / self.ratio[0]), 1), rows)
                 width = min(max(round(rows * self.ratio[1]), 1), columns)
                 top, left = (rows - height) // 2, (columns - width) // 2
-            return self._scaled(image[top : top + height, left : left + width])
+            return slice(top, top + height), slice(left, left + width)
 
-        return step
-
-    def _scaled(self, image: np.ndarray) -> np.ndarray:
-        """Resizing by area would take seven times as long."""
-        while True:
-            rows, columns = image.shape[:2]
-            down, across = 1 + (rows >= 2 * self.height), 1 + (columns >= 2 * self.width)
-            if down == across == 1:
-                return cv2.resize(image, (self.width, self.height))
-            even = image[: rows - rows % down, : columns - columns % across]
-            image = cv2.resize(even, (columns // across, rows // down))
+        return rectangle

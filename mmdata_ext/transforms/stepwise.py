@@ -19,6 +19,7 @@ from ..io.images import is_out_of_memory, out_of_memory
 from .base import BatchTransform, Images, images_of, is_rgb
 
 Step = Callable[[int, np.ndarray], np.ndarray]
+TopRows = Callable[[int, int, int], int]
 Reader = Callable[[int], np.ndarray]
 
 
@@ -40,6 +41,10 @@ class ImageTransform(BatchTransform):
         with several channels. A step may return its input or a view of it, and may write into it
         only if ``image.flags.writeable``. An array that the step keeps must be returned read-only.
         """
+
+    def top_rows(self, keys: np.ndarray) -> TopRows | None:
+        """From (row, height, width) to how many lines the step reads, if it may leave some out."""
+        return None
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         images_of(batch, self)

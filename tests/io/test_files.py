@@ -1,8 +1,9 @@
 import os
+from pathlib import Path
 
 import pytest
 
-from mmdata_ext.errors import DataError
+from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.io import files, stores
 
 
@@ -19,6 +20,14 @@ def test_walking_skips_clutter_and_circles(tmp_path):
         files.write_text(tmp_path / name, '')
     (tmp_path / 'b/back').symlink_to(tmp_path)
     assert list(stores.walk_files(tmp_path)) == ['top.jpg', 'b/1.jpg', 'b/2.jpg']
+
+
+@pytest.mark.parametrize('kind', [str, Path])
+def test_a_url_is_not_taken_for_a_folder_to_write_in(tmp_path, monkeypatch, kind):
+    monkeypatch.chdir(tmp_path)
+    with pytest.raises(ConfigError, match=r'Cannot write to s3://bucket/a\.csv'):
+        files.write_text(kind('s3://bucket/a.csv'), '')
+    assert not os.listdir()
 
 
 def test_an_unusable_cache_names_the_fix(tmp_path, monkeypatch):

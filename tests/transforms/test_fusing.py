@@ -1,6 +1,7 @@
 """A fused pipeline gives what its transforms give one by one."""
 
 import copy
+import io
 import tracemalloc
 from concurrent.futures import ThreadPoolExecutor
 
@@ -12,6 +13,7 @@ from PIL import Image
 
 from mmdata_ext.core.batch import RowsDropped, to_column
 from mmdata_ext.errors import ConfigError
+from mmdata_ext.io import jpeg
 from mmdata_ext.keys import fold, spread
 from mmdata_ext.transforms import BatchTransform, Pipeline, RandomFlipImages
 from mmdata_ext.transforms.fusing import Fused
@@ -36,9 +38,9 @@ STEPS = [
 ]
 
 
-def one_by_one(pipeline, batch):
+def one_by_one(pipeline, batch, keys=KEYS):
     for place, transform in enumerate(pipeline.transforms):
-        batch = transform.apply(batch, fold(KEYS, place))
+        batch = transform.apply(batch, fold(keys, place))
     return batch
 
 
@@ -74,6 +76,31 @@ def test_fused_equals_unfused_and_leaves_the_input_alone(batches, kind, steps, p
         for image in fused['img']:
             image[:] = 0  # the result is the user's own
     assert_batches_equal(batch, before)
+
+
+@pytest.mark.parametrize('at_least', [None, 12])
+@pytest.mark.parametrize('color', ['color', 'gray'])
+@pytest.mark.parametrize(
+    'options',
+    [
+        dict(subsampling=0),
+        dict(subsampling=2),
+        dict(progressive=True),
+        dict(restart_marker_blocks=3),
+    ],
+)
+def test_a_random_crop_decodes_less_to_the_same_pixels(at_least, color, options):
+    random, files = np.random.default_rng(0), [io.BytesIO() for _ in range(200)]
+    for file in files:
+        pixels = random.integers(0, 256, (*random.integers(8, 150, 2), 3), np.uint8)
+        Image.fromarray(pixels).save(file, 'JPEG', **options)
+    batch = {'img_path': ['a'] * 200, 'img_bytes': [file.getvalue() for file in files]}
+    load = dict(LOAD, color=color, at_least=at_least)
+    pipeline = Pipeline([load, dict(type='RandomResizedCropImages', height=99, width=99)])
+    keys = spread(0, np.arange(200))
+    assert_batches_equal(pipeline.run(dict(batch), keys), one_by_one(pipeline, dict(batch), keys))
+    header = jpeg.read_header(data := files[0].getvalue())
+    assert jpeg.decode_top(data, header, color == 'gray', 2 if at_least else 1, 3) is not None
 
 
 def test_a_whole_pipeline_is_one_pass(batches):

@@ -14,6 +14,7 @@ from mmdata_ext.transforms import (
     LoadImages,
     RandomResizedCropImages,
     RandomStainJitter,
+    ResizeImages,
     ResizeShortEdge,
     TrivialAugmentImages,
 )
@@ -34,6 +35,15 @@ def run(transform, image, count=1, **columns):
 )
 def test_the_short_edge(shape, expected):
     assert run(ResizeShortEdge(256), np.zeros(shape, np.uint8))[0].shape == expected
+
+
+@pytest.mark.parametrize('size', [(7, 9), (30, 41), (72, 20), (60, 90)])
+def test_supersampling_is_close_to_shrinking_by_area(size):
+    resize = ResizeImages(height=size[0], width=size[1], shrink='supersample')
+    by_area = cv2.resize(RGB, size[::-1], interpolation=cv2.INTER_AREA)
+    assert cv2.PSNR(run(resize, RGB)[0], by_area) > 40
+    stripes = np.tile(np.uint8([0, 255, 255]), (900, 300))
+    assert np.abs(run(resize, stripes) - 170.0).max() < 15
 
 
 def test_a_thread_of_an_image_is_refused_by_name():

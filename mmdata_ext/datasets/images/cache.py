@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import hashlib
 import shutil
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import Any
 
@@ -31,6 +32,7 @@ from ...transforms import LoadImages, Pipeline, ResizeImages, ResizeShortEdge
 AUTO_LIMIT_BYTES = 4 * 2**30
 
 Resize = ResizeImages | ResizeShortEdge
+Fetch = Callable[[Batch], None]
 
 _BLOCK_ROWS = 16
 _NO_CACHE = (DataError, DownloadError, OSError)  # a full disk is a DownloadError
@@ -74,8 +76,13 @@ class ImageCache:
         return {**vars(self), '_file': None}
 
     @classmethod
-    def open(cls, table: Table, pipeline: Pipeline, required: bool) -> ImageCache | None:
-        """Build the cache unless it is current. If not ``required``, only where that works."""
+    def open(
+        cls, table: Table, pipeline: Pipeline, required: bool, attach: Fetch | None = None
+    ) -> ImageCache | None:
+        """Build the cache unless it is current. If not ``required``, only where that works.
+
+        ``attach`` may add ``img_bytes`` to a batch, to fetch many files at once.
+        """
         steps = cached_steps(pipeline)
         if steps is None:
             need = 'a pipeline that starts with LoadImages and ResizeImages or ResizeShortEdge'
@@ -84,7 +91,8 @@ class ImageCache:
             inform(f'Not caching images: that needs {need}.')
             return None
         cache = cls(table, *steps)
-        file = prepare_once(f'the cache of {len(table)} images', lambda: cache._try(required))
+        task = f'the cache of {len(table)} images'
+        file = prepare_once(task, lambda: cache._try(required, attach))
         if file is None:
             return None
         cache._file, cache._path = file, file.path
@@ -97,9 +105,9 @@ class ImageCache:
             )
         return cache
 
-    def _try(self, required: bool) -> PixelFile | None:
+    def _try(self, required: bool, fetch: Fetch | None) -> PixelFile | None:
         try:
-            return self._ensure(required)
+            return self._ensure(required, fetch)
         except _NO_CACHE as error:
             problem = error
             if isinstance(error, OSError):
@@ -113,7 +121,7 @@ class ImageCache:
             inform(f'Not caching images. {problem}')
             return None
 
-    def _ensure(self, required: bool) -> PixelFile:
+    def _ensure(self, required: bool, fetch: Fetch | None) -> PixelFile:
         paths = [absolute(path) for path in self.table.column('img_path')]
         cuts = [
             (name, hashlib.blake2b(np.asarray(self.table.column(name), float).tobytes()).digest())
@@ -136,12 +144,13 @@ class ImageCache:
                 for old in folder.glob(pattern):
                     with contextlib.suppress(OSError):
                         old.unlink()
-            self._build(target, required)
+            self._build(target, required, fetch)
             return _open(target)
 
-    def _build(self, target: Path, required: bool) -> None:
+    def _build(self, target: Path, required: bool, fetch: Fetch | None) -> None:
         count, folder = len(self.table), target.parent
-        sample = self._decode(np.linspace(0, count - 1, min(count, _BLOCK_ROWS)).astype(int))
+        decode = functools.partial(self._decode, fetch)
+        sample = decode(np.linspace(0, count - 1, min(count, _BLOCK_ROWS)).astype(int))
         size = int(count * np.mean([item[0].size for item in sample if item] or 0))
         most = min(AUTO_LIMIT_BYTES, caches.cache_limit())
         if not required and size > most:
@@ -159,7 +168,7 @@ class ImageCache:
         inform(f'Caching {count} decoded images ({format_size(size)}) in {target}')
         starts = range(0, count, _BLOCK_ROWS)
         blocks = map_in_threads(
-            self._decode, (np.arange(at, min(at + _BLOCK_ROWS, count)) for at in starts)
+            decode, (np.arange(at, min(at + _BLOCK_ROWS, count)) for at in starts)
         )
         images = (item for block in blocks for item in block)
         with (
@@ -168,12 +177,17 @@ class ImageCache:
         ):
             pixel_files.write_pixels(temporary, counted, 1 if self.steps[0].color == 'gray' else 3)
 
-    def _decode(self, rows: np.ndarray) -> list[tuple[np.ndarray, Size] | None]:
+    def _decode(
+        self, fetch: Fetch | None, rows: np.ndarray
+    ) -> list[tuple[np.ndarray, Size] | None]:
         found: dict[int, tuple[np.ndarray, Size]] = {}
         left = rows
         while len(left) and not found:
+            batch = self.table.gather(left)
+            if fetch:
+                fetch(batch)
             try:
-                batch = Pipeline(self.steps).run(self.table.gather(left), left.astype(np.uint64))
+                batch = Pipeline(self.steps).run(batch, left.astype(np.uint64))
             except RowsDropped as dropped:
                 left = np.delete(left, dropped.slots)
             else:
