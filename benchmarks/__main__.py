@@ -1,4 +1,4 @@
-"""Run the benchmarks, print the table, and write results.json and chart.png. Needs Linux."""
+"""Run the benchmarks, print the tables, and write results.json and chart.png. Needs Linux."""
 
 from __future__ import annotations
 
@@ -28,12 +28,14 @@ from mmengine.logging import MMLogger
 
 from mmdata_ext.io.files import write_text
 
-from . import growth, loaders, measure, report
-from .measure import Row
+from . import growth, loaders, measure, photographs, report
+from .measure import Row, Skipped
 
 BENCHMARKS = {
     function.__name__: function
     for function in (
+        *(photographs.crops, photographs.jitter, photographs.web, photographs.camera),
+        photographs.reduced,
         *(
             loaders.fashion,
             loaders.pcam,
@@ -52,7 +54,11 @@ BENCHMARKS = {
         ),
     )
 }
-_PACKAGES = r'torch(vision|reid)?|numpy|opencv.*|mm\w+(-lite)?|grain|bytesep'
+_PACKAGES = (
+    r'torch(vision|reid)?|numpy|opencv.*|mm\w+(-lite)?|grain|bytesep|simplejpeg|albumentations'
+    r'|tensorflow.*|nvidia-dali.*|spdl|ffcv'
+)
+_PAGE = Path(__file__).parents[1] / 'docs' / 'performance.md'
 
 
 def _run(name: str, scratch: Path) -> list[Row]:
@@ -60,6 +66,13 @@ def _run(name: str, scratch: Path) -> list[Row]:
     cv2.setNumThreads(0)
     gc.freeze()
     return list(BENCHMARKS[name](scratch))
+
+
+def _import_incumbents() -> None:
+    """Once, not in each process."""
+    with contextlib.suppress(ImportError):
+        for module in ('mmpretrain.datasets', 'mmpretrain.models', 'mmdet.models'):
+            importlib.import_module(module)
 
 
 def _machine() -> dict:
@@ -74,28 +87,35 @@ def main() -> int:
     parser.add_argument('--only', nargs='+', action='extend', choices=BENCHMARKS)
     parser.add_argument('--out', type=Path, default=Path(__file__).with_name('results'))
     parser.add_argument('--turn', type=float, default=0.3, help='seconds for each timed turn')
+    parser.add_argument(
+        '--peers', nargs='*', choices=photographs.PEERS, help='race only these on photographs'
+    )
+    parser.add_argument('--update-docs', action='store_true', help=f'put the rows in {_PAGE.name}')
     args = parser.parse_args()
+    if args.peers is not None:
+        photographs.chosen_peers = args.peers
     measure.TURN_SECONDS = args.turn
     warnings.simplefilter('ignore')
-    with contextlib.suppress(ImportError):  # once, not in each process
-        for module in ('mmpretrain.datasets', 'mmpretrain.models', 'mmdet.models'):
-            importlib.import_module(module)
     rows: list[Row] = []
     failures = {}
     with tempfile.TemporaryDirectory(prefix='mmdata-bench-') as scratch:
         os.environ['MMDATA_CACHE'] = os.path.join(scratch, 'cache')
         for name in args.only or BENCHMARKS:
-            start = time.perf_counter()
+            start, skipped = time.perf_counter(), ''
+            if BENCHMARKS[name].__module__ != photographs.__name__:
+                _import_incumbents()
             # A process for each, so that none inherits another's heap or registry scope.
             with ProcessPoolExecutor(1, multiprocessing.get_context('fork')) as pool:
                 try:
                     rows += pool.submit(_run, name, Path(scratch)).result()
                 except ModuleNotFoundError as error:
-                    failures[name] = f'{error}. Use the interop environment: make bench'
+                    skipped = f'skipped: {error}. "make bench" installs it.'
+                except Skipped as reason:
+                    skipped = f'skipped: {reason}'
                 except Exception as error:  # keep the other rows; the exit status reports it
                     traceback.print_exc()
                     failures[name] = f'failed with {error!r}'
-            status = failures.get(name, f'{time.perf_counter() - start:.0f} s')
+            status = failures.get(name, skipped or f'{time.perf_counter() - start:.0f} s')
             print(f'{name}: {status}', file=sys.stderr)
     if rows:
         results = {'version': 1, 'machine': _machine(), 'failures': failures}
@@ -103,6 +123,8 @@ def main() -> int:
         write_text(args.out / 'results.json', json.dumps(results, indent=1))
         report.chart([row for row in rows if 'samples' in row.unit] or rows, args.out / 'chart.png')
         print(report.table(rows))
+        if args.update_docs:
+            write_text(_PAGE, report.updated(_PAGE.read_text(encoding='utf-8'), rows))
     return int(bool(failures))
 
 

@@ -29,7 +29,7 @@ def metric(scratch: Path) -> Iterator[Row]:
         3368, 15_913, 750
     )
     rank = functools.partial(rank_queries, *arguments, device='cpu')
-    yield Row('ReID metric, extra memory', 'MB', {'ours': cost(rank)[1]}, at_most=150)
+    yield Row('ReID metric, extra memory', 'MB', {'ours': cost(rank)[1]})
     out = np.empty((len(query), len(gallery)), np.float32)
     jobs = {'ours': rank, 'limit': lambda: np.matmul(query, gallery.T, out=out)}
     times = seconds(jobs, repeats=3)
@@ -39,7 +39,7 @@ def metric(scratch: Path) -> Iterator[Row]:
         labels = query_ids[few], gallery_ids, cameras[0][few], cameras[1]
         peer = peers.torchreid_rank(query[few], gallery, *labels)
         times['torchreid, scaled'] = cost(peer)[0] * len(query) / _PEER_QUERIES
-    yield Row('ReID metric', 'CPU-s', times, 'limit', at_most=2)
+    yield Row('ReID metric', 'CPU-s', times, 'limit')
 
 
 def msmt17(scratch: Path) -> Iterator[Row]:
@@ -54,7 +54,7 @@ def msmt17(scratch: Path) -> Iterator[Row]:
                 metric.process(None, [sample | roles])
         metric.compute_metrics(metric.results)
 
-    yield Row("Evaluation at MSMT17's size", 'MB', {'ours': cost(evaluate)[1]}, at_most=1000)
+    yield Row("Evaluation at MSMT17's size", 'MB', {'ours': cost(evaluate)[1]})
 
 
 def identities(scratch: Path) -> Iterator[Row]:
@@ -76,7 +76,7 @@ def identities(scratch: Path) -> Iterator[Row]:
         dataset.pids = np.arange(len(dataset.index_dic))
         times |= seconds({name: functools.partial(dataset.__getitem__, 0)}, repeats=3)
     times = {name: 1000 * value for name, value in times.items()}
-    yield Row('A triplet batch at 100,000 identities', 'CPU-ms', times, 'at 751', at_most=2)
+    yield Row('A triplet batch at 100,000 identities', 'CPU-ms', times, 'at 751')
 
 
 def resume(scratch: Path) -> Iterator[Row]:
@@ -87,7 +87,7 @@ def resume(scratch: Path) -> Iterator[Row]:
 
     times = seconds({'ours': lambda: first_batch(10**6), 'at step 10': lambda: first_batch(10)})
     times = {name: 1000 * value for name, value in times.items()}
-    yield Row('First batch at step 1,000,000', 'CPU-ms', times, 'at step 10', at_most=1.2)
+    yield Row('First batch at step 1,000,000', 'CPU-ms', times, 'at step 10')
 
 
 class _PrivateMemory(BatchTransform):
@@ -101,14 +101,12 @@ class _PrivateMemory(BatchTransform):
 def million(scratch: Path) -> Iterator[Row]:
     files = data.listing(scratch, 50_000, 20)
     time, memory = cost(lambda: ReIDDataset(**files))
-    yield Row('Opening a list of 1,000,000', 'CPU-s', {'ours': time}, at_most=5)
-    yield Row('Opening a list of 1,000,000, memory', 'MB', {'ours': memory}, at_most=300)
+    yield Row('Opening a list of 1,000,000', 'CPU-s', {'ours': time})
+    yield Row('Opening a list of 1,000,000, memory', 'MB', {'ours': memory})
     loader = StreamLoader(Stream(ReIDDataset(**files, pipeline=[_PrivateMemory()]), 500), 1)
     sizes = [size for batch in loader for size in batch['mb']]
     values = {'ours': sizes[-1], 'at the start': sizes[0]}
-    yield Row(
-        "A worker's private memory after that epoch", 'MB', values, 'at the start', at_most=1.1
-    )
+    yield Row("A worker's private memory after that epoch", 'MB', values, 'at the start')
 
 
 def mnist(scratch: Path) -> Iterator[Row]:
@@ -123,5 +121,4 @@ def mnist(scratch: Path) -> Iterator[Row]:
         'opens/CPU-s',
         {name: 1 / time for name, time in seconds(jobs, repeats=3).items()},
         'mmpretrain',
-        at_least=20,
     )

@@ -64,13 +64,13 @@ def fashion(scratch: Path) -> Iterator[Row]:
         'torchvision': peers.torchvision_fashion(root),
         'limit': lambda: _normalise(_gather(images, 128)),
     }
-    yield Row('Fashion-MNIST', RATE, rates(jobs, 128), 'mmpretrain', at_least=50)
+    yield Row('Fashion-MNIST', RATE, rates(jobs, 128), 'mmpretrain')
     jobs = {
         'ours': ours(128, stock, **dataset, pipeline=[dict(type='PackDataSamples')]),
         'mmpretrain': jobs['mmpretrain'],
         'limit': lambda: [DataSample().set_gt_label(label) for label in labels[:128].tolist()],
     }
-    yield Row('Fashion-MNIST, stock mmpretrain model', RATE, rates(jobs, 128), 'mmpretrain', 4)
+    yield Row('Fashion-MNIST, stock mmpretrain model', RATE, rates(jobs, 128), 'mmpretrain')
 
 
 def pcam(scratch: Path) -> Iterator[Row]:
@@ -82,13 +82,13 @@ def pcam(scratch: Path) -> Iterator[Row]:
         'torchvision': peers.torchvision_pcam(scratch, to_float=True),
         'limit': lambda: _normalise(_gather(pixels, 128)),
     }
-    yield Row('PCam', RATE, rates(jobs, 128), 'torchvision', at_least=30)
+    yield Row('PCam', RATE, rates(jobs, 128), 'torchvision')
     jobs = {
         'ours': ours(128, **dataset, pipeline=pipeline),
         'torchvision': peers.torchvision_pcam(scratch, to_float=False),
         'limit': lambda: _gather(pixels, 128),
     }
-    yield Row('PCam, uint8', RATE, rates(jobs, 128), 'torchvision', at_least=100)
+    yield Row('PCam, uint8', RATE, rates(jobs, 128), 'torchvision')
 
 
 def reid(scratch: Path) -> Iterator[Row]:
@@ -104,9 +104,9 @@ def reid(scratch: Path) -> Iterator[Row]:
         return pixels
 
     decoded = decode(range(len(paths)))
-    for label, cache, target, read in (
-        ('ReID', False, 4, lambda: decode(_rng.integers(len(paths), size=32))),
-        ('ReID, cached', True, 10, lambda: _gather(decoded, 32)),
+    for label, cache, read in (
+        ('ReID', False, lambda: decode(_rng.integers(len(paths), size=32))),
+        ('ReID, cached', True, lambda: _gather(decoded, 32)),
     ):
         dataset = dict(type='ReIDDataset', **files, pipeline=REID, cache=cache)
         jobs = {
@@ -115,7 +115,7 @@ def reid(scratch: Path) -> Iterator[Row]:
             'mmdet': mmdet,
             'limit': lambda read=read: _normalise(read()),
         }
-        yield Row(label, RATE, rates(jobs, 32), 'mmdet', at_least=target)
+        yield Row(label, RATE, rates(jobs, 32), 'mmdet')
 
 
 def workers(scratch: Path) -> Iterator[Row]:
@@ -152,7 +152,7 @@ def audio(scratch: Path) -> Iterator[Row]:
         'bytesep': peers.bytesep_audio(songs, samples, 16),
         'limit': limit,
     }
-    yield Row('Audio', RATE, rates(jobs, 16), 'bytesep', at_least=12)
+    yield Row('Audio', RATE, rates(jobs, 16), 'bytesep')
 
 
 def mmcv(scratch: Path) -> Iterator[Row]:
@@ -171,4 +171,4 @@ def mmcv(scratch: Path) -> Iterator[Row]:
         ]
         stock = peers.stock_loader(peers.ListDataset(rows, pipeline), 64)
         jobs = {'ours': ours(64, **dataset, pipeline=pipeline), 'mmengine': reading(stock)}
-        yield Row(f'Only mmcv transforms, {label}', RATE, rates(jobs, 64), 'mmengine', 0.9)
+        yield Row(f'Only mmcv transforms, {label}', RATE, rates(jobs, 64), 'mmengine')

@@ -17,9 +17,13 @@ TURN_SECONDS = 0.3
 Job = Callable[[], Any]
 
 
+class Skipped(Exception):
+    """A row cannot be measured here, for the reason given."""
+
+
 @dataclass
 class Row:
-    """One line of the table. The target bounds ``ours / values[against]``, or else ``ours``."""
+    """One line of a table. A target bounds ``result``: ``ours / values[against]``, or ``ours``."""
 
     label: str
     unit: str
@@ -27,6 +31,7 @@ class Row:
     against: str | None = None
     at_least: float | None = None
     at_most: float | None = None
+    table: str = 'general'
     result: float = field(init=False)
     met: bool | None = field(init=False)
 

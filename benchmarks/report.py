@@ -1,34 +1,66 @@
-"""Rows as a Markdown table and as a chart."""
+"""Rows as Markdown tables and as a chart."""
 
 from __future__ import annotations
 
+import re
 from pathlib import Path
 
 from matplotlib.figure import Figure
 
 from .measure import Row
 
+_PEERS = ('albumentations', 'torchvision', 'tf.data', 'DALI', 'SPDL', 'FFCV')
+
 
 def _number(value: float) -> str:
     return f'{float(f"{value:.3g}"):,.0f}' if value >= 100 else f'{value:.3g}'
 
 
+def _result(row: Row) -> str:
+    parts = [f'**{_number(row.result)}×** {row.against}'] if row.against else []
+    if row.met is not None:
+        target = f'≥ {row.at_least}' if row.at_least is not None else f'≤ {row.at_most}'
+        parts.append(f'target {target}: {"met" if row.met else "**missed**"}')
+    return '; '.join(parts)
+
+
+def _general_cells(row: Row) -> list[str]:
+    values = {name: _number(value) for name, value in row.values.items()}
+    own, limit = values.pop('ours'), values.pop('limit', '')
+    if packed := values.pop('ours, uint8', None):
+        own += f' (uint8: {packed})'
+    others = '; '.join(f'{name}: {value}' for name, value in values.items())
+    return [row.unit, own, others, limit, _result(row)]
+
+
+def _photograph_cells(row: Row) -> list[str]:
+    values = {name: _number(value) for name, value in row.values.items()}
+    return [*(values.get(name, '') for name in ('ours', *_PEERS, 'limit')), _result(row)]
+
+
+_TABLES = {
+    'photographs': (['Ours', *_PEERS, 'Limit', 'To the fastest peer'], _photograph_cells),
+    'general': (['Unit', 'Ours', 'Beside', 'Limit', 'Result'], _general_cells),
+}
+
+
+def _line(row: Row) -> str:
+    return f'| {" | ".join([row.label, *_TABLES[row.table][1](row)])} |'
+
+
 def table(rows: list[Row]) -> str:
-    lines = ['| Workload | Unit | Ours | Beside | Limit | Result | Target |', '|---' * 7 + '|']
-    for row in rows:
-        values = {name: _number(value) for name, value in row.values.items()}
-        own, limit = values.pop('ours'), values.pop('limit', '')
-        if packed := values.pop('ours, uint8', None):
-            own += f' (uint8: {packed})'
-        others = '; '.join(f'{name}: {value}' for name, value in values.items())
-        result = f'**{_number(row.result)}×** {row.against}' if row.against else ''
-        target = ''
-        if row.met is not None:
-            target = f'≥ {row.at_least}' if row.at_least else f'≤ {row.at_most}'
-            target += f'{"×" if row.against else ""}, {"met" if row.met else "**missed**"}'
-        cells = (row.label, row.unit, own, others, limit, result, target)
-        lines.append(f'| {" | ".join(cells)} |')
-    return '\n'.join(lines)
+    found = []
+    for name, (headings, _) in _TABLES.items():
+        if lines := [_line(row) for row in rows if row.table == name]:
+            head = [f'| Workload | {" | ".join(headings)} |', '|---' * (len(headings) + 1) + '|']
+            found.append('\n'.join(head + lines))
+    return '\n\n'.join(found)
+
+
+def updated(page: str, rows: list[Row]) -> str:
+    """The page, with these rows in place of those that have their labels."""
+    lines = {f'| {row.label} ': _line(row) for row in rows}
+    return re.sub(r'(?m)^(\| [^|]+)\|.*', lambda old: lines.get(old[1], old[0]), page)
 
 
 def chart(rows: list[Row], path: Path) -> None:
