@@ -9,7 +9,7 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 import numpy as np
@@ -40,6 +40,7 @@ class Found(NamedTuple):
     name: str
     place: tuple[int, ...] = ()
     target: str | None = None
+    content: bytes | None = None
 
 
 def tidy_name(name: str) -> str:
@@ -89,17 +90,20 @@ def _scan_zip(blob: Blob) -> Iterator[Found]:
         ) from error
 
 
-def scan_tar(blob: Blob) -> Iterator[Found]:
-    """The members in their order. A remote archive's get checksums, as all of it is fetched."""
+def scan_tar(
+    blob: Blob, wanted: Callable[[str, int], bool] = lambda name, size: False
+) -> Iterator[Found]:
+    """The members in their order. A remote archive's get checksums, as all of it is fetched.
+
+    Those whose name and size are ``wanted`` come with their content.
+    """
     cut = f'{blob.path} is cut short or damaged'
-    with as_file(blob, densely=True) as file:
-        if blob.is_remote:
-            blob.expect(0, min(blob.size, 2 * BLOCK_BYTES), densely=True)
+    with as_file(blob, BLOCK_BYTES) as file:
         if file.read(6).startswith((b'\x1f\x8b', b'BZh9', b'\xfd7zXZ', b'\x28\xb5\x2f\xfd')):
             raise DataError(compressed_archive(blob.path))
         file.seek(0)
         try:
-            archive, block = tarfile.TarFile(fileobj=file), 0
+            archive = tarfile.TarFile(fileobj=file)
             while (info := archive.next()) is not None:
                 archive.members.clear()  # type: ignore[attr-defined]
                 name, start, crc = tidy_name(info.name), info.offset_data, NO_CHECKSUM
@@ -112,14 +116,14 @@ def scan_tar(blob: Blob) -> Iterator[Found]:
                 elif info.isfile():
                     if start + info.size > blob.size:
                         raise tarfile.ReadError(f'it ends within {name}')
-                    if blob.is_remote:
-                        if start // BLOCK_BYTES > block:
-                            block = start // BLOCK_BYTES
-                            blob.expect(start, min(start + 2 * BLOCK_BYTES, blob.size), True)
+                    file.seek(start)
+                    content = file.read(info.size) if wanted(name, info.size) else None
+                    if content is not None:
+                        crc = zlib.crc32(content)
+                    elif blob.is_remote:
                         for at in range(0, info.size, BLOCK_BYTES):
-                            file.seek(start + at)
                             crc = zlib.crc32(file.read(min(BLOCK_BYTES, info.size - at)), crc)
-                    yield Found(name, (start, info.size, crc))
+                    yield Found(name, (start, info.size, crc), content=content)
         except tarfile.TarError as error:
             raise DataError(f'{cut} ({error}). Copy or download it again.') from error
         # tarfile takes a missing or damaged header for the end.
@@ -170,7 +174,7 @@ def _index(blob: Blob) -> Iterator[memoryview]:
 
 def open_archive(blob: Blob) -> Container:
     name = digest('archive', _INDEX_VERSION, blob.path, blob.size, blob.version)
-    tree = Tree(byte_cache().mapped(name, lambda: _index(blob)))
+    tree = Tree(byte_cache('indexes').mapped(name, lambda: _index(blob)))
     if dangling := tree.facts['dangling']:
         warn(
             f'{blob.path}: left out {len(dangling)} link(s) to files that are not in the archive, '

@@ -68,8 +68,9 @@ def changed(path: str) -> OSError:
 
 
 class _BlobFile(io.RawIOBase):
-    def __init__(self, blob: Blob, densely: bool) -> None:
-        self._blob, self._densely, self._at = blob, densely, 0
+    def __init__(self, blob: Blob, block_size: int) -> None:
+        self._blob, self._block_size, self._at = blob, block_size, 0
+        self._block_start, self._block = 0, b''
         self.name = blob.path
 
     def readable(self) -> bool:
@@ -87,9 +88,19 @@ class _BlobFile(io.RawIOBase):
 
     def _take(self, count: int) -> bytes:
         stop = min(self._at + count, self._blob.size)
-        data = self._blob.read(self._at, stop, self._densely) if stop > self._at else b''
+        if stop <= self._at:
+            return b''
+        data = self._from_block(stop) if self._block_size else self._blob.read(self._at, stop)
         self._at += len(data)
         return data
+
+    def _from_block(self, stop: int) -> bytes:
+        blob, size = self._blob, self._block_size
+        if not 0 <= self._at - self._block_start < len(self._block):
+            start = self._block_start = self._at - self._at % size
+            blob.expect(start, min(start + 3 * size, blob.size), densely=True)
+            self._block = blob.read(start, min(start + size, blob.size), densely=True)
+        return self._block[self._at - self._block_start : stop - self._block_start]
 
     def readinto(self, buffer: Any) -> int:
         data = self._take(len(buffer))
@@ -97,11 +108,13 @@ class _BlobFile(io.RawIOBase):
         return len(data)
 
     def readall(self) -> bytes:
-        return self._take(self._blob.size)
+        return b''.join(iter(lambda: self._take(self._blob.size), b''))
 
 
-def as_file(blob: Blob, densely: bool = False) -> BinaryIO:
-    return io.BufferedReader(_BlobFile(blob, densely), 2**18 if blob.is_remote else 2**12)
+def as_file(blob: Blob, block_size: int = 0) -> BinaryIO:
+    """With a ``block_size``, for reading a remote file from end to end, and fetching ahead."""
+    raw = _BlobFile(blob, block_size if blob.is_remote else 0)
+    return io.BufferedReader(raw, 2**16 if blob.is_remote else 2**12)
 
 
 def _version(status: os.stat_result) -> str:

@@ -208,11 +208,11 @@ class ByteCache:
 
 
 @functools.cache
-def _cache_for(*settings: object) -> ByteCache:
-    return ByteCache(cache_dir('remote'), cache_limit())
+def _cache_for(kind: str, *settings: object) -> ByteCache:
+    return ByteCache(cache_dir(kind), cache_limit())
 
 
-def byte_cache() -> ByteCache:
+def byte_cache(kind: str = 'remote') -> ByteCache:
     """This process's. A forked one needs its own, since threads do not come along."""
     variable = os.environ.get
-    return _cache_for(os.getpid(), variable('MMDATA_CACHE'), variable('MMDATA_CACHE_LIMIT'))
+    return _cache_for(kind, os.getpid(), variable('MMDATA_CACHE'), variable('MMDATA_CACHE_LIMIT'))

@@ -14,7 +14,7 @@ from ..core.batch import Batch
 from ..core.table import Table
 from ..core.threads import map_in_threads
 from ..errors import ConfigError, DataError, MMDataError, check_choice
-from .blobs import Blob, BlobStore, LocalStore
+from .blobs import Blob, BlobStore, LocalStore, changed
 from .byte_cache import FETCH_THREADS
 from .connections import Access
 from .containers import Container, Member
@@ -87,6 +87,7 @@ class Storage:
     ) -> None:
         options = _options_of(backend_args)
         self._places: dict[str, tuple[Access, Listing | None] | None] = {}
+        self._joined: list[tuple[str, Tree, list[tuple[str, str]]]] = []
         forget_opened()
         for place in sorted({absolute(take_credentials(p)) for p in places if p}, key=len):
             if not is_url(place):
@@ -102,10 +103,10 @@ class Storage:
         self._connect()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {'_places': self._places}
+        return {'_places': self._places, '_joined': self._joined}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
-        self._places = state['_places']
+        vars(self).update(state)
         self._connect()
 
     def __deepcopy__(self, memo: dict) -> Storage:
@@ -127,12 +128,29 @@ class Storage:
             except (OSError, ValueError) as error:
                 raise DataError(f'Cannot open {place}: {error}.') from error
             if remote:
-                self._pins.append(Pin(top or place, store, remote[1]))
+                self._pins.append(Pin([top or place], store, remote[1]))
             if isinstance(store, Container) or (remote and remote[1]):
                 self._holders.append((os.path.join(top or place, ''), store))
         self._windows = {s: Window(s) for _, s in self._holders if isinstance(s, Container)}
         self.is_remote = bool(self._pins)
-        self._is_loose = not self._holders and not self.is_remote
+        self._sharded: Container | None = self.shards
+        for root, tree, files in self._joined:
+            blobs = [blob_of(path) for path, _ in files]
+            for blob, (path, version) in zip(blobs, files):
+                if blob.version != version:
+                    raise DataError(f'{changed(path).strerror}.')
+            self._hold_shards(Container(root, tree, blobs))
+
+    def add_shards(self, root: str, tree: Tree, blobs: Sequence[Blob]) -> None:
+        """Read the tar files below ``root`` through one index of them all."""
+        self._joined.append((root, tree, [(blob.path, blob.version) for blob in blobs]))
+        self._hold_shards(Container(root, tree, blobs))
+
+    def _hold_shards(self, shards: Container) -> None:
+        self._sharded, self._windows[shards] = shards, Window(shards)
+        self._holders.insert(0, (os.path.join(shards.root, ''), shards))
+        if shards.is_remote:
+            self._pins.append(Pin([part.path for part in shards.parts], shards, None))
 
     @property
     def shards(self) -> Shards | None:
@@ -172,7 +190,7 @@ class Storage:
     def attach_bytes(self, batch: Batch) -> None:
         """Give a batch whose ``img_path`` are not loose files their content, as ``img_bytes``."""
         paths = batch['img_path']
-        if not self._is_loose or (len(paths) and is_url(paths[0])):
+        if self._holders or self.is_remote or (len(paths) and is_url(paths[0])):
             batch['img_bytes'] = self.fetch(paths)
 
     def expect_rows(self, table: Table, rows: np.ndarray, window: int | None = None) -> None:
@@ -187,9 +205,17 @@ class Storage:
                 elif blob is not None:
                     blob.expect(0, blob.size)
 
+    def scaled_boxes(self, table: Table, boxes: np.ndarray) -> np.ndarray:
+        """Boxes of the original images, in pixels of those that packing shrank."""
+        if (shards := self.shards) is None or not shards.max_side:
+            return boxes
+        entries = (shards.tree.find(shards.name_of(path)) for path in table.column('img_path'))
+        scales = shards.tree.arrays['scale'][[entry or 0 for entry in entries]]
+        return boxes * np.tile(scales, 2)
+
     def shards_of(self, table: Table) -> np.ndarray | None:
         """The number of the shard that holds each row's image. None if there are no shards."""
-        if (shards := self.shards) is None:
+        if (shards := self._sharded) is None:
             return None
         blobs = map(self._known_blob, table.column('img_path'))
         numbers = (blob.part_number if isinstance(blob, Member) else 0 for blob in blobs)

@@ -11,7 +11,7 @@ import contextlib
 import functools
 import os
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import BinaryIO
 
 from ..core.protocols import Entry
@@ -22,6 +22,7 @@ from .connections import Access, AccessDenied
 from .files import StrPath
 from .paths import absolute, canonical, is_url, join, parent
 from .remote import Listing, RemoteStore, remote_store
+from .row_files import HDF5_SUFFIXES, PARQUET_SUFFIXES, HDF5File, ParquetFile
 from .secrets import split_url
 from .shards import MANIFEST, Shards
 
@@ -30,7 +31,11 @@ _MOST_ROUTES = 10_000
 
 ARCHIVES = ('.zip', '.tar')
 _COMPRESSED = ('.tar.gz', '.tgz', '.tar.bz2', '.tar.xz', '.tar.zst', '.7z', '.rar')
-_OPENERS: dict[str, Callable[[Blob], BlobStore]] = dict.fromkeys(ARCHIVES, open_archive)
+_OPENERS: dict[str, Callable[[Blob], BlobStore]] = {
+    **dict.fromkeys(ARCHIVES, open_archive),
+    **dict.fromkeys(PARQUET_SUFFIXES, ParquetFile),
+    **dict.fromkeys(HDF5_SUFFIXES, HDF5File),
+}
 _LOCAL = LocalStore()
 
 _CLUTTER = {
@@ -48,10 +53,10 @@ _CLUTTER = {
 
 
 class Pin:
-    """While it exists, paths at and below a remote ``root`` are looked for in ``store`` first."""
+    """While it exists, paths at and below the remote ``roots`` are looked for in ``store``."""
 
-    def __init__(self, root: str, store: BlobStore, listing: Listing | None) -> None:
-        self.root, self.store, self.listing = root, store, listing
+    def __init__(self, roots: Iterable[str], store: BlobStore, listing: Listing | None) -> None:
+        self.roots, self.store, self.listing = frozenset(roots), store, listing
         _pins[:] = [weakref.ref(self), *(pin for pin in _pins if pin())]
 
 
@@ -72,12 +77,13 @@ def forget_opened() -> None:
 
 def find_holder(store: BlobStore, path: str, top: str = '') -> tuple[str, Entry] | None:
     """The archive or folder of shards below ``top`` that is, or holds, an absolute path."""
+    suffixes: tuple[str, ...] = ARCHIVES  # a Parquet or HDF5 file is itself just a file
     while path != top:
         # Without the right to list, a bucket refuses to say that something is missing.
         with contextlib.suppress(AccessDenied):
             entry = store.stat(path)
             if entry and not entry.is_folder:
-                return (path, entry) if path.lower().endswith(tuple(_OPENERS)) else None
+                return (path, entry) if path.lower().endswith(suffixes) else None
             if entry:
                 manifest = store.stat(join(path, MANIFEST))
                 return manifest and (path, manifest._replace(is_folder=True))
@@ -88,7 +94,7 @@ def find_holder(store: BlobStore, path: str, top: str = '') -> tuple[str, Entry]
                     return path, manifest._replace(is_folder=True)
         if (above := parent(path)) == path:
             break
-        path = above
+        path, suffixes = above, tuple(_OPENERS)
     return None
 
 
@@ -96,15 +102,19 @@ def descend(store: BlobStore, path: str, top: str = '') -> tuple[BlobStore, str]
     """The innermost store on the way to an absolute path, and the path of that store."""
     while holder := find_holder(store, path, top):
         store, top = _open(store, *holder), holder[0]
+        if manifest := store.stat(join(top, MANIFEST)):  # shards at the top of an archive
+            store = _open(store, top, manifest._replace(is_folder=True))
     return store, top
 
 
 def _outermost(path: str) -> tuple[BlobStore, str]:
     if not is_url(path):
         return _LOCAL, ''
+    names = path.split('/')
+    folders = {'/'.join(names[:count]) for count in range(3, len(names) + 1)}
     for reference in _pins:
-        if (pin := reference()) and f'{path}/'.startswith(f'{pin.root}/'):
-            return pin.store, '' if isinstance(pin.store, RemoteStore) else pin.root
+        if (pin := reference()) and (roots := pin.roots & folders):
+            return pin.store, '' if isinstance(pin.store, RemoteStore) else min(roots)
     return remote_store(path), ''
 
 

@@ -5,6 +5,7 @@ import shutil
 import numpy as np
 
 from mmdata_ext.io.stores import read_bytes, walk_files
+from mmdata_ext.stream import Stream
 
 
 def write_files(folder, count=12, size=3000):
@@ -30,3 +31,22 @@ def read(path):
 
 def read_all(root):
     return {name: read(f'{root}/{name}') for name in walk_files(root)}
+
+
+PIPELINE = [
+    dict(type='mmdata_ext.LoadImages'),
+    dict(type='mmdata_ext.ResizeImages', height=16, width=8),
+    dict(type='mmdata_ext.RandomFlipImages'),
+]
+
+
+def batches_of(dataset, steps=3, **options):
+    """What the model sees, which holds no paths."""
+    stream = Stream(dataset, None if dataset.declared_traits().triplet_shape else 8, **options)
+    kept = ('img', 'gt_label', 'camera', 'sample_idx', 'is_query')
+    return [{k: np.array(v) for k, v in stream[s].items() if k in kept} for s in range(steps)]
+
+
+def assert_same_data(left, right, **options):
+    assert left.fingerprint() == right.fingerprint()
+    np.testing.assert_equal(batches_of(left, **options), batches_of(right, **options))

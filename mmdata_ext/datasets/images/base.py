@@ -24,6 +24,9 @@ from ...io.images import read_image
 from ...io.storage import Storage, locate
 from ...transforms.pipeline import Pipeline
 from ..base import TableDataset
+from ..packed import stored_rows
+from ..packed.recognising import open_packed
+from ..packed.source import PackedSource
 from .cache import ImageCache, cached_steps
 
 _BOXES_CHECKED = 8
@@ -39,9 +42,10 @@ class ImageFilesDataset(TableDataset):
     Args:
         layout: A published set's name, or a pattern such as ``'{split}/{camera}/{identity}/*'``,
             or a list of patterns. With ``ann_file``, a pattern takes fields from the listed paths.
+            ``'webdataset'``, ``'parquet'`` and ``'hdf5'`` ask for those formats.
         columns: Which column of a list holds what, as in ``dict(identity='whale_id')``: a heading,
-            a position from 0, or None for none. The keys are ``path``, ``identity`` or ``label``,
-            ``camera``, ``split``, ``is_query``, ``is_gallery``, ``box`` and ``corners``.
+            a position from 0, or None for none. The keys are ``path`` or ``image``, ``identity`` or
+            ``label``, ``camera``, ``split``, ``is_query``, ``is_gallery``, ``box`` and ``corners``.
         placeholders: Labels whose images are left out. Case and spacing make no difference.
         group_by: A column or a field of ``layout``, or a pattern for the paths, or a list of
             these. A made split keeps each group on one side. It becomes the column ``group``.
@@ -56,7 +60,13 @@ class ImageFilesDataset(TableDataset):
 
     OF_IDENTITIES = False
     """Its labels are identities, which the splits do not share."""
+    reads_stored_rows = False
+    """Takes the rows that a large pack has stored. Not inherited: a subclass may read others."""
     reads_on_threads = True
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        cls.reads_stored_rows = vars(cls).get('reads_stored_rows', False)
 
     def __init__(
         self,
@@ -85,6 +95,8 @@ class ImageFilesDataset(TableDataset):
         self.split, self.cache = split, cache
         self._image_cache: ImageCache | None = None
         self._backend_args = backend_args
+        self._packed: PackedSource | None = None
+        self._stored_shards: np.ndarray | None = None
         prefix = {name: locate(path, backend_args) for name, path in (data_prefix or {}).items()}
         self._catalog_arguments: dict[str, Any] = dict(
             layout=layout if isinstance(layout, str) else _texts('layout', layout),
@@ -134,7 +146,16 @@ class ImageFilesDataset(TableDataset):
 
     def find_reading(self, request: Request) -> Reading:
         """The rows of all splits. Override this for a format of your own."""
-        return recognise(request)
+        self._packed = open_packed(request, self.storage, self._backend_args)
+        return self._packed.reading() if self._packed else recognise(request)
+
+    def stored_split(self, request: Request, split: str) -> tuple[str, Annotations] | None:
+        """Where the paths start and the rows, if packing stored them for these arguments."""
+        shards = self.storage.shards if self.reads_stored_rows else None
+        if (stored := stored_rows.find(shards, request, split)) is None:
+            return None
+        self._stored_shards = stored.shards
+        return stored.folder, stored.listing
 
     def table_of(self, columns: Mapping[str, Any], listing: Annotations) -> Table:
         """A table of ``columns``, and of whatever else the catalog knows of the rows."""
@@ -143,6 +164,8 @@ class ImageFilesDataset(TableDataset):
             for name, column in listing.columns.items()
             if name not in columns
         }
+        if 'box' in others:
+            others['box'] = self.storage.scaled_boxes(Table(columns), others['box'])
         table = Table({**columns, **others}, remarks=others.keys() - {'box'})
         given = self._catalog_arguments['columns']
         if 'box' in others and not given.keys() & {'box', 'corners'}:
@@ -163,21 +186,23 @@ class ImageFilesDataset(TableDataset):
             self._image_cache = ImageCache.open(self.data_list, self.pipeline, self.cache is True)
 
     def read_column(self, name: str) -> Any:
+        if name == 'shard' and self._stored_shards is not None:
+            return self._stored_shards[self.table.source_rows(np.arange(len(self)))]
         if name == 'shard':
-            return self.storage.shards_of(self.table)
+            return (self._packed or self.storage).shards_of(self.table)
         column = super().read_column(name)
         return np.array(column) if name == 'group' and column is not None else column
 
     def expect_rows(self, rows: np.ndarray, window: int | None = None) -> None:
         if not self._image_cache:
-            self.storage.expect_rows(self.table, rows, window)
+            (self._packed or self.storage).expect_rows(self.table, rows, window)
 
     def read_rows(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
         batch = super().read_rows(rows, keys)
         if self._image_cache:
             self._image_cache.attach(batch, self.table.source_rows(rows))
         if 'img' not in batch and 'img_path' in batch:
-            self.storage.attach_bytes(batch)
+            (self._packed or self.storage).attach_bytes(batch)
         return batch
 
 
@@ -194,13 +219,13 @@ def _checked_columns(columns: Any) -> dict[str, Any]:
     if not isinstance(columns, Mapping | None):
         raise ConfigError(f"columns must be like dict(identity='whale_id'), not {columns!r}.")
     for role, given in (columns or {}).items():
-        check_choice('A key of columns', role, ROLES)
+        check_choice('A key of columns', role, (*ROLES, 'image'))
         several = role in ('box', 'corners') and isinstance(given, list | tuple)
         if not all(isinstance(name, str | int | None) for name in (given if several else [given])):
             raise ConfigError(
                 f'The {role} in columns must be a heading or a number, not {given!r}.'
             )
-    return dict(columns or {})
+    return {'path' if role == 'image' else role: given for role, given in (columns or {}).items()}
 
 
 def _as_column(column: Coded, may_be_numbers: bool) -> Any:

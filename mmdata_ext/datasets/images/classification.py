@@ -10,13 +10,14 @@ from typing import Any
 import numpy as np
 
 from ...catalog.classes import ClassSplits
-from ...catalog.rows import select
-from ...core.table import Table, TextColumn
+from ...catalog.rows import Annotations, select
+from ...core.table import Table
 from ...errors import ConfigError, check_choice, warn
 from ...io import paths
 from ...io.stores import is_file
 from ...io.text import read_text
 from ...registry import DATASETS, register
+from ..packed.stored_rows import path_column
 from .base import ImageFilesDataset
 
 
@@ -40,7 +41,7 @@ class ClassificationDataset(ImageFilesDataset):
     """
 
     TASK = 'classification'
-    copies_pixels = True
+    copies_pixels = reads_stored_rows = True
 
     def __init__(
         self,
@@ -74,10 +75,14 @@ class ClassificationDataset(ImageFilesDataset):
             warn('classes has a name twice, so two labels are shown alike.')
         return given
 
-    def load_data_list(self) -> Table:
+    def read_split(self) -> tuple[str, Annotations]:
+        """The folder that the paths start from, and the rows of ``split``."""
         request = dataclasses.replace(self.catalog_request(), with_label=self.with_label)
         fallback = 'test' if self.test_mode else 'train'
         given = self._class_names()
+        is_plain = not (given or self.extensions)
+        if is_plain and self.split and (stored := self.stored_split(request, self.split)):
+            return stored
         splits = ClassSplits(self.find_reading(request), request, self.split, fallback, given)
         listing = splits.read()
         if self.extensions and not self.ann_file:
@@ -85,10 +90,14 @@ class ClassificationDataset(ImageFilesDataset):
             if not is_kept.all():
                 warn(f'{splits.folder}: extensions leaves out {(~is_kept).sum():,} image(s).')
                 listing = select(listing, is_kept)
-        columns: dict[str, Any] = {'img_path': TextColumn(listing.paths, splits.folder)}
+        return splits.folder, listing
+
+    def load_data_list(self) -> Table:
+        folder, listing = self.read_split()
+        columns: dict[str, Any] = {'img_path': path_column(listing.paths, folder)}
         if self.with_label:
             columns['gt_label'] = listing.identities
-            self._metainfo['classes'] = tuple(splits.classes)
+            self._metainfo['classes'] = tuple(listing.names or ())
         return self.table_of(columns, listing)
 
     @property

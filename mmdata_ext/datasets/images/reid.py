@@ -15,7 +15,7 @@ from ...catalog.rows import Annotations, join
 from ...core.batch import Batch, to_list
 from ...core.protocols import Traits
 from ...core.redraw import read_redrawing
-from ...core.table import Constant, Table, TextColumn
+from ...core.table import Constant, Table
 from ...core.triplets import TripletShape
 from ...errors import ConfigError, check_choice
 from ...io import paths
@@ -23,6 +23,7 @@ from ...keys import draw_keys
 from ...registry import DATASETS, register
 from ...transforms.pipeline import Pipeline
 from .. import pedestrians
+from ..packed.stored_rows import path_column
 from .base import ImageFilesDataset
 
 GENERATED = 'generated:pedestrians'
@@ -53,7 +54,7 @@ class ReIDDataset(ImageFilesDataset):
 
     TASK = 'reid'
     OF_IDENTITIES = True
-    copies_pixels = True
+    copies_pixels = reads_stored_rows = True
     reads_on_threads = True
 
     def __init__(
@@ -105,29 +106,31 @@ class ReIDDataset(ImageFilesDataset):
         """The folder that the paths start from, and what lists a split. Not used for a list."""
         return self._find_splits().with_folder()
 
-    def load_data_list(self) -> Table:
+    def read_split(self) -> tuple[str, Annotations]:
+        """The folder that the paths start from, and the rows of ``split``."""
         split = self.split or ('test' if self.test_mode else 'train')
+        if stored := self.stored_split(self.catalog_request(), split):
+            return stored
         folder, layout = (
             (self.data_prefix['img_path'], self._find_splits())
             if self.ann_file
             else self.find_layout()
         )
-        if isinstance(layout, IdentitySplits):
-            listing = layout(split)
-        else:
-            listing = _through_parts(layout, split)
+        is_known = isinstance(layout, IdentitySplits)
+        return os.fspath(folder), layout(split) if is_known else _through_parts(layout, split)
+
+    def load_data_list(self) -> Table:
+        folder, listing = self.read_split()
         is_query, is_gallery = listing.columns.pop('is_query'), listing.columns.pop('is_gallery')
         self._names = listing.names
-        return self.table_of(
-            self.columns_of(listing, os.fspath(folder), is_query, is_gallery), listing
-        )
+        return self.table_of(self.columns_of(listing, folder, is_query, is_gallery), listing)
 
     def columns_of(
         self, listing: Annotations, folder: str, is_query: np.ndarray, is_gallery: np.ndarray
     ) -> dict[str, Any]:
         return {
             'img_prefix': Constant(self.data_prefix),
-            'img_path': TextColumn(listing.paths, folder),
+            'img_path': path_column(listing.paths, folder),
             'gt_label': listing.identities,
             'camera': listing.cameras,
             'is_query': is_query,

@@ -54,10 +54,6 @@ def parse_sources(sources: Any) -> dict[str, SourceSpec]:
     return specs
 
 
-def split_folders(root: Path) -> dict[str, Path]:
-    return {name.lower(): root / name for name in os.listdir(root)}
-
-
 def stems_behind(stem: str, present: Collection[str]) -> Sequence[str]:
     """Which of a song's stems add up to this one. None do if the song lacks it."""
     names = [spelt_as(stem, present)]
