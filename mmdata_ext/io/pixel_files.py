@@ -72,6 +72,10 @@ class PixelFile:
         self._index = np.column_stack([index, padded.cumsum() - padded, lengths])
         self._verified = np.zeros(count, bool)
         self.is_broken = lengths == 0
+        self._stack = None  # of images of one size, from which views are cheaper
+        if count and (index[:, :2] == index[0, :2]).all():
+            images = data[:end].reshape(count, padded[0])[:, : lengths[0]]
+            self._stack = images.reshape(count, *index[0, :2], *self._channels)
 
     def _damaged(self) -> DataError:
         return DataError(f'{self.path} is damaged.')
@@ -86,6 +90,9 @@ class PixelFile:
             if _checksum(self._data[start : start + length + -length % _ALIGNMENT]) != checksum:
                 raise self._damaged()
             self._verified[row] = True
+        if self._stack is not None:
+            sizes = list(zip(*self._index[rows, 2:4].T.tolist()))
+            return list(map(self._stack.__getitem__, rows.tolist())), sizes
         images, sizes = [], []
         for height, width, tall, wide, _, start, length in self._index[rows].tolist():
             images.append(

@@ -15,6 +15,8 @@ from .base import as_range, between, check_fill, images_of
 from .sizing import ResizeImages as ResizeImages  # its released address
 from .stepwise import ImageTransform, Step
 
+_UINT8, _CONSTANT = np.dtype(np.uint8), cv2.BORDER_CONSTANT
+
 
 @register(TRANSFORMS)
 class RandomFlipImages(ImageTransform):
@@ -33,7 +35,7 @@ class RandomFlipImages(ImageTransform):
         def step(row: int, image: np.ndarray) -> np.ndarray:
             if not chosen[row]:
                 return image
-            return cv2.flip(image, axis) if image.dtype == np.uint8 else np.flip(image, axis).copy()
+            return cv2.flip(image, axis) if image.dtype == _UINT8 else np.flip(image, axis).copy()
 
         return step
 
@@ -87,14 +89,16 @@ class RandomPadCrop(ImageTransform):
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
         shifts = integers(keys, 2 * self.padding + 1, 2) - self.padding
-        starts, cuts = shifts.clip(min=0).tolist(), (-shifts).clip(min=0).tolist()
+        margins = np.maximum(np.hstack([shifts, -shifts]), 0).tolist()
+        border = (self.fill // 1,) * 4
 
         def step(row: int, image: np.ndarray) -> np.ndarray:
-            (top, left), (down, right) = starts[row], cuts[row]
-            out = np.empty(image.shape, image.dtype)
-            out.fill(self.fill)
-            target = out[down : -top or None, right : -left or None]
-            target[:] = image[top : -down or None, left : -right or None]
+            below, right, above, left = margins[row]  # what is cut on one side is added opposite
+            kept = image[below : -above or None, right : -left or None]
+            if kept.size and kept.dtype == _UINT8:
+                return cv2.copyMakeBorder(kept, above, below, left, right, _CONSTANT, None, border)
+            out = np.full(image.shape, self.fill, image.dtype)
+            out[above : -below or None, left : -right or None] = kept
             return out
 
         return step

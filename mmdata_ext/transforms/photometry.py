@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Sequence
 
@@ -162,29 +163,34 @@ class RandomEraseImages(ImageTransform):
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
         draws = uniform(keys, 3).tolist()
-        shares = between(self.area, uniform(fold(keys, 1), _ERASE_TRIES))
-        log_aspect = between(tuple(np.log(self.aspect)), uniform(fold(keys, 2), _ERASE_TRIES))
-        tries = np.stack([shares, np.exp(log_aspect), np.exp(-log_aspect)], axis=2)
-        colour = np.broadcast_to(self.fill, 3)
+        for_area, for_aspect = uniform(np.stack([fold(keys, 1), fold(keys, 2)]), _ERASE_TRIES)
+        shares = between(self.area, for_area).item
+        log_aspect = between(tuple(np.log(self.aspect)), for_aspect)
+        tall, wide = np.exp(log_aspect).item, np.exp(-log_aspect).item
+        line_of = functools.cache(self._line)
 
         def step(row: int, image: np.ndarray) -> np.ndarray:
             chance, down, right = draws[row]
             if chance >= self.prob:
                 return image
             rows, columns = image.shape[:2]
-            for share, tall, wide in tries[row].tolist():
-                area = share * (rows * columns)
-                height, width = round(math.sqrt(area * tall)), round(math.sqrt(area * wide))
+            for at in range(row * _ERASE_TRIES, (row + 1) * _ERASE_TRIES):
+                area = shares(at) * (rows * columns)
+                height, width = round(math.sqrt(area * tall(at))), round(math.sqrt(area * wide(at)))
                 if height < rows and width < columns:
                     break
             else:
                 return image
             top, left = int(down * (rows - height + 1)), int(right * (columns - width + 1))
-            # numpy repeats a whole line many times faster than a pixel.
-            line = np.empty((width, *image.shape[2:]), image.dtype)
-            line[:] = colour[:: 1 if rgb[row] else -1] if line.shape[1:] == (3,) else colour.mean()
             out = image if image.flags.writeable else image.copy()
-            out[top : top + height, left : left + width] = line
+            line = line_of(image.shape[1:], image.dtype, rgb[row])
+            out[top : top + height, left : left + width] = line[:width]
             return out
 
         return step
+
+    def _line(self, shape: tuple[int, ...], dtype: np.dtype, rgb: bool) -> np.ndarray:
+        """One line of the colour, which numpy repeats many times faster than a pixel."""
+        colour, line = np.full(3, self.fill), np.empty(shape, dtype)
+        line[:] = colour[:: 1 if rgb else -1] if shape[1:] == (3,) else colour.mean()
+        return line

@@ -13,10 +13,12 @@ from typing import Any
 import cv2
 import numpy as np
 
-from ..core.batch import Batch, RowsDropped, to_column
+from ..core.batch import Batch, RowsDropped, SharedImages, to_column
 from ..errors import DataError, MissingFileError
 from ..io.images import is_out_of_memory, out_of_memory
 from .base import BatchTransform, Images, images_of, is_rgb
+
+_UINT8 = np.dtype(np.uint8)  # compared faster than np.uint8
 
 Step = Callable[[int, np.ndarray], np.ndarray]
 TopRows = Callable[[int, int, int], int]
@@ -111,6 +113,8 @@ def _read_only(images: Images) -> Reader:
             array.flags.writeable = False
         return array
 
+    if isinstance(images, SharedImages):
+        return images.__getitem__
     if isinstance(images, np.ndarray):
         return protect(images).__getitem__
     return lambda row: protect(images[row])
@@ -134,9 +138,9 @@ class _Results:
                 if self._stacked_kind:
                     self._images, self._stacked_kind = list(self._images[:row]), None
                 self._images.append(np.empty(*kind))
-        if not swap_channels or image.shape[2:] != (3,):
+        if not swap_channels or image.ndim != 3 or kind[0][2] != 3:
             self._images[row][...] = image
-        elif image.dtype == np.uint8:
+        elif kind[1] == _UINT8:
             cv2.cvtColor(image, cv2.COLOR_BGR2RGB, self._images[row])
         else:
             self._images[row][...] = image[..., ::-1]
