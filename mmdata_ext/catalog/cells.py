@@ -10,6 +10,7 @@ from __future__ import annotations
 import collections
 import csv
 import itertools
+import operator
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -35,6 +36,7 @@ _PATH_LIKE = re.compile(r'[/\\]\d*[^\W\d]|[^\W\d]\d*[/\\]|\.[A-Za-z]\w*\s*$')
 _RULE = re.compile(r'[-=_*:,;|"\s]*|```\w*')
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|\'([^\']*)\'(?=\s|$)|(#\s.*|#$)|(\S+)')
 _NEEDS_CARE = re.compile(r'[\s,;|](?:[\'#“]|// )')
+_ENDING = operator.itemgetter(slice(-max(map(len, IMAGE_SUFFIXES)), None))
 
 Line = tuple[int, str]
 
@@ -177,7 +179,7 @@ class Cutter:
         cells = self.split_after_path(text, following)[0] if shape.path_first else []
         if not cells:
             cells = self.split(text, shape.delimiter, following)
-            if shape.headings and cells == shape.headings:
+            if shape.headings and cells + [''] * (shape.width - len(cells)) == shape.headings:
                 return None
             path = cells[shape.path_at] if shape.path_at < len(cells) else ''
             if not path or (shape.path_first and not self.files.has(path)):
@@ -193,12 +195,15 @@ class Cutter:
         return cells
 
     def refuse_hidden_row(self, comment: str) -> None:
+        """A row may start with #, as a file's name or a spreadsheet's #N/A does."""
         found = _BARE_PATH.match(comment)
-        if found and self.files.has(found[1]):
-            raise self.error(
-                f'this reads as a comment, but "{found[1]}" is a file. '
-                'Quote the path, or delete the line.'
-            )
+        cells = re.split(r'[\t,;|]', comment)[1:] if re.match(r'#[^\s#]', comment) else []
+        for path in [found[1], *filter(is_image_name, cells)] if found else []:
+            if self.files.has(path):
+                raise self.error(
+                    f'this reads as a comment, but "{path}" is a file. '
+                    'Quote the first field, or delete the line.'
+                )
 
 
 def _csv_rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
@@ -214,9 +219,29 @@ def _cut_at_once(chunk: list[Line], shape: Shape) -> tuple[Sequence[int], list[A
     block = '\n' + '\n'.join(texts)
     if any(mark in block for mark in ("'", '#', '“', '// ')) and _NEEDS_CARE.search(block):
         return None
-    if shape.delimiter != ' ':
+    columns = _columns_of(texts, block, shape)
+    if columns is None:
+        return None
+    paths = columns[shape.path_at]
+    if all_have_suffixes(paths):
+        return numbers, columns
+    repeats_header = shape.headings and shape.headings[shape.path_at] in paths
+    is_odd = shape.path_first or repeats_header or any(map(is_blank, paths))
+    return None if is_odd else (numbers, columns)
+
+
+def _columns_of(texts: Sequence[str], block: str, shape: Shape) -> list[Any] | None:
+    delimiter, width = shape.delimiter, shape.width
+    counts = set(map(str.count, texts, itertools.repeat(delimiter)))
+    if '"' not in block and counts == {width - 1}:
+        cells = delimiter.join(texts).split(delimiter)
+        if delimiter != ' ':
+            return [list(map(str.strip, cells[at::width])) for at in range(width)]
+        if all(cells) and '\t' not in block:
+            return [cells[at::width] for at in range(width)]
+    if delimiter != ' ':
         try:
-            rows = list(_csv_rows(texts, shape.delimiter))
+            rows = list(_csv_rows(texts, delimiter))
         except csv.Error:
             return None
     elif '"' in block:
@@ -224,16 +249,15 @@ def _cut_at_once(chunk: list[Line], shape: Shape) -> tuple[Sequence[int], list[A
     else:
         rows = [text.split() for text in texts]
     widths = set(map(len, rows))
-    if len(rows) != len(texts) or max(widths) > shape.width or min(widths) <= shape.path_at:
+    if len(rows) != len(texts) or max(widths) > width or min(widths) <= shape.path_at:
         return None
-    if widths != {shape.width}:
-        rows = [row + [''] * (shape.width - len(row)) for row in rows]
-    columns = [list(map(str.strip, column)) for column in zip(*rows)]
-    paths = columns[shape.path_at]
-    if shape.path_first:
-        return (numbers, columns) if all(map(is_image_name, paths)) else None
-    repeats_header = shape.headings and shape.headings[shape.path_at] in paths
-    return None if repeats_header or any(map(is_blank, paths)) else (numbers, columns)
+    if widths != {width}:
+        rows = [row + [''] * (width - len(row)) for row in rows]
+    return [list(map(str.strip, column)) for column in zip(*rows)]
+
+
+def all_have_suffixes(paths: Sequence[str]) -> bool:
+    return all(map(is_image_name, set(map(_ENDING, paths))))
 
 
 def read_xml_cells(path: str) -> Cells:

@@ -8,7 +8,7 @@ from ..errors import DataError, MissingFileError
 from ..io import paths
 from ..io.stores import is_folder, list_folder
 from .lists import Unlabelled, read_list, split_of_list
-from .patterns import preference, split_named, with_split_field
+from .patterns import needs_a_fellow, preference, split_named, splits_mentioned, with_split_field
 from .rows import Coded, Reading, Request, join, some_of
 
 
@@ -42,6 +42,13 @@ def family_of(path: str) -> dict[str, str]:
             for name in list_folder(head + folder)[1]
         ]
     return families_among(head + name for name in files).get(form, {})
+
+
+def declared_split(path: str) -> str | None:
+    """The split that a list is named for. Its folder's name counts only beside another's."""
+    split, name = split_of_list(path), path.rpartition('/')[2]
+    is_plain = splits_mentioned(name) and not needs_a_fellow(name)
+    return split if split and (is_plain or len(family_of(path)) > 1) else None
 
 
 def read_family(members: Mapping[str, str], request: Request, must_exist: bool = False) -> Reading:

@@ -91,6 +91,7 @@ class ListedFiles:
         if any(paths.is_url(path) or self._holds('', path) for path in sample):
             return ['']
         counts = {f: sum(self._holds(f, path) for path in sample) for f in self._folders[1:]}
-        found = [folder for folder, count in counts.items() if count == max(counts.values()) > 0]
+        most = max(counts.values(), default=0)
+        found = [folder for folder, count in counts.items() if count == most > len(sample) / 2]
         own = [folder for folder in found if folder == self._near != '']
         return own or [folder for folder in found if splits_mentioned(folder) == [split]] or found

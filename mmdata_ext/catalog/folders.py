@@ -13,7 +13,7 @@ from .known import misnamed
 from .labels import camera_number
 from .levels import CAMERA_FOLDER, OCCASION, WRAPPER, Choice, Levels, class_level, identity_level
 from .names import MARKET_NAME, as_patterns, fields_in_paths
-from .patterns import preference, split_named, splits_mentioned, with_split_field
+from .patterns import needs_a_fellow, preference, split_named, splits_mentioned, with_split_field
 from .rows import Ambiguous, Annotations, Coded, Reading, Request, determines, select, some_of
 from .tree import Tree
 
@@ -32,7 +32,7 @@ def split_folders(names: list[str]) -> dict[str, str]:
         mentioned = splits_mentioned(name)
         if split_named(name) or (len(mentioned) == 1 and forms[with_split_field(name)] > 1):
             found.setdefault(mentioned[0], name)
-    return found
+    return {} if len(found) == 1 and needs_a_fellow(*found.values()) else found
 
 
 def splits_at(tree: Tree, base: str) -> dict[str, str]:
@@ -198,7 +198,9 @@ class _Folders:
         pattern = choice.pattern
         if by_names and cameras is None:
             matched, in_names = by_names
-            if matched[self.is_nested].all():
+            if not determines(fields['label'].codes[matched], in_names['label'].codes):
+                reading.notes.append('the numbers in the file names are not used')
+            elif matched[self.is_nested].all():
                 cameras = np.zeros(len(matched), np.int64)
                 cameras[matched] = in_names['camera'].mapped(camera_number, np.int64)
                 pattern += '/*_c{camera:d}*'

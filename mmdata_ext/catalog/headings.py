@@ -23,6 +23,7 @@ _NOT_A_LABEL = re.compile(
     'lat(itude)?|lon(gitude)?|segmentation|keypoints|licen[cs]e|'
 )
 CAMERA = re.compile(r'([ck][aá]m([eéa]ra)?|c)(id|name|no|number)?')
+PLACE = re.compile(r'(trap|view|site|location|station|sensor|device|source)(id|no|number)?')
 SPLIT = re.compile(r'\w*(split|partition)\w*|evaluationstatus')
 FLAGS = {
     'is_query': re.compile(r'(is)?(query|probe)'),

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import re
 import unicodedata
 from collections.abc import Callable, Iterable
@@ -20,9 +21,9 @@ PLACEHOLDERS = (
 )
 CAMERA_NAME = re.compile(r'c(?:am(?:era)?)?[ _-]?([0-9]{1,9})', re.IGNORECASE)
 
-_INTEGER = re.compile(r'[+-]?\d{1,30}(?:\.0{1,2}|\.\d{1,30}[eE]\+\d\d?)?')
+_INTEGER = re.compile(r'[+-]?\d{1,30}(?:\.0{1,2}|(?:\.\d{1,30})?[eE]\+\d\d?)?')
 _PLAIN_INTEGER = re.compile(r'-?[0-9]{1,18}')
-_SEPARATOR = re.compile(r'(?<!\d)(?<!^)[\s_-]+|(?<=\d)[\s_-]+(?!\d)|^\s+')
+_BETWEEN_NUMBERS = re.compile(r'(?<=\d)[\s_-]+(?=\d)|^-(?=\d)')
 
 
 def tidy(name: str) -> str:
@@ -58,13 +59,16 @@ def camera_number(name: str) -> int:
     return int(numbered[1]) if numbered else make_key(name) >> 33
 
 
+@functools.lru_cache(maxsize=2**16)
 def _loosely(name: str) -> str:
     """The name without what differs between two typings of it: case, spacing, accents."""
     if not name.isascii():
         with contextlib.suppress(UnicodeError):  # UTF-8 in a list that is read as Windows-1252
             name = name.encode('cp1252').decode()
         name = re.sub('[\u0300-\u036f\u200b]', '', unicodedata.normalize('NFKD', name))
-    return _SEPARATOR.sub('', name).casefold()
+    if not name.isalnum():  # 1_12 is not 11_2
+        name = re.sub(r'[\s_-]', '', _BETWEEN_NUMBERS.sub('\0', name))
+    return name.casefold()
 
 
 def placeholder_test(placeholders: Iterable[str]) -> Callable[[str], bool]:

@@ -18,6 +18,8 @@ IMAGES_PER_QUERY = 5
 
 Layout = Callable[[str], Annotations]
 """Lists one of train, query and gallery, with paths relative to the layout's folder."""
+Masks = tuple[np.ndarray, np.ndarray]
+"""Which of all the rows are queries, and which are gallery."""
 
 
 def find_layout(data_root: str) -> tuple[os.PathLike | str, Layout]:
@@ -66,8 +68,8 @@ class IdentitySplits:
         numbers[codes], names = number_names([rows.labels.texts[code] for code in codes.tolist()])
         return Annotations(rows.paths, numbers[rows.identities], rows.cameras, names, rows.columns)
 
-    def roles(self, split: str) -> tuple[np.ndarray, np.ndarray]:
-        """Which of all the rows are queries, and which are gallery. Training rows are both."""
+    def roles(self, split: str) -> Masks:
+        """Training rows have both roles."""
         sides, present = self.sides, self.sides.present
         if sides.is_whole:
             return self._whole_list(split)
@@ -99,24 +101,28 @@ class IdentitySplits:
             sides.stand_in('test', 'val')
         return self._within(queries or others[0], split)
 
-    def _whole_list(self, split: str) -> tuple[np.ndarray, np.ndarray]:
+    def _whole_list(self, split: str) -> Masks:
         sides, everything = self.sides, np.ones(len(self.rows.paths), bool)
-        if sides.declared and (sides.declared == 'train') != (split == 'train'):
+        divide = 'test_share=0.25 on the dataset of each split divides it'
+        if split == 'train' and sides.declared not in (None, 'train'):
+            if sides.request.plan.is_asked_for:
+                raise sides.missing('train')
             sides.warnings.append(
-                f'{sides.where} is named as a {sides.declared} list, but all of it is used for '
-                f'{split}. Check ann_file, or divide the list with test_share=0.25 on each dataset.'
+                f'{sides.where} is named for {sides.declared}, but is trained on.'
             )
-        elif not sides.declared:
-            sides.notes.append(
-                'it has no split, so every split is the whole list (test_share=0.25 divides it)'
-            )
+        elif split in ('val', 'test') and sides.declared in (None, 'train'):
+            if self._flags[0] is None:
+                sides.warnings.append(
+                    f'{sides.where} has no split, so all of it is used for {split}. If it is the '
+                    f'training list too, {divide}.'
+                )
+        elif split == 'train' and not sides.declared:
+            sides.notes.append(f'it has no split, so all of it is used ({divide})')
         if self._flags[0] is None or split == 'train':
             return everything, everything
         return self._flags[0], self._flags[1]
 
-    def _across(
-        self, queries: str, others: Sequence[str], split: str
-    ) -> tuple[np.ndarray, np.ndarray]:
+    def _across(self, queries: str, others: Sequence[str], split: str) -> Masks:
         sides = self.sides
         is_query = sides.side.is_in(queries) if split == 'gallery' else sides.rows_of(queries)
         if 'test' in others[1:]:
@@ -137,7 +143,7 @@ class IdentitySplits:
         trained = self.rows.identities[self.sides.side.is_in('train')]
         return np.isin(np.unique(self.rows.identities[rows]), trained)
 
-    def _within(self, side: str, split: str) -> tuple[np.ndarray, np.ndarray]:
+    def _within(self, side: str, split: str) -> Masks:
         """Queries and a gallery from one split."""
         sides = self.sides
         pool = sides.rows_of(side)

@@ -73,7 +73,8 @@ def identity_level(counts: Mapping[Levels, int], where: str, prefix: str, is_spl
     def say_camera(names: set[str]) -> bool:
         return are_cameras(names) and all(name.lower().startswith('cam') for name in names)
 
-    if all_nested and (say_camera(tops) or (are_cameras(tops) and is_crossed)):
+    are_people = is_crossed and not all(map(OCCASION.fullmatch, seconds))
+    if all_nested and (say_camera(tops) or (are_cameras(tops) and are_people)):
         return _by_position('camera', 'label')
     if say_camera(tops):
         in_names = {'layout': prefix + '{camera}/{identity}_*'}

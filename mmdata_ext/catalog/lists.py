@@ -12,7 +12,7 @@ from ..errors import DataError
 from ..io import paths
 from ..io.images import is_image_name
 from .boxes import read_boxes
-from .cells import EXPECTED, Cells
+from .cells import EXPECTED, Cells, all_have_suffixes
 from .files import ListedFiles
 from .labels import camera_number, number_names, placeholder_test, tidy, whole_number
 from .names import MARKET_NAME, as_patterns, fields_in_paths
@@ -206,10 +206,10 @@ class _Reader:
     def _locate(self, splits: Coded) -> None:
         """Spell each path as the disk does, with the folder and suffix that the list leaves out."""
         listed = self.cells.paths
-        for row in [row for row, path in enumerate(listed) if '\\' in path]:
-            listed[row] = listed[row].replace('\\', '/')
-        bare = [row for row, path in enumerate(listed) if not is_image_name(path)]
-        starts = set()
+        listed[:] = [path.replace('\\', '/') for path in listed]
+        rows_to_check = () if all_have_suffixes(listed) else range(len(listed))
+        bare = [row for row in rows_to_check if not is_image_name(listed[row])]
+        starts, is_missing = set(), False
         for code, split in enumerate(splits.texts):
             rows = np.flatnonzero(splits.codes == code)
             sample = [listed[row] for row in _sample(rows)]
@@ -217,13 +217,14 @@ class _Reader:
             if len(found) > 1:
                 choices = ' or '.join(f'data_prefix=dict(img_path={name!r})' for name in found[:6])
                 raise self.cells.error(f'"{sample[0]}" is in several folders. Choose: {choices}.')
-            if not found:
+            if not found and not is_missing:
+                is_missing = True
                 self.warnings.append(
                     f'{self.cells.path}, line {self.cells.lines[rows[0]]}: '
                     f'{paths.join(self.files.root, sample[0])} does not exist. If the images are '
                     'in another folder, set data_prefix=dict(img_path=...).'
                 )
-            elif found[0]:
+            elif any(found):
                 starts.add(found[0])
                 for row in rows.tolist():
                     listed[row] = posixpath.join(found[0], listed[row])

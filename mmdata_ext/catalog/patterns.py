@@ -16,6 +16,7 @@ from __future__ import annotations
 import collections
 import functools
 import re
+import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -36,18 +37,25 @@ _WORD = re.compile(r'[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+')
 _JOINED = re.compile(f'({"|".join(_SPLIT_OF)})(?:{_FILLER.pattern})?')
 _TOKEN = re.compile(r'\*\*/|\*+|\{[^{}]*\}|[^*{}]+|.')
 _FIELD = re.compile(r'([A-Za-z]\w*)(:d|:path|=\w+)?', re.ASCII)
+_EXTRA = f'(?:{_FILLER.pattern})'
+_SPLIT_FORM = f'(?:{_EXTRA}[ _.-]?){{0,2}}?(?:{"|".join(_SPLIT_OF)})(?:[ _.-]?{_EXTRA}){{0,2}}?'
 _FIELD_FORMS = {'': '[^/]+?', ':d': '-?[0-9]+', ':path': '.+?'}
 _ENDS_IN_SUFFIX = re.compile(r'\.(\*|\w{2,4}|\{[\w|]+\|\w+\})$')
 
 
 def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(name)]
+    return [word.lower() for word in _WORD.findall(unicodedata.normalize('NFKC', name))]
 
 
 def splits_mentioned(name: str) -> list[str]:
     """The splits that the words of a name stand for, as ``Ebay_train`` does for train."""
     found = (_JOINED.fullmatch(word) for word in _words(name))
     return list(dict.fromkeys(_SPLIT_OF[word[1]] for word in found if word))
+
+
+def needs_a_fellow(name: str) -> bool:
+    """Whether it names a split only beside another: a lone ``database`` is all the data."""
+    return not {'database', 'dev', 'tests'}.isdisjoint(_words(name))
 
 
 def with_split_field(name: str) -> str:
@@ -146,7 +154,7 @@ class Pattern:
             return ''
         if kind == ':d':
             self.numbers.append(name)
-        return f'(?P<{name}>{_FIELD_FORMS[kind]})'
+        return f'(?P<{name}>{_SPLIT_FORM if name == "split" else _FIELD_FORMS[kind]})'
 
     def match(self, path: str) -> dict[str, str] | None:
         """The fields of a path that the whole pattern describes."""

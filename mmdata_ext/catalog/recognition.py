@@ -213,8 +213,8 @@ class _Weighing:
                 return read_family(members, request, must_exist=True)
             return read_list(paths.join(request.folder, name), request, must_exist=True)
         except NotAList:
-            if family:
-                self.other_tables.append(next(iter(family.values())))
+            if family or splits_mentioned(name) or re.search('(?i)split|partition', name):
+                self.other_tables.append(next(iter(family.values())) if family else name)
         except NotOnDisk as error:
             if 5 * error.count >= self.tree.count(''):  # not a table of classes, with an icon each
                 self.failures.append((False, error))

@@ -7,6 +7,7 @@ import re
 import numpy as np
 
 from ..errors import ConfigError, DataError
+from ..io.images import is_image_name
 from . import headings
 from .boxes import find_box_columns, looks_like_box
 from .cells import EXPECTED, Cells
@@ -16,6 +17,9 @@ from .rows import Coded, Request, determines, some_of
 
 _TRUE = re.compile(r'1(\.0)?|true|t|yes|y|x|wahr|vrai|verdadero|vero', re.IGNORECASE)
 _FALSE = re.compile(r'|0(\.0)?|false|f|no|n|nan|none|falsch|faux|falso', re.IGNORECASE)
+
+# The ranks of a label's column. 0 and 1 are the sure headings, and "id" or "name" is vague.
+_VAGUE, _THING_ID, _VAGUE_ALL_DIFFERENT, _ANY, _ALL_DIFFERENT, _LAST_RESORT = range(2, 8)
 
 
 def truth_of(column: Coded) -> np.ndarray:
@@ -164,22 +168,27 @@ class Roles:
         return all(whole_number(text) is not None or CAMERA_NAME.fullmatch(text) for text in texts)
 
     def _rank(self, at: int) -> int | None:
-        """0 for the surest heading of a label, and None for a column that is something else."""
-        name, heading = self._key(at), self.cells.name_of(at)
+        """How surely a column is the label, from 0 on. None if it is something else."""
+        name, column = self._key(at), self.cells.columns[at]
         of_identities = self.request.of_identities
         forms = headings.IDENTITY if of_identities else headings.CLASS
         rank = next((rank for rank, form in enumerate(forms) if form.fullmatch(name)), None)
-        if rank is not None and (rank < 2 or self._repeats(at)):
+        if rank is not None and (rank < _VAGUE or self._repeats(at)):
             return rank
-        if rank is None and not headings.may_be_label(name):
+        if rank is None and (is_image_name(column.texts[0]) or not headings.may_be_label(name)):
             return None
-        if rank is None and (
-            headings.NOT_AN_IDENTITY if of_identities else headings.NOT_A_CLASS
-        ).fullmatch(name):
-            return 6 if len(self.kept) == 1 and of_identities else None
-        if not self._repeats(at):
-            return 5 if of_identities or len(self.kept) == 1 else None
-        return 3 if of_identities and headings.is_id(heading) else 4
+        other_things = headings.NOT_AN_IDENTITY if of_identities else headings.NOT_A_CLASS
+        if rank is None and other_things.fullmatch(name):
+            return _LAST_RESORT if len(self.kept) == 1 and of_identities else None
+        is_id = of_identities and headings.is_id(self.cells.name_of(at))
+        if self._repeats(at):
+            return _THING_ID if is_id else _ANY
+        if not of_identities:
+            return _ALL_DIFFERENT if len(self.kept) == 1 else None
+        # A list of queries may have each identity once.
+        if at < self.cells.path_at and _counts_rows(column):
+            return _LAST_RESORT
+        return _VAGUE_ALL_DIFFERENT if rank else _ANY if is_id else _ALL_DIFFERENT
 
     def _find_by_heading(self) -> None:
         of_identities, role = self.request.of_identities, self.request.label
@@ -189,16 +198,11 @@ class Roles:
         if 'label' in self.at:
             return
         ranks = {at: rank for at in self.kept if (rank := self._rank(at)) is not None}
-        best = min(ranks.values(), default=0)
-        in_plain_order = self.cells.path_at == 0 and self.kept == [1, 2] and 'camera' not in self.at
-        if (
-            of_identities
-            and in_plain_order
-            and ranks.get(2, 0) in (4, 5)
-            and ranks.get(1, 9) <= 5
-            and (best > 2 or not headings.is_path(self.cells.name_of(0)))
-            and self._could_be_cameras(2)
-        ):
+        for at, column in self.cells.columns.items():
+            rank = self._rank(at) if column.texts == [''] else None
+            if rank is not None and rank < min([_ANY, *ranks.values()]):
+                return self._take('label', at)  # no other column may quietly take its place
+        if of_identities and self._is_in_plain_order(ranks):
             self._take('label', 1)
             self._take('camera', 2)
             return self._warn(
@@ -208,23 +212,39 @@ class Roles:
             )
         if not ranks:
             return self._take('label', None)
+        best = min(ranks.values())
         chosen = self._only(role, [at for at, rank in ranks.items() if rank == best])
         self._take('label', chosen)
-        codes = self.cells.columns[chosen].codes
+        if best == _LAST_RESORT:
+            name = self.cells.name_of(chosen)
+            self._warn(
+                f'"{name}" is taken for the identity, for want of another column. '
+                f'columns=dict(identity={name!r}) ends this warning.'
+            )
+        codes, limit = self.cells.columns[chosen].codes, _THING_ID if best < _VAGUE else _ANY
         doubtful = [
             at
             for at, rank in ranks.items()
             if at != chosen
-            and rank <= (4 if best >= 2 else 3)
-            and not determines(codes, self.cells.columns[at].codes)
+            and rank <= (_ALL_DIFFERENT if best == _ANY else limit)
+            and not (self._repeats(chosen) and determines(codes, self.cells.columns[at].codes))
         ]
         if doubtful:
             self._passed_over(role, doubtful)
+
+    def _is_in_plain_order(self, ranks: dict[int, int]) -> bool:
+        """Whether it is path, identity and camera, under headings that are not known."""
+        if self.cells.path_at or self.kept != [1, 2] or 'camera' in self.at:
+            return False
+        is_known = ranks.get(1, _ANY) <= _THING_ID and headings.is_path(self.cells.name_of(0))
+        is_free = ranks.get(2) in (_ANY, _ALL_DIFFERENT) or headings.PLACE.fullmatch(self._key(2))
+        return bool(1 in ranks and not is_known and is_free and self._could_be_cameras(2))
 
     def _find_by_position(self) -> None:
         cells = self.cells
         if 'label' in self.at:
             return
+        self.kept = [at for at in self.kept if not is_image_name(cells.columns[at].texts[0])]
         if cells.path_at:
             self.kept = [at for at in self.kept if not _counts_rows(cells.columns[at])]
             if len(self.kept) > 1:

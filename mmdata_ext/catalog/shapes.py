@@ -33,6 +33,7 @@ from .rows import some_of
 
 _SAMPLE_LINES = 50
 _HAS_IMAGE = re.compile(rf'{SUFFIX}(?=[\s,;|"\'”]|$)', re.IGNORECASE)
+_OPEN_CELL = re.compile(r'(?:^|[,;|\t]) *"(?:[^"]|"")*$')
 _DAMAGED_ROW = re.compile(r'[\s,;|]*\d+[\s,;|]+\d+$|[,;|]+\d+$|[^\s,;|/]*/[^\s,;|.]*\.[A-Za-z]')
 
 
@@ -48,12 +49,22 @@ class _Opening:
         self.cutter, self.files, self.columns = cutter, cutter.files, columns
         self.head: list[Line] = []
         self.content: list[Line] = []
-        for line in cutter.lines:
+        for number, text in cutter.lines:
+            line = number, text if is_comment(text) else self._to_closing_quote(text)
             self.head.append(line)
             if not (is_blank(line[1]) or is_comment(line[1])):
                 self.content.append(line)
                 if len(self.content) == CHUNK_LINES:
                     break
+
+    def _to_closing_quote(self, text: str) -> str:
+        """A row with the lines that one of its cells runs on into."""
+        if text.count('"') % 2 and _OPEN_CELL.search(text):
+            for _, more in itertools.islice(self.cutter.lines, _SAMPLE_LINES):
+                text += f' {more}'
+                if more.count('"') % 2:
+                    break
+        return text
 
     def read(self) -> Cells:
         first = self._first_row()
@@ -80,7 +91,7 @@ class _Opening:
 
     def _cells(self, text: str, delimiter: str | None = None) -> list[str]:
         with contextlib.suppress(DataError):  # named when the row itself is read
-            return self.cutter.split(text, delimiter or delimiter_of(text), [(0, '"')])
+            return self.cutter.split(text, delimiter or delimiter_of(text))
         return []
 
     def _first_row(self) -> int:
@@ -139,9 +150,12 @@ class _Opening:
         delimiter = delimiter_of(header)
         names = self._cells(header, delimiter)
         rows = [self._cells(text, delimiter) for text in sample]
+        if header.endswith(delimiter) and len({len(row) for row in rows}) == 1:
+            names += [''] * (min(len(rows[0]), header.count(delimiter) + 1) - len(names))
         if len(names) <= 3 and self.columns.get('path') is None and self._starts_rows(sample):
-            elsewhere = any(headings.is_path(name) for name in names[1:])
-            if names[0] and (headings.is_path(names[0]) or not elsewhere):
+            first = self._after_path(sample[0])[0]
+            elsewhere = any(map(headings.is_path, names[1:])) or any(map(is_image_name, first[1:]))
+            if names[0] and not is_url(first[0]) and (headings.is_path(names[0]) or not elsewhere):
                 return Shape(delimiter, len(names), 0, True, names)
         return Shape(delimiter, len(names), self._path_column(rows, names), False, names)
 

@@ -7,9 +7,9 @@ import collections
 import numpy as np
 
 from ..errors import ConfigError, DataError, inform, suggest, warn
+from .families import declared_split
 from .headings import key
 from .labels import near_names, number_names, placeholder_test
-from .lists import split_of_list
 from .names import fields_in_paths
 from .patterns import SPLIT_NAMES, Pattern
 from .rows import EVALUATION_SPLITS, Coded, Reading, Request, free_name, select, some_of
@@ -33,14 +33,19 @@ class Sides:
         self.reading, self.request = reading, request
         self.rows, self.notes = reading.rows, list(reading.notes)
         self.warnings = list(reading.warnings)
+        is_one_file = bool(request.ann_file) and '{split}' not in request.ann_file
+        in_column = self.rows.columns.get('split')
+        if is_one_file and in_column and len(named := in_column.compact().texts) == 1:
+            declared = named[0]
+            del self.rows.columns['split']
         self._leave_out_placeholders()
         self.groups = self._groups()
         has_splits = 'split' in self.rows.columns
-        self.declared = None if has_splits else declared or split_of_list(request.ann_file)
+        self.declared = None if has_splits else declared or declared_split(request.ann_file)
         self.given = self.rows.columns.pop('split', Coded.filled('train', len(self.rows.paths)))
         self.side = self.given
         self.made: list[str] = []
-        plan, is_one_list = request.plan, bool(request.ann_file) and not has_splits
+        plan, is_one_list = request.plan, is_one_file and not has_splits
         self.is_whole = self.declared not in (None, 'train')
         if self.declared == 'train' or (is_one_list and request.of_identities):
             self.is_whole |= not (plan.is_asked_for or (request.group_by and not self.declared))
@@ -189,7 +194,9 @@ class Sides:
         why = f': {self.reading.unlabelled[split]}' if split in self.reading.unlabelled else ''
         has = some_of(sorted(self.present if not self.is_whole else [self.declared or 'train']))
         fix = f'Add one, or make it from train with {split}_share=0.2 on the dataset of each split.'
-        if split not in ('val', 'test') or 'train' not in self.present:
+        if self.declared not in (None, 'train'):
+            fix = 'If it holds all the data, take the split out of its name.'
+        elif split not in ('val', 'test') or 'train' not in self.present:
             fix = 'Add one, or choose another split.'
         return DataError(f'{self.where} has no {split} split{why}. It has {has}. {fix}')
 

@@ -117,7 +117,7 @@ class SplitPlan:
             for label in np.setdiff1d(classes, classes[trainable]):
                 members = np.flatnonzero(classes == label)
                 part[members[place[members].argmax()]] = len(parts) - 1
-        for empty in np.setdiff1d(np.arange(len(parts)), part):
+        for empty in (at for at in range(len(parts)) if at not in part):
             # The test side must not depend on how the rest is divided.
             is_test = parts[empty][0] == 'test'
             members = np.flatnonzero(is_test | (part == np.bincount(part).argmax()))

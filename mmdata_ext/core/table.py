@@ -32,9 +32,10 @@ class TextColumn:
 
     def __init__(self, texts: Iterable[str], prefix: str = '') -> None:
         buffer, ends = bytearray(), array('q', [0])
-        for text in texts:
-            buffer += text.encode(errors='surrogateescape')
-            ends.append(len(buffer))
+        texts = iter(texts)
+        while some := [t.encode('utf-8', 'surrogateescape') for t in itertools.islice(texts, 4096)]:
+            ends.frombytes((np.cumsum(list(map(len, some)), dtype=np.int64) + ends[-1]).tobytes())
+            buffer += b''.join(some)
         self.buffer: bytearray | memoryview = buffer
         self._ends: array | memoryview = ends
         self.prefix = os.path.join(prefix, '') if prefix else ''

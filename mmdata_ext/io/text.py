@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import re
 from collections.abc import Iterator
 
@@ -24,7 +25,11 @@ def read_text(path: str) -> str:
     """The content of a UTF-8, UTF-16, UTF-32 or Windows-1252 file."""
     data = read_bytes(path, 'list', MAX_TEXT_BYTES, 'Check ann_file and data_root.')
     # The default threshold turns down text that is not prose, as a list of paths is not.
-    found = charset_normalizer.from_bytes(data, threshold=1.0, cp_isolation=_ENCODINGS).best()
+    matches = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=_ENCODINGS)
+    # Windows-1252 fits nearly any bytes, and can look tidier than UTF-8 with Chinese names.
+    found = matches.best()
+    if found and found.encoding == 'cp1252':
+        found = next((match for match in matches if match.encoding == 'utf_8'), found)
     if found is None:
         raise DataError(f'{path}, line 1: {_NOT_TEXT}')
     if not found.encoding.startswith('utf'):
