@@ -12,7 +12,7 @@ import hashlib
 import os
 import random
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 import numpy as np
 import torch
@@ -71,6 +71,11 @@ def fold(keys: np.ndarray, data: int | str | np.ndarray) -> np.ndarray:
     if isinstance(data, np.ndarray):
         return _mix_in_place(keys ^ _mix_in_place(data.astype(np.uint64)))
     return _mix_in_place(keys ^ np.uint64(make_key(data)))
+
+
+def fold_each(keys: np.ndarray, purposes: Iterable[int | str]) -> np.ndarray:
+    """``fold`` for each purpose, along a new first axis, at about the cost of one."""
+    return _mix_in_place(np.array([[make_key(data)] for data in purposes], np.uint64) ^ keys)
 
 
 def uniform(keys: np.ndarray, count: int | None = None) -> np.ndarray:

@@ -13,6 +13,7 @@ from ..errors import ConfigError, DataError
 
 Batch = dict[str, Any]
 
+_ARRAYS = (np.ndarray, np.generic)
 _PLAIN_NUMBERS = (int, float, np.number, np.bool_)
 
 
@@ -55,9 +56,9 @@ def to_tensor(column: Any) -> Any:
     """A numeric column as a tensor, on the same memory where torch allows. Any other stays."""
     if isinstance(column, list):
         column = to_column(column)
-    if isinstance(column, np.ndarray | np.generic) and column.dtype.kind in 'biufc':
-        if not (column.flags.c_contiguous and column.flags.writeable and column.dtype.isnative):
-            column = np.array(column, column.dtype.newbyteorder('='), order='C')
+    if isinstance(column, _ARRAYS) and (dtype := column.dtype).kind in 'biufc':
+        if not (column.flags.carray and dtype.isnative):  # contiguous, aligned and writeable
+            column = np.array(column, dtype.newbyteorder('='), order='C')
         return torch.from_numpy(column)
     return column
 

@@ -15,6 +15,7 @@ from pathlib import Path
 
 import numpy as np
 
+from ..core.batch import SharedImages
 from ..errors import DataError
 from .images import Size
 
@@ -72,10 +73,8 @@ class PixelFile:
         self._index = np.column_stack([index, padded.cumsum() - padded, lengths])
         self._verified = np.zeros(count, bool)
         self.is_broken = lengths == 0
-        self._stack = None  # of images of one size, from which views are cheaper
-        if count and (index[:, :2] == index[0, :2]).all():
-            images = data[:end].reshape(count, padded[0])[:, : lengths[0]]
-            self._stack = images.reshape(count, *index[0, :2], *self._channels)
+        one_size = count and (index[:, :2] == index[0, :2]).all()
+        self._records = data[:end].reshape(count, padded[0]) if one_size else None
 
     def _damaged(self) -> DataError:
         return DataError(f'{self.path} is damaged.')
@@ -83,17 +82,22 @@ class PixelFile:
     def __len__(self) -> int:
         return len(self._index)
 
-    def take(self, rows: np.ndarray) -> tuple[list[np.ndarray], list[Size]]:
-        """Read-only images, and their sizes at full scale. Each is verified at its first use."""
+    def take(self, rows: np.ndarray) -> tuple[np.ndarray | SharedImages, list[Size]]:
+        """The images, and their sizes at full scale. Each is verified at its first use.
+
+        They are a fresh stack if all in the file have one size, and else read-only views.
+        """
         for row in rows[~self._verified[rows]].tolist():
             checksum, start, length = self._index[row, 4:].tolist()
             if _checksum(self._data[start : start + length + -length % _ALIGNMENT]) != checksum:
                 raise self._damaged()
             self._verified[row] = True
-        if self._stack is not None:
-            sizes = list(zip(*self._index[rows, 2:4].T.tolist()))
-            return list(map(self._stack.__getitem__, rows.tolist())), sizes
-        images, sizes = [], []
+        if self._records is not None:  # copying is the quickest way to read memory that is cold
+            height, width, *_, length = self._index[0].tolist()
+            stack = np.ascontiguousarray(self._records.take(rows, axis=0)[:, :length])
+            sizes = list(zip(*self._index.take(rows, axis=0).T[2:4].tolist()))
+            return stack.reshape(len(rows), height, width, *self._channels), sizes
+        images, sizes = SharedImages(), []
         for height, width, tall, wide, _, start, length in self._index[rows].tolist():
             images.append(
                 self._data[start : start + length].reshape(height, width, *self._channels)

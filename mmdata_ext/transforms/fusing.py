@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from ..core.batch import Batch
-from ..keys import fold
+from ..keys import fold_each
 from .loading import LoadImages
 from .packing import ImagePacker
 from .stepwise import ImageTransform, run_steps
@@ -24,6 +24,8 @@ class Fused(NamedTuple):
     @classmethod
     def at_start_of(cls, transforms: Sequence[Callable], batch: Batch) -> Fused | None:
         """The longest run that starts the list, or None where fusing would gain nothing."""
+        if len(transforms) < 2:
+            return None
         first = transforms[0]
         load = first if isinstance(first, LoadImages) and first.fusable else None
         steps, packer = [], None
@@ -44,14 +46,15 @@ class Fused(NamedTuple):
     def length(self) -> int:
         return (self.load is not None) + len(self.steps) + (self.packer is not None)
 
-    def run(self, batch: Batch, keys: np.ndarray, position: int) -> Batch:
+    def run(self, batch: Batch, keys: np.ndarray, position: int, private: bool) -> Batch:
         """``position`` is the run's place in the pipeline, from which each step has its keys."""
-        places = enumerate(self.steps, position + (self.load is not None))
-        own_keys = [fold(keys, place) if step.uses_keys else keys for place, step in places]
+        start = position + (self.load is not None)
+        folded = fold_each(keys, range(start, start + len(self.steps)))
+        own_keys = [own if step.uses_keys else keys for own, step in zip(folded, self.steps)]
         read = None
         if self.load and 'img' not in batch:
             read = self.load.reader(batch, self.steps[0].top_rows(own_keys[0]))
         if self.packer is None:
-            return run_steps(batch, self.steps, own_keys, read)
-        batch = run_steps(batch, self.steps, own_keys, read, self.packer.wants_rgb)
+            return run_steps(batch, self.steps, own_keys, read, None, private)
+        batch = run_steps(batch, self.steps, own_keys, read, self.packer.wants_rgb, private)
         return self.packer.apply_to_ordered(batch)

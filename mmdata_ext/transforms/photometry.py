@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from ..errors import ConfigError, check_probability
-from ..keys import fold, uniform
+from ..keys import fold_each, uniform
 from ..registry import TRANSFORMS, register
 from .base import as_range, between, check_fill, require_uint8
 from .stepwise import ImageTransform, Step
@@ -163,7 +163,7 @@ class RandomEraseImages(ImageTransform):
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
         draws = uniform(keys, 3).tolist()
-        for_area, for_aspect = uniform(np.stack([fold(keys, 1), fold(keys, 2)]), _ERASE_TRIES)
+        for_area, for_aspect = uniform(fold_each(keys, (1, 2)), _ERASE_TRIES)
         shares = between(self.area, for_area).item
         log_aspect = between(tuple(np.log(self.aspect)), for_aspect)
         tall, wide = np.exp(log_aspect).item, np.exp(-log_aspect).item

@@ -79,7 +79,7 @@ class Pipeline(Compose):
             transform, stop = self.transforms[position], position + 1
             if fused := Fused.at_start_of(self.transforms[position:end], batch):
                 stop = position + fused.length
-                batch, private = fused.run(batch, keys, position), True
+                batch, private = fused.run(batch, keys, position, private), True
             elif isinstance(transform, BatchTransform):
                 private = private and transform.keeps_private
                 apply = transform._apply_in_place if private else transform.apply

@@ -11,7 +11,7 @@ import numpy as np
 from ..core.batch import Batch
 from ..errors import ConfigError, DataError, check_choice, check_count
 from ..io.images import MAX_IMAGE_PIXELS
-from ..keys import fold, uniform
+from ..keys import fold_each, uniform
 from ..registry import TRANSFORMS, register
 from .base import as_range, between, check_fill, images_of
 from .stepwise import ImageTransform, Step, TopRows
@@ -175,8 +175,9 @@ class RandomResizedCropImages(ImageTransform):
 
     def _rectangles(self, keys: np.ndarray) -> Callable[[int, int, int], tuple[slice, slice]]:
         places = uniform(keys, 2).tolist()
-        shares = between(self.scale, uniform(fold(keys, 1), _CROP_TRIES))
-        ratios = np.exp(between(tuple(np.log(self.ratio)), uniform(fold(keys, 2), _CROP_TRIES)))
+        for_scale, for_ratio = uniform(fold_each(keys, (1, 2)), _CROP_TRIES)
+        shares = between(self.scale, for_scale)
+        ratios = np.exp(between(tuple(np.log(self.ratio)), for_ratio))
         tries = np.stack([shares, ratios], axis=2)
 
         def rectangle(row: int, rows: int, columns: int) -> tuple[slice, slice]:

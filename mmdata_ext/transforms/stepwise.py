@@ -59,8 +59,9 @@ def run_steps(
     keys: Sequence[np.ndarray],
     read: Reader | None = None,
     to_rgb: bool | None = None,
+    private: bool = False,
 ) -> Batch:
-    """Set ``img`` to new arrays that hold what the transforms make of it.
+    """Set ``img`` to what the transforms make of it.
 
     Args:
         batch: It is changed and returned.
@@ -68,12 +69,14 @@ def run_steps(
         keys: Those of each transform.
         read: Gives each row's image, where the batch has none yet.
         to_rgb: Leave colour images in RGB (True) or BGR (False), whatever they came in.
+        private: Nothing else holds ``img``, so a stack may take the results too.
     """
     rgb = is_rgb(batch)
     steps = [transform.plan(own, rgb) for transform, own in zip(transforms, keys)]
     one_size = isinstance(batch.get('img'), np.ndarray) or any(t.fixes_size for t in transforms)
-    read = read or _read_only(batch['img'])
-    results, problems = _Results(len(rgb), one_size), {}
+    spare = batch['img'] if private and _is_reusable(batch.get('img')) else None
+    read = read or (_read_only(batch['img']) if spare is None else spare.__getitem__)
+    results, problems = _Results(len(rgb), one_size, spare), {}
     for row, row_is_rgb in enumerate(rgb):
         try:
             image = read(row)
@@ -102,6 +105,10 @@ def run_steps(
     return batch
 
 
+def _is_reusable(images: Any) -> bool:
+    return isinstance(images, np.ndarray) and images.flags.carray
+
+
 def _name_of(batch: Batch, row: int) -> str:
     return str(batch['img_path'][row]) if 'img_path' in batch else f'in row {row} of the batch'
 
@@ -123,8 +130,8 @@ def _read_only(images: Images) -> Reader:
 class _Results:
     """Collects images: straight into one array, while they are expected to have one size."""
 
-    def __init__(self, count: int, one_size: bool) -> None:
-        self._count, self._one_size = count, one_size
+    def __init__(self, count: int, one_size: bool, spare: np.ndarray | None) -> None:
+        self._count, self._one_size, self._spare = count, one_size, spare
         self._images: Any = []
         self._stacked_kind: tuple | None = None
 
@@ -132,7 +139,9 @@ class _Results:
         kind = image.shape, image.dtype
         if kind != self._stacked_kind:
             if self._one_size and not row:
-                self._images = np.empty((self._count, *image.shape), image.dtype)
+                spare, shape = self._spare, (self._count, *image.shape)
+                fits = spare is not None and (spare.shape, spare.dtype) == (shape, image.dtype)
+                self._images = spare if fits else np.empty(shape, image.dtype)
                 self._stacked_kind = kind
             else:
                 if self._stacked_kind:

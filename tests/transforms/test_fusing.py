@@ -72,6 +72,7 @@ def test_fused_equals_unfused_and_leaves_the_input_alone(batches, kind, steps, p
     pipeline = Pipeline([LOAD, *steps, *[RESIZE, dict(PACK, keep='img_shape')] * packed])
     fused = pipeline.run(dict(batch), KEYS)
     assert_batches_equal(fused, one_by_one(pipeline, dict(batch)))
+    assert_batches_equal(fused, pipeline.run(copy.deepcopy(batch), KEYS, private=True))
     if not packed and steps != [RESIZE] * len(steps):  # which passes on what has its size
         for image in fused['img']:
             image[:] = 0  # the result is the user's own

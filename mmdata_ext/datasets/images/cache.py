@@ -16,7 +16,7 @@ import PIL
 import simplejpeg
 from tqdm import tqdm
 
-from ...core.batch import Batch, RowsDropped, SharedImages
+from ...core.batch import Batch, RowsDropped
 from ...core.ranks import prepare_once
 from ...core.table import Table
 from ...core.threads import map_in_threads
@@ -203,8 +203,7 @@ class ImageCache:
             if file is None:  # in a spawned worker, or a copy of the dataset
                 file = self._file = PixelFile(path)
             if not file.is_broken[slots].any():
-                images, batch['ori_shape'] = file.take(slots)
-                batch['img'] = SharedImages(images)
+                batch['img'], batch['ori_shape'] = file.take(slots)
                 batch.pop('img_bytes', None)
         except (DataError, OSError) as error:
             self._file = self._path = None
