@@ -1,7 +1,8 @@
 # What is this? Classification of your own photographs on a CPU: give --data-root.
 _base_ = ['_base_/photos.py']
 
-dataset = dict(type='ClassificationDataset', data_root='data/photos')
+# Cross-validation needs no val split, so none is taken from the training pictures.
+dataset = dict(type='ClassificationDataset', data_root='data/photos', val_share=0)
 train_dataloader = dict(dataset=dataset)
 val_dataloader = dict(dataset=dataset)
 test_dataloader = val_dataloader

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import pytest
 import torch
 
 MEAN, STD, SIZE = (0.4, 0.5, 0.6), (0.2, 0.25, 0.3), 24
@@ -17,14 +18,13 @@ def save_backbone(network, folder, **processor):
 
 def tiny_backbone(folder, seed=0):
     """The path of a four-layer DINOv2 in ``folder``. Its features are 128 wide."""
-    from transformers import Dinov2Config, Dinov2Model
-
-    config = Dinov2Config(
+    transformers = pytest.importorskip('transformers')
+    config = transformers.Dinov2Config(
         hidden_size=16, num_hidden_layers=4, num_attention_heads=2, image_size=32, patch_size=8
     )
     with torch.random.fork_rng():
         torch.manual_seed(seed)
-        return save_backbone(Dinov2Model(config), folder)
+        return save_backbone(transformers.Dinov2Model(config), folder)
 
 
 def TINY(folder):

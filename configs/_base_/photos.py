@@ -7,8 +7,12 @@ pipeline = [
     dict(type='ResizeImages', height='auto', width='auto'),  # the backbone's input_size
     dict(type='PackBatch'),
 ]
-train_dataloader = dict(batch_size=16, dataset=dict(split='train', pipeline=pipeline))
-val_dataloader = dict(batch_size=16, dataset=dict(split='test', pipeline=pipeline))
+train_dataloader = dict(
+    batch_size=16, num_workers='auto', dataset=dict(split='train', pipeline=pipeline)
+)
+val_dataloader = dict(
+    batch_size=16, num_workers='auto', dataset=dict(split='test', pipeline=pipeline)
+)
 test_dataloader = val_dataloader
 
 # Layers 3, 6, 9 and 12 are pooled. The weights bring their mean and std, and with

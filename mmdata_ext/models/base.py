@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import numbers
+import os
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -152,3 +153,14 @@ def portable_config(config: Mapping[str, Any], model: nn.Module) -> dict[str, An
     if isinstance(backbone, Backbone) and isinstance(config.get('backbone'), Mapping):
         portable['backbone'] = {**config['backbone'], **backbone.portable_arguments()}
     return portable
+
+
+def with_stored_description(config: Any, stored: Mapping[str, Any] | None) -> Any:
+    """A model's config, with what a checkpoint's portable config knows of the same backbone."""
+    known = (stored or {}).get('backbone')
+    given = config.get('backbone') if isinstance(config, Mapping) else None
+    if not (isinstance(given, Mapping) and isinstance(known, Mapping) and 'description' in known):
+        return config
+    if os.path.expanduser(given.get('name', '')) != known.get('name'):
+        return config
+    return {**config, 'backbone': {'description': known['description'], **given}}

@@ -18,10 +18,14 @@ _SCORED_ROWS = 1000
 
 
 class ClassSettings(NamedTuple):
-    """``held_out_accuracy`` is None if the data was too little to choose and calibrate by."""
+    """A class's logit is ``sharpness`` × its discriminant + ``prior`` × the log of its size.
+
+    ``held_out_accuracy`` is None if the data was too little to choose and calibrate by.
+    """
 
     shrinkage: float
     sharpness: float
+    prior: float
     held_out_accuracy: float | None
 
 
@@ -39,23 +43,32 @@ def deal_folds(labels: np.ndarray, groups: np.ndarray | None) -> np.ndarray:
 
 
 def _calibrate(
-    scores: np.ndarray, priors: np.ndarray, labels: np.ndarray
-) -> tuple[float, np.ndarray]:
-    """The factor on the scores that makes the labels likeliest, and each row's loss with it."""
+    scores: np.ndarray, log_sizes: np.ndarray, labels: np.ndarray
+) -> tuple[np.ndarray, float, float, float]:
+    """Each row's loss, and the sharpness, prior and accuracy, where the labels are likeliest."""
     # As in Platt's scaling, no error in N pictures still leaves a doubt of 1 in N + 2.
     doubt, rows = 1 / (len(labels) + 2), np.arange(len(labels))
-    rivals = np.where(np.isfinite(priors), scores, -np.inf)
+    known = np.isfinite(log_sizes)
+    rivals = np.where(known, scores, -np.inf)
     rivals[rows, labels] = -np.inf
     runners_up = rivals.argmax(1)
 
-    def losses(log_factor: float) -> np.ndarray:
-        logs = scipy.special.log_softmax(np.exp(log_factor) * scores + priors, axis=1)
+    def losses(logits: np.ndarray) -> np.ndarray:
+        logs = scipy.special.log_softmax(logits, axis=1)
         return -(1 - doubt) * logs[rows, labels] - doubt * logs[rows, runners_up]
 
-    found = scipy.optimize.minimize_scalar(
-        lambda log_factor: losses(log_factor).mean(), bounds=(-25, 10), options={'xatol': 1e-3}
-    )
-    return float(np.exp(found.x)), losses(found.x)
+    def fit(prior: float) -> tuple[np.ndarray, float, float, float]:
+        bias = np.where(known, prior * log_sizes.clip(0), -np.inf)
+        found = scipy.optimize.minimize_scalar(
+            lambda power: losses(np.exp(power) * scores + bias).mean(),
+            bounds=(-25, 10),
+            options={'xatol': 1e-2},
+        )
+        logits = np.exp(found.x) * scores + bias
+        return losses(logits), np.exp(found.x), prior, np.mean(logits.argmax(1) == labels)
+
+    # Where classes lie far apart, that doubt would let a large class outvote a rare one.
+    return min(map(fit, (1.0, 0.5, 0.0)), key=lambda fitted: fitted[0].mean())
 
 
 def choose_settings(
@@ -66,7 +79,7 @@ def choose_settings(
     New pictures differ from the training set by more than its folds differ from each other.
     """
     folds, count = deal_folds(scatter.labels, groups), len(scatter.sizes)
-    all_scores, all_priors, all_labels = [], [], []
+    all_scores, all_sizes, all_labels = [], [], []
     for held in (np.flatnonzero(folds == number) for number in np.unique(folds)):
         if len(np.unique(np.delete(scatter.labels, held))) < 2:
             continue
@@ -79,35 +92,37 @@ def choose_settings(
             scores[at][:, fold.known] = (
                 fold.points[scored] @ weights.T - (fold.means * weights).sum(1) / 2
             )
-        priors = np.full((len(scored), count), -np.inf)
-        priors[:, fold.known] = np.log(scatter.sizes[fold.known])
+        log_sizes = np.full((len(scored), count), -np.inf)
+        log_sizes[:, fold.known] = np.log(scatter.sizes[fold.known])
         all_scores.append(scores)
-        all_priors.append(priors)
+        all_sizes.append(log_sizes)
         all_labels.append(scatter.labels[held[scored]])
-    if not sum(map(len, all_labels)):
-        return ClassSettings(shrinkages[0], _cautious_sharpness(scatter, shrinkages[0]), None)
-    scores, priors = np.concatenate(all_scores, 1), np.concatenate(all_priors)
-    labels = np.concatenate(all_labels)
-    factors, losses = zip(*(_calibrate(each, priors, labels) for each in scores))
-    least = min(losses, key=np.mean)
-    close = np.flatnonzero(np.mean(losses, 1) <= least.mean() + least.std() / len(least) ** 0.5)
-    best = max(close, key=lambda at: shrinkages[at])
-    right = (factors[best] * scores[best] + priors).argmax(1) == labels
-    return ClassSettings(shrinkages[best], factors[best], float(right.mean()))
+    if not all_labels or len(np.unique(labels := np.concatenate(all_labels))) < 2:
+        return ClassSettings(shrinkages[0], _cautious_sharpness(scatter, shrinkages[0]), 0, None)
+    log_sizes = np.concatenate(all_sizes)
+    fits = [_calibrate(each, log_sizes, labels) for each in np.concatenate(all_scores, 1)]
+    least = min((losses for losses, *_ in fits), key=np.mean)
+    limit = least.mean() + least.std() / len(least) ** 0.5
+    return max(
+        ClassSettings(shrinkage, *map(float, rest))
+        for shrinkage, (losses, *rest) in zip(shrinkages, fits)
+        if losses.mean() <= limit
+    )
 
 
 def _cautious_sharpness(scatter: Scatter, shrinkage: float) -> float:
-    """With nothing to calibrate on: a class's mean gets a logit of about 2."""
+    """With nothing to calibrate on: a class's own mean leads by a logit of about 2."""
     squares = np.square(scatter.means * scatter.scales(shrinkage)).sum(1)
-    return 4 / max(float(squares[scatter.sizes > 0].mean()), 1e-12)
+    return 1 / max(float(squares[scatter.sizes > 0].mean()), 1e-12)
 
 
 def linear_layer(
-    scatter: Scatter, settings: ClassSettings, priors: np.ndarray
+    scatter: Scatter, settings: ClassSettings, odds: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
-    """The weight and bias that give logits from centred features. ``priors`` need not sum to 1."""
+    """The weight and bias that give logits from centred features. ``odds`` scales each class's."""
     weights = scatter.means * scatter.scales(settings.shrinkage) ** 2 * settings.sharpness
-    bias = np.log(priors.clip(1e-30)) - (scatter.means * weights).sum(1) / 2
-    possible = (scatter.sizes > 0) & (priors > 0)
+    bias = settings.prior * np.log(scatter.sizes.clip(1)) + np.log(odds.clip(1e-30))
+    bias -= (scatter.means * weights).sum(1) / 2
+    possible = (scatter.sizes > 0) & (odds > 0)
     weights[~possible], bias[~possible] = 0, bias[possible].min() + NEVER
     return weights @ scatter.axes.T, bias

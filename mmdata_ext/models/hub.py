@@ -96,10 +96,11 @@ class HubBackbone(Backbone):
         self.net = self._build(transformers, _inert(described['architecture']))
         takes = inspect.signature(self.net.forward).parameters
         self._options = {key: True for key in ('interpolate_pos_encoding',) if key in takes}
+        channels = described['architecture'].get('num_channels', 3)
         self.net.eval()
         try:
             with torch.no_grad():
-                depth = len(self._states(torch.zeros(1, self._channels, *size)))
+                depth = len(self._states(torch.zeros(1, channels, *size)))
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             raise ConfigError(
                 f'"{name}" gives no layers for an image of {size[0]}×{size[1]} pixels ({error}). '
@@ -124,7 +125,6 @@ class HubBackbone(Backbone):
         network = network[0] if isinstance(network, tuple) else network
         if network.main_input_name != 'pixel_values':
             raise ConfigError(f'"{self.name}" is not an image model: its type is {kind!r}.')
-        self._channels = architecture.get('num_channels', 3)
         takes = inspect.signature(network).parameters
         self._arguments = {key: False for key in ('add_pooling_layer',) if key in takes}
         return network(config, **self._arguments).float()
@@ -179,8 +179,6 @@ class HubBackbone(Backbone):
         return output.hidden_states[1:]
 
     def blocks(self, images: torch.Tensor) -> list[torch.Tensor]:
-        if images.shape[1] == 1:
-            images = images.expand(-1, self._channels, -1, -1)
         states, blocks = self._states(images), []
         for state in (states[layer - 1] for layer in self.layers):
             if state.ndim == 4:

@@ -244,8 +244,8 @@ class PhotoClassifier(PhotoModel):
         settings = class_head.choose_settings(scatter, columns.get('group'), self.shrinkages)
         if settings.held_out_accuracy is None:
             warn(
-                'No class has pictures to hold out (two of them, and in two groups if there are '
-                'groups), so the confidence is not calibrated.'
+                'The confidence is not calibrated: that takes two classes with two pictures each, '
+                'and in different groups if there are groups.'
             )
         else:
             inform(
@@ -254,10 +254,13 @@ class PhotoClassifier(PhotoModel):
             )
         if empty := int((scatter.sizes == 0).sum()):
             warn(f'{empty} class(es) have no training picture, and will never be predicted.')
-        weights = weights_of_classes(self.class_weights, scatter.sizes.tolist(), self.num_classes)
-        priors = scatter.sizes * (1.0 if weights is None else weights.numpy())
+        odds = np.ones(self.num_classes)
+        if self.class_weights == 'balanced':
+            settings = settings._replace(prior=0)
+        elif self.class_weights is not None:
+            odds *= self.class_weights
         with torch.no_grad():
-            layer = class_head.linear_layer(scatter, settings, priors)
+            layer = class_head.linear_layer(scatter, settings, odds)
             for parameter, values in zip((self.head.weight, self.head.bias), layer):
                 parameter.copy_(torch.from_numpy(values))
         self.was_calibrated.fill_(settings.held_out_accuracy is not None)

@@ -30,10 +30,15 @@ class ImagePreprocessor(BaseDataPreprocessor):
         mean: On the scale of 0 to 255: one number, or one for each channel in RGB order. In a
             model's config, ``'pretrained'`` takes it from the backbone's weights.
         std: Likewise.
+        repeat_gray: Make a grey image's one channel three, for a backbone made for colour. It is
+            on by default where the mean is ``'pretrained'``.
     """
 
     def __init__(
-        self, mean: float | Sequence[float] = 0.0, std: float | Sequence[float] = 255.0
+        self,
+        mean: float | Sequence[float] = 0.0,
+        std: float | Sequence[float] = 255.0,
+        repeat_gray: bool = False,
     ) -> None:
         super().__init__(non_blocking=True)
         try:
@@ -46,6 +51,7 @@ class ImagePreprocessor(BaseDataPreprocessor):
                 'mean and std must each be a number or one for each channel, with std above 0, '
                 f'not mean={mean!r} and std={std!r}.'
             )
+        self.repeat_gray = repeat_gray
         self.mean, self.std = tuple(means.tolist()), tuple(stds.tolist())
         self._scale, self._bias = 1 / stds, -means / stds
         self._tiles: dict[tuple, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -75,8 +81,10 @@ class ImagePreprocessor(BaseDataPreprocessor):
 
     def normalize(self, images: torch.Tensor) -> torch.Tensor:
         """``(images - mean) / std`` as float32, for N×C×H×W images, in their memory layout."""
+        if self.repeat_gray and images.shape[1] == 1:
+            images = images.repeat(1, 3, 1, 1)
         channels, width = images.shape[1], images.shape[3]
-        if len(self.mean) not in (1, channels):
+        if len(self.mean) > 1 and len(self.mean) != channels:
             raise ConfigError(
                 f'The images have {channels} channel(s), but data_preprocessor has '
                 f'{len(self.mean)} values of mean and std. Give one for each channel.'
@@ -132,6 +140,7 @@ def build_preprocessor(
                     'Give numbers from 0 to 255 in model.data_preprocessor.mean and .std.'
                 )
             settings[key] = declared.expected_input._asdict()[key]
+            settings.setdefault('repeat_gray', len(settings[key]) == 3)
     return MODELS.build(settings)
 
 

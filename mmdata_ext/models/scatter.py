@@ -10,6 +10,7 @@ from collections.abc import Callable
 
 import numpy as np
 import scipy.linalg
+import scipy.sparse
 
 FOLDS = 5
 
@@ -18,7 +19,10 @@ _CHUNK_ROWS = 4096
 
 def _sums(values: np.ndarray, labels: np.ndarray, count: int) -> np.ndarray:
     sums = np.zeros((count, values.shape[1]))
-    np.add.at(sums, labels, values)
+    for start in range(0, len(labels), _CHUNK_ROWS):
+        own = labels[start : start + _CHUNK_ROWS]
+        members = (np.ones(len(own)), (own, np.arange(len(own))))
+        sums += scipy.sparse.csr_array(members, (count, len(own))) @ values[start:][: len(own)]
     return sums
 
 
@@ -42,26 +46,28 @@ class Scatter:
         self.centre = features.mean(0, dtype=np.float64)
         means = _sums(features, labels, count) / self.sizes.clip(1)[:, None]
         rows, width = features.shape
-        span = (
-            scipy.linalg.qr((features - self.centre).T, mode='economic')[0]
-            if rows < width
-            else None
-        )
-        scatter = np.zeros((min(rows, width),) * 2)
-        for start in range(0, rows, _CHUNK_ROWS):
-            part = slice(start, start + _CHUNK_ROWS)
-            residuals = features[part] - means[labels[part]]
-            residuals = residuals if span is None else residuals @ span
-            scatter += residuals.T @ residuals
-        variances, turn = scipy.linalg.eigh(scatter, overwrite_a=True, driver='evd')
+        if rows < 0.7 * width:  # few pictures span few directions
+            span, triangle = scipy.linalg.qr((features - self.centre).T, mode='economic')
+            residuals = triangle.T - ((means - self.centre) @ span)[labels]
+            scatter = residuals.T @ residuals
+        else:
+            span, scatter = None, np.zeros((width, width))
+            for start in range(0, rows, _CHUNK_ROWS):
+                part = slice(start, start + _CHUNK_ROWS)
+                residuals = features[part] - means[labels[part]]
+                scatter += residuals.T @ residuals
+        variances, turn = scipy.linalg.eigh(scatter.T, overwrite_a=True, driver='evd')
         self.variances = variances.clip(0)
         self.axes = turn if span is None else span @ turn
+        self._coordinates = None if span is None else triangle.T @ turn
         self.means = (means - self.centre) @ self.axes * (self.sizes > 0)[:, None]
         # With one picture of each label there is no scatter to measure the shrinkage by.
         between = float(self.sizes @ np.square(self.means).sum(1))
         self.trace = max(float(self.variances.sum()), 1e-6 * between, 1e-12)
 
     def coordinates(self, rows: np.ndarray) -> np.ndarray:
+        if self._coordinates is not None:
+            return self._coordinates[rows]
         return (self.features[rows] - self.centre) @ self.axes
 
     def scales(self, shrinkage: float) -> np.ndarray:

@@ -3,6 +3,7 @@ import timm
 import torch
 
 from mmdata_ext.errors import ConfigError
+from mmdata_ext.models.backbones import input_size_of
 from mmdata_ext.registry import MODELS
 
 BACKBONES = {
@@ -49,3 +50,31 @@ def test_timm_weights_give_timms_features(tmp_path):
 def test_an_unknown_timm_model():
     with pytest.raises(ConfigError, match='timm cannot build'):
         MODELS.build(dict(type='TimmBackbone', model_name='no_such_net'))
+
+
+@pytest.mark.parametrize(
+    ('name', 'options'), [('test_convnext', {}), ('test_vit', {'img_size': 96}), ('test_vit', {})]
+)
+def test_a_file_gives_what_timms_own_loader_does(tmp_path, name, options):
+    state = timm.create_model(name).state_dict()
+    torch.save(state, tmp_path / 'weights.pth')
+    source = dict(pretrained=True, pretrained_cfg_overlay={'state_dict': state})
+    theirs = timm.create_model(name, num_classes=0, **source, **options).eval()
+    config = dict(type='TimmBackbone', model_name=name, **options)
+    ours = MODELS.build(dict(config, pretrained=str(tmp_path / 'weights.pth')))
+    ours.init_weights()
+    images = torch.rand(2, 3, *input_size_of(config))
+    assert images.shape[2] == options.get('img_size', 160)
+    torch.testing.assert_close(ours.eval()(images), theirs(images))
+
+
+@pytest.mark.parametrize(('name', 'blocks'), [('test_convnext', 2), ('test_vit', 4)])
+def test_a_photo_model_pools_timms_layers_with_timms_mean(name, blocks):
+    backbone = dict(type='TimmBackbone', model_name=name, layers=2, frozen_stages=1)
+    model = MODELS.build(dict(type='PhotoReID', backbone=backbone))
+    mean = timm.get_pretrained_cfg(name).mean
+    assert model.data_preprocessor.mean == pytest.approx([255 * x for x in mean])
+    assert len(model.block_widths) == blocks
+    assert model(torch.rand(2, 3, 160, 160)).shape == (2, sum(model.block_widths))
+    learns = [parameter.requires_grad for parameter in model.backbone.parameters()]
+    assert learns == sorted(learns) and not learns[0] and learns[-1]

@@ -9,7 +9,7 @@ from torch import nn
 
 from mmdata_ext.errors import DataError
 from mmdata_ext.evaluation import SampleMetric
-from mmdata_ext.models import BatchHardTripletLoss
+from mmdata_ext.models import AcrossRanks, BatchHardTripletLoss
 
 
 class Order(SampleMetric):
@@ -19,11 +19,21 @@ class Order(SampleMetric):
         return {'order': [row['sample_idx'] for row in results]}
 
 
-def triplet_gradient(rows, wrap):
+def contrastive(features, labels):
+    """Every pair takes part, so no rank could compute it alone."""
+    signs = torch.where(labels[:, None] == labels, -1, 1)
+    return nn.functional.softplus(signs * (features @ features.T)).mean()
+
+
+LOSSES = {'triplet': BatchHardTripletLoss(), 'contrastive': AcrossRanks(contrastive)}
+SPLITS = {'even': [slice(6), slice(6, 12)], 'uneven': [slice(2), slice(2, 12)]}
+
+
+def loss_and_gradient(criterion, rows, wrap):
     torch.manual_seed(0)
     net, inputs, labels = nn.Linear(6, 4), torch.randn(12, 6), torch.arange(12) % 3
     wrapped = wrap(net)
-    loss = BatchHardTripletLoss()(wrapped(inputs[rows]), labels[rows])
+    loss = criterion(wrapped(inputs[rows]), labels[rows])
     loss.backward()
     return loss.detach(), net.weight.grad
 
@@ -42,8 +52,11 @@ def work(folder):
     rank = torch.distributed.get_rank()
     ddp = nn.parallel.DistributedDataParallel
     outcome = {
-        'even': triplet_gradient([slice(6), slice(6, 12)][rank], ddp),
-        'uneven': triplet_gradient([slice(2), slice(2, 12)][rank], ddp),
+        **{
+            (name, split): loss_and_gradient(criterion, rows[rank], ddp)
+            for name, criterion in LOSSES.items()
+            for split, rows in SPLITS.items()
+        },
         'batches': order([[0, 1, 4], [2, 3]][rank], 5),
         'idle rank': order([[1, 0], []][rank], 2),
         'padded': order([[0, 2, 4], [1, 3, 0]][rank], 5),
@@ -62,12 +75,13 @@ def outcomes(tmp_path_factory):
     return [torch.load(folder / f'{rank}.pth') for rank in range(2)]
 
 
-@pytest.mark.parametrize('split', ['even', 'uneven'])
-def test_two_ranks_get_the_triplet_loss_and_gradient_of_one(outcomes, split):
-    expected = triplet_gradient(slice(None), lambda net: net)
+@pytest.mark.parametrize('split', SPLITS)
+@pytest.mark.parametrize('name', LOSSES)
+def test_two_ranks_get_the_loss_and_gradient_of_one(outcomes, name, split):
+    expected = loss_and_gradient(LOSSES[name].loss, slice(None), lambda net: net)
     assert expected[1].abs().min() > 0
     for outcome in outcomes:
-        torch.testing.assert_close(outcome[split], expected)
+        torch.testing.assert_close(outcome[name, split], expected)
 
 
 def test_a_metric_sees_each_sample_once_and_in_order(outcomes):

@@ -1,11 +1,13 @@
 import pytest
 import torch
+from mmengine.logging import HistoryBuffer
 from safetensors.torch import save_file
 from torch import nn
 
 from mmdata_ext.errors import ConfigError, DataError, MissingFileError
 from mmdata_ext.models import ConvNet, ReIDModel, ResNet
-from mmdata_ext.models.backbones import feature_width, pool_features
+from mmdata_ext.models.backbones import feature_width
+from mmdata_ext.models.pooling import average_to_grid, pool_features
 
 
 @pytest.mark.parametrize('size', [(1, 1), (28, 28), (65, 33)])
@@ -54,3 +56,52 @@ def test_weights_of_another_depth_are_refused(tmp_path, saved, built):
     torch.save(ResNet(saved).state_dict(), net.pretrained)
     with pytest.raises(DataError, match='Check the depth'):
         net.init_weights()
+
+
+@pytest.mark.parametrize('size', [(8, 4), (6, 6), (7, 5), (2, 9), (1, 1)])
+@pytest.mark.parametrize('grid', [(1, 1), (4, 1), (3, 3), (5, 5)])
+def test_averaging_to_a_grid_equals_adaptive_pooling_and_does_not_use_it(size, grid):
+    maps, scale = torch.randn(2, 3, *size, requires_grad=True), torch.randn(2, 3, *grid)
+    ours, theirs = average_to_grid(maps, *grid), nn.functional.adaptive_avg_pool2d(maps, grid)
+    gradients = [torch.autograd.grad((pooled * scale).sum(), maps) for pooled in (ours, theirs)]
+    exact = {'rtol': 0, 'atol': 0} if (size, grid) == ((8, 4), (4, 1)) else {}  # reid_triplet's
+    torch.testing.assert_close((ours, gradients[0]), (theirs, gradients[1]), **exact)
+    assert 'Adaptive' not in str(ours.grad_fn)
+
+
+def test_frozen_stages_keep_their_weights_and_statistics():
+    net = ResNet(18, frozen_stages=2).train()
+    before = {name: value.clone() for name, value in net.state_dict().items()}
+    net(torch.rand(2, 3, 64, 64)).square().sum().backward()
+    torch.optim.SGD(net.parameters(), 0.1).step()
+    changed = [name for name, value in net.state_dict().items() if not value.equal(before[name])]
+    assert {name.partition('.')[0] for name in changed} == {'layer3', 'layer4'}
+
+
+def test_a_released_backbone_brings_its_mean_only_when_asked():
+    backbone, asking = dict(type='ResNet', depth=18), dict(mean='pretrained', std='pretrained')
+    assert ReIDModel(backbone, 3).data_preprocessor.std == (255,)
+    assert ReIDModel(backbone, 3, data_preprocessor=asking).data_preprocessor.std[0] == 58.395
+    with pytest.raises(ConfigError, match='ConvNet does not say'):
+        ReIDModel(dict(type='ConvNet'), 3, data_preprocessor=asking)
+
+
+def test_init_cfg_reads_our_checkpoints_and_runs_no_code(tmp_path):
+    def started(whole=None, part=None):
+        model = ReIDModel(dict(type='ConvNet', widths=[4], init_cfg=part), 3, init_cfg=whole)
+        model.init_weights()
+        return model
+
+    saved, path = started(), str(tmp_path / 'iter_1.pth')
+    logs = {'log_scalars': {'loss': HistoryBuffer([1.0], [1])}}
+    torch.save({'state_dict': saved.state_dict(), 'message_hub': logs}, path)
+    start = dict(type='Pretrained', checkpoint=path)
+    torch.testing.assert_close(started(start).state_dict(), saved.state_dict(), rtol=0, atol=0)
+    partly = started(part={**start, 'prefix': 'backbone'})
+    torch.testing.assert_close(partly.backbone.state_dict(), saved.backbone.state_dict())
+    assert not partly.classifier.weight.equal(saved.classifier.weight)
+    with pytest.raises(ConfigError, match='prefix'):
+        started(part=start)
+    torch.save({'state_dict': saved.state_dict(), 'hook': print}, path)
+    with pytest.raises(DataError, match='could run code'):
+        started(start)

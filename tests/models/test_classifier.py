@@ -54,3 +54,26 @@ def test_predicts_without_labels():
 def test_bad_batches(data, message):
     with pytest.raises(ConfigError, match=message):
         loss_of(build(), data)
+
+
+def test_class_weights_scale_each_samples_loss():
+    model = build(class_weights='balanced', class_counts=[30, 0, 10])
+    data = batch(gt_label=[2, 0])
+    first, second = (-np.log(s['pred_score'][s['gt_label']]) for s in model.test_step(data))
+    assert loss_of(model, data) == pytest.approx((2 * first + 2 / 3 * second) / 2, rel=1e-5)
+    given = build(class_weights=[2 / 3, 9, 2])
+    given.load_state_dict(model.state_dict())
+    assert loss_of(given, data) == pytest.approx(loss_of(model, data))
+
+
+@pytest.mark.parametrize(
+    ('weights', 'message'),
+    [
+        ('balanced', "class_counts must be 'auto'"),
+        ([1, 2], '3 classes'),
+        ([1, -1, 1], 'at least 0'),
+    ],
+)
+def test_bad_class_weights(weights, message):
+    with pytest.raises(ConfigError, match=message):
+        build(class_weights=weights)

@@ -4,14 +4,16 @@ from pathlib import Path
 
 import pytest
 import torch
-import transformers
 from safetensors.torch import load_file, save_file
 
 from mmdata_ext.errors import ConfigError, DataError, MissingFileError
 from mmdata_ext.models import Classifier, HubBackbone, ReIDModel, portable_config
 from mmdata_ext.models.backbones import input_size_of
+from mmdata_ext.models.base import with_stored_description
 from mmdata_ext.registry import MODELS
 from tests.photo_support import MEAN, SIZE, STD, save_backbone, tiny_backbone
+
+transformers = pytest.importorskip('transformers')
 
 SMALL = dict(hidden_size=8, num_hidden_layers=2, num_attention_heads=2, intermediate_size=8)
 VIT = dict(SMALL, image_size=32, patch_size=8)
@@ -59,7 +61,9 @@ def test_it_pools_the_hidden_states_of_the_saved_model(tmp_path, family):
     assert stages == sorted(stages) and not stages[0] and stages[-1]
 
 
-@pytest.mark.parametrize(('layers', 'chosen'), [(1, [4]), (2, [2, 4]), (9, [1, 2, 3, 4]), ([3], [3])])
+@pytest.mark.parametrize(
+    ('layers', 'chosen'), [(1, [4]), (2, [2, 4]), (9, [1, 2, 3, 4]), ([3], [3])]
+)
 def test_layers_by_count_or_by_number(folder, layers, chosen):
     images = torch.randn(2, 3, 32, 32)
     every = loaded(folder)(images).view(2, 4, 32)
@@ -94,6 +98,9 @@ def test_a_portable_config_needs_neither_folder_nor_hub(tmp_path):
     shutil.rmtree(tmp_path / 'gone')
     again = MODELS.build(json.loads(text))
     again.load_state_dict(model.state_dict())
+    MODELS.build(with_stored_description(config, json.loads(text)))
+    other = {**config, 'backbone': {**backbone, 'name': 'other'}}
+    assert with_stored_description(other, json.loads(text)) == other
     batch = {'inputs': torch.randint(256, (2, 3, 32, 32), dtype=torch.uint8)}
     first, second = (m.eval()(**m.data_preprocessor(batch)) for m in (model, again))
     assert torch.equal(first, second)

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from mmdata_ext.models import BatchHardTripletLoss
+from mmdata_ext.errors import ConfigError
+from mmdata_ext.models import BatchHardTripletLoss, MetricLearningLoss
 
 
 @pytest.mark.parametrize('normalize', [False, True])
@@ -28,3 +29,21 @@ def test_equal_features_and_batches_without_triplets_have_finite_gradients(label
     loss.backward()
     assert loss.item() == pytest.approx(expected)
     assert features.grad.isfinite().all()
+
+
+def test_a_loss_of_pytorch_metric_learning_is_named_with_its_parts():
+    pytest.importorskip('pytorch_metric_learning')
+    from pytorch_metric_learning import distances, losses, miners
+
+    features, labels = torch.randn(12, 5), torch.arange(12) % 3
+    mined = miners.MultiSimilarityMiner(epsilon=0.01)(features, labels)
+    theirs = losses.TripletMarginLoss(margin=0.2, distance=distances.CosineSimilarity())
+    miner = dict(name='MultiSimilarityMiner', epsilon=0.01)
+    ours = MetricLearningLoss(
+        'TripletMarginLoss', miner, 2, margin=0.2, distance='CosineSimilarity'
+    )
+    torch.testing.assert_close(ours(features, labels), 2 * theirs(features, labels, mined))
+    with pytest.raises(ConfigError, match='Did you mean "CircleLoss"'):
+        MetricLearningLoss('CirleLoss')
+    with pytest.raises(ConfigError, match="num_classes='auto'"):
+        MetricLearningLoss('ArcFaceLoss', embedding_size=5)

@@ -35,3 +35,11 @@ def test_normalises_in_any_layout_and_leaves_its_input(dtype, layout, channels, 
 def test_bad_input_is_refused(arguments, batch, message):
     with pytest.raises(ConfigError, match=message):
         ImagePreprocessor(**arguments)(batch)
+
+
+@pytest.mark.parametrize(('channels', 'mean'), [(1, 33), (3, (1, 50, 200))])
+def test_it_compiles_as_one_graph(channels, mean):
+    normalize = ImagePreprocessor(mean, 78).normalize
+    images = torch.randint(256, (2, channels, 5, 7), dtype=torch.uint8)
+    compiled = torch.compile(normalize, backend='eager', fullgraph=True)
+    torch.testing.assert_close(compiled(images), normalize(images))

@@ -105,12 +105,22 @@ def test_class_probabilities_are_calibrated_on_new_pictures():
     train = np.arange(len(labels)) % 1100 < 100
     scatter = Scatter(features[train], labels[train], 4)
     settings = class_head.choose_settings(scatter, None, [1e-4, 1e-3, 1e-2])
-    weight, bias = class_head.linear_layer(scatter, settings, scatter.sizes)
+    weight, bias = class_head.linear_layer(scatter, settings, np.ones(4))
     chances = scipy.special.softmax((features[~train] - scatter.centre) @ weight.T + bias, 1)
     accuracy = np.mean(chances.argmax(1) == labels[~train])
     assert 0.45 < accuracy < 0.85
     assert chances.max(1).mean() == pytest.approx(accuracy, abs=0.05)
     assert settings.held_out_accuracy == pytest.approx(accuracy, abs=0.07)
+
+
+def test_a_rare_class_that_overlaps_gets_its_small_share_of_probability():
+    features, labels = blobs(2, 3000, 10, signal=0.2)
+    kept = (labels == 0) | (np.arange(6000) % 10 == 0)
+    scatter = Scatter(features[kept][::2], labels[kept][::2], 2)
+    settings = class_head.choose_settings(scatter, None, [1e-3])
+    weight, bias = class_head.linear_layer(scatter, settings, np.ones(2))
+    chances = scipy.special.softmax((features[kept][1::2] - scatter.centre) @ weight.T + bias, 1)
+    assert chances[:, 1].mean() == pytest.approx(1 / 11, abs=0.015)
 
 
 def test_groups_stay_apart_so_that_their_likeness_is_not_taken_for_skill():
