@@ -52,8 +52,8 @@ class RandomFlipImages(ImageTransform):
         if images.ndim == 3:
             images[chosen] = np.flip(images[chosen], axis + 1)
         else:  # numpy is slow to reverse pixels of three bytes
-            for row in np.flatnonzero(chosen).tolist():
-                cv2.flip(images[row], axis, dst=images[row])
+            for image in map(images.__getitem__, chosen.nonzero()[0].tolist()):
+                cv2.flip(image, axis, image)
         return batch
 
 

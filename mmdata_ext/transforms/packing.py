@@ -16,6 +16,7 @@ from ..registry import TRANSFORMS, register
 from .base import BatchTransform, images_of, is_rgb
 
 _LABEL_COLUMNS = ('gt_label', 'class_index', 'camera', 'is_query', 'is_gallery', 'sample_idx')
+_PIECE_BYTES = 120_000  # OpenCV copies what it converts in place, and this much stays in cache
 _KEPT_COLUMNS = (*_LABEL_COLUMNS, 'group')
 
 
@@ -42,6 +43,21 @@ class ImagePacker(BatchTransform):
                 images = cv2.cvtColor(strip, cv2.COLOR_BGR2RGB).reshape(images.shape)
             elif any(swapped):
                 images = np.where(np.reshape(swapped, (-1, 1, 1, 1)), images[..., ::-1], images)
+        return self.pack(batch, _channels_first(images))
+
+    def _apply_in_place(self, batch: Batch, keys: np.ndarray) -> Batch:
+        """With a second buffer, the allocator may give both back to the system after each batch."""
+        images = images_of(batch, self)
+        colour = isinstance(images, np.ndarray) and images.shape[3:] == (3,) and images.size
+        if not colour or images.dtype != np.uint8 or not images.flags.carray:
+            return self.apply(batch, keys)
+        if self.wants_rgb in is_rgb(batch):
+            return self.apply(batch, keys)
+        lines = images.reshape(-1, *images.shape[2:])
+        count = max(_PIECE_BYTES // lines[0].size, 1)
+        for start in range(0, len(lines), count):
+            piece = lines[start : start + count]
+            cv2.cvtColor(piece, cv2.COLOR_BGR2RGB, piece)
         return self.pack(batch, _channels_first(images))
 
     def apply_to_ordered(self, batch: Batch) -> Batch:
@@ -77,7 +93,7 @@ class PackBatch(ImagePacker):
         keep: More columns to keep, such as ``img_path``.
     """
 
-    thread_safe = fusable = True
+    thread_safe = fusable = keeps_private = True
 
     def __init__(self, keep: Sequence[str] = ()) -> None:
         self.keep = (keep,) if isinstance(keep, str) else tuple(keep)
@@ -103,7 +119,7 @@ class PackDataSamples(ImagePacker):
         meta_keys: Columns to copy into each sample's meta information, where present.
     """
 
-    thread_safe = fusable = True
+    thread_safe = fusable = keeps_private = True
     _SAMPLE_TYPES = {'mmpretrain': 'DataSample', 'mmdet': 'ReIDDataSample'}
 
     def __init__(

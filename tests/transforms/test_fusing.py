@@ -56,6 +56,7 @@ def batches(tmp_path_factory):
         'files': {'img_path': paths, 'orientation': np.arange(ROWS)},
         'ragged': {'img': ragged},
         'stacked': {'img': stacked, 'channel_order': ['rgb', 'bgr'] * 3},
+        'bgr': {'img': stacked},
         'grey': {'img': stacked[..., 0].copy()},
         'one channel': {'img': stacked[..., :1].copy()},
     }
@@ -63,7 +64,7 @@ def batches(tmp_path_factory):
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
 @given(
-    st.sampled_from(['files', 'ragged', 'stacked', 'grey', 'one channel']),
+    st.sampled_from(['files', 'ragged', 'stacked', 'bgr', 'grey', 'one channel']),
     st.lists(st.sampled_from(STEPS), min_size=1, max_size=5),
     st.booleans(),
 )
@@ -102,6 +103,15 @@ def test_a_random_crop_decodes_less_to_the_same_pixels(at_least, color, options)
     assert_batches_equal(pipeline.run(dict(batch), keys), one_by_one(pipeline, dict(batch), keys))
     header = jpeg.read_header(data := files[0].getvalue())
     assert jpeg.decode_top(data, header, color == 'gray', 2 if at_least else 1, 3) is not None
+
+
+def test_a_private_stack_is_packed_in_its_own_memory():
+    images = np.random.default_rng(0).integers(0, 256, (ROWS, 150, 101, 3), np.uint8)
+    for steps in ([], [STEPS[4]], [STEPS[6]]):
+        pipeline, own = Pipeline([*steps, PACK]), images.copy()
+        packed = pipeline.run({'img': own}, KEYS, private=True)
+        assert np.shares_memory(packed['inputs'].numpy(), own)
+        assert_batches_equal(packed, one_by_one(pipeline, {'img': images}))
 
 
 def test_a_whole_pipeline_is_one_pass(batches):
