@@ -12,15 +12,15 @@ import torch
 from mmengine.config import Config
 
 from ..core.batch import Batch
-from ..errors import ConfigError, DataError, check_count, inform, warn
+from ..errors import ConfigError, DataError, MissingFileError, check_count, inform, warn
 from ..evaluation import Reranking
 from ..io.files import StrPath
 from ..io.images import is_image_name
-from ..io.stores import is_file, is_folder
+from ..io.stores import is_folder
 from .embeddings import Embeddings, check_comparable
 from .matches import Match, search
 from .model_file import Output, TrainedModel
-from .photos import Images, Photo, is_in_memory, list_photos
+from .photos import Images, is_in_memory, list_photos
 
 _RECHECKED_PHOTOS, _SAME_COSINE = 3, 0.9999
 
@@ -103,13 +103,13 @@ class Embedder(TrainedModel):
         check_comparable(self.weights_hash, self.recipe.preprocessing, gallery)
         if gallery.preprocessing is not None:
             return True
-        cosines = []
+        cosines: list[float] = []
         for path, stored in itertools.islice(zip(gallery.paths, gallery.features), 20):
             try:
                 if len(cosines) < _RECHECKED_PHOTOS and not is_in_memory(path):
-                    now = next(self.run([Photo(path)])).values
-                    cosines.append(float(now @ stored) if np.shape(now) == stored.shape else 0)
-            except DataError:
+                    now = self.embed(path).features[0]
+                    cosines.append(float(now @ stored) if now.shape == stored.shape else 0)
+            except (DataError, MissingFileError):
                 continue
         if not cosines:
             warn('The gallery does not record its preprocessing: it cannot be checked.')
@@ -147,4 +147,4 @@ class Embedder(TrainedModel):
 def _is_saved(path: str) -> bool:
     if path.lower().endswith('.npz'):
         return not is_folder(path)
-    return is_file(path) and not is_image_name(path) and Embeddings.is_in(path)
+    return not is_image_name(path) and Embeddings.is_in(path)

@@ -136,11 +136,11 @@ class Embeddings:
 
     @staticmethod
     def is_in(path: StrPath, array: str = 'features') -> bool:
-        """Whether this is a local file of embeddings that has the ``array``, whatever its name."""
-        if not os.path.isfile(path):
+        """Whether this is a file of embeddings that has the ``array``, whatever its name."""
+        if not is_file(path):
             return False
         try:
-            with zipfile.ZipFile(path) as archive:
+            with open_file(path) as file, zipfile.ZipFile(file) as archive:
                 return f'{array}.npy' in archive.namelist()
         except zipfile.BadZipFile:
             return False

@@ -199,7 +199,7 @@ def _trace(network: _Network, pixels: torch.Tensor, outputs: list[str], source: 
         raise ConfigError('The model and its gallery are larger than the 2 GiB of an ONNX file.')
     try:
         with _quiet_exporter():
-            program = torch.onnx.export(
+            program: Any = torch.onnx.export(
                 network,
                 (pixels,),
                 input_names=['images'],

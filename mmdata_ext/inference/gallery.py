@@ -138,7 +138,7 @@ class Gallery:
             entries = self.entries
             names, paths = np.array(entries.names, str), np.array(entries.paths, str)
             gone = np.zeros(len(entries), bool)
-            for given in map(os.fspath, names_or_files):
+            for given in map(str, names_or_files):
                 if not (rows := names == clean_name(given)).any():
                     rows = np.isin(paths, [absolute(given), canonical(given)])
                 if not rows.any():
@@ -236,6 +236,8 @@ class Gallery:
     def _require_local(self) -> None:
         if is_url(self.path):
             raise ConfigError(f'Cannot change {self.path}. Change a local copy, and upload it.')
+        if self.path.lower().endswith(('.zip', '.tar', '.tgz', '.gz')):
+            raise ConfigError(f'{self.path} would be taken for an archive. End the name with .npz.')
 
     @contextlib.contextmanager
     def _locked(self) -> Iterator[None]:

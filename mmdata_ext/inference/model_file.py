@@ -76,6 +76,8 @@ class TrainedModel:
         temperature: Divides a classifier's logits.
     """
 
+    model: Any
+
     def __init__(
         self, model: StrPath, config: Config | StrPath | None = None, batch_size: int = 64
     ) -> None:
@@ -92,12 +94,9 @@ class TrainedModel:
                     dataclasses.replace(recipe, pipeline=steps),
                     Pipeline(steps),
                 )
-        self.model: Any = load_model(
-            {'model': recipe.model, 'default_scope': recipe.scope}, self.path
-        )
+        self.model = load_model({'model': recipe.model, 'default_scope': recipe.scope}, self.path)
         self.recipe = _with_normalisation_of(self.model, recipe)
-        with torch.no_grad():
-            trial = self.model.test_step(self.prepare(trial_photo(224, 224)))[0]
+        trial = self._predict(self.prepare(trial_photo(224, 224)))[0]
         self.classifies = 'embedding' not in trial
         if self.classifies and 'pred_score' not in trial:
             raise ConfigError(f'The model in {self.path} gives no embedding and no class scores.')
@@ -191,9 +190,13 @@ class TrainedModel:
             )
         return values
 
+    @torch.no_grad()
+    def _predict(self, batch: Batch) -> list[Any]:
+        return self.model.test_step(batch)
+
     def _raw_outputs(self, batch: Batch) -> np.ndarray:
         name = 'pred_score' if self.classifies else 'embedding'
-        rows = self.model.test_step(batch)
+        rows = self._predict(batch)
         return np.stack([torch.as_tensor(row.get(name)).cpu().numpy() for row in rows])
 
     def _find_image_shape(self, cfg: Config | None) -> tuple[int, ...]:

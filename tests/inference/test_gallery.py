@@ -136,6 +136,7 @@ def test_a_file_that_is_not_this_models_gallery_is_left_alone(
         (['enroll', model.path, people, '--gallery', notes], 'not a complete file'),
         (['enroll', model.path, people, '--gallery', people], 'is a folder'),
         (['enroll', model.path, people, '--gallery', named, '--name', ' '], 'cannot be empty'),
+        (['enroll', model.path, people, '--gallery', tmp_path / 'g.zip'], 'for an archive'),
         (['enroll', model.path, '--gallery', named], 'Give either'),
         (['embed', model.path, people, '--out', named], 'names would be lost'),
         (['identify', model.path, people, '--gallery', named, '--csv', named], 'would replace'),
