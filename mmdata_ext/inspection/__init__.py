@@ -3,6 +3,7 @@
 from ..inference import Embedder, Embeddings, Match, draw_matches, search
 from .browsing import save_batch
 from .checks.config import check_data
+from .checks.folder import FolderCheck, check_folder
 from .findings import DataReport, Finding
 from .report import write_report
 from .task import Evaluation, SplitToCheck, Survey, Task
@@ -15,6 +16,7 @@ __all__ = [
     'Embeddings',
     'Evaluation',
     'Finding',
+    'FolderCheck',
     'Match',
     'ReIDTask',
     'SeparationTask',
@@ -22,6 +24,7 @@ __all__ = [
     'Survey',
     'Task',
     'check_data',
+    'check_folder',
     'draw_matches',
     'save_batch',
     'search',

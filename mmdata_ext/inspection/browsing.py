@@ -32,15 +32,18 @@ def save_batch(cfg: Config, step: int, path: StrPath, seed: int | None = None) -
         raise ConfigError(f'{cfg.filename} has no train_dataloader to browse.')
     if part := custom_part(loader_cfg):
         raise ConfigError(
-            f'With a {part} of its own, a batch depends on more than its step. '
-            f'Remove train_dataloader.{part}.'
+            f'With this train_dataloader.{part}, only MMEngine can make the batches, and one '
+            'depends on more than its step. So there is no batch of a step to show.'
         )
     seed = (cfg.get('randomness') or {}).get('seed') if seed is None else seed
     if seed is None:
         raise ConfigError("The config fixes no seed. Pass --seed, with the one in the run's log.")
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         loader = build_loader({**loader_cfg, 'num_workers': 0}, seed, training=True)
+        source = None
+        if isinstance(loader, StreamLoader):
+            source = loader.stream.source
+            loader.stream.collate_fn = None  # the same rows, as columns
         batch = next(iter(loader.batches(step)))
-    source = loader.stream.source if isinstance(loader, StreamLoader) else None
     task = task_named(traits_of(loader.dataset).task)
     return task.browse(batch, source, f'Step {step}, seed {seed}', path)

@@ -27,13 +27,14 @@ _HEADINGS = {
     'duplicate': 'groups of identical samples',
     'conflicting_labels': 'groups of identical images with different labels',
     'near_duplicate': 'images that are near-copies of another',
-    'leaked': 'samples that are also in another split',
-    'leaked_near_duplicate': 'images with a near-copy in another split',
+    'leaked': 'samples that are also in train or val',
+    'leaked_near_duplicate': 'images with a near-copy in train or val',
     'shared_group': 'groups that span splits, which group_by= on the dataset prevents',
     'shared_identity': 'identities that are also in train',
     'small_identity': 'identities with fewer than K images, which a batch repeats',
     'unmatched_query': 'queries with no valid match',
     'unseen_class': 'classes that train lacks',
+    'shifted_label': 'labels that mean another class in train, so give both one class list',
     'missing_stem': 'missing stems',
     'silent_stem': 'silent stems',
     'clipped_stem': 'clipped stems',
@@ -149,17 +150,25 @@ def recording(report: DataReport, split: str, loudest: str = 'warning') -> Itera
         if not any(text in finding.items for finding in report.findings):
             report.add(severity, kind, split, [text])
 
-    def record(entry: logging.LogRecord) -> bool:
+    def record(entry: logging.LogRecord) -> None:
         text = entry.getMessage()
         if entry.levelno >= logging.INFO and not text.startswith('Skipped: '):
             add(loudest if entry.levelno >= logging.WARNING else 'note', 'message', text)
-        return False
 
-    logger = MMLogger.get_current_instance()
-    logger.filters.insert(0, record)  # first, so that the innermost recording wins
     try:
-        yield
+        with diverting(record):
+            yield
     except MMDataError as error:
         add('error', 'unusable', ' '.join(str(error).splitlines()))
+
+
+@contextlib.contextmanager
+def diverting(receive: Callable[[logging.LogRecord], None]) -> Iterator[None]:
+    """Give the log's entries to ``receive`` and print none."""
+    logger = MMLogger.get_current_instance()
+    # A filter that returns None drops the entry. It goes first, so that the innermost wins.
+    logger.filters.insert(0, receive)  # type: ignore[arg-type]
+    try:
+        yield
     finally:
-        logger.removeFilter(record)
+        logger.filters.pop(0)

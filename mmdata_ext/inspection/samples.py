@@ -119,6 +119,17 @@ class ResultSamples:
             and all(leaf.get_data_info(0).keys() & {'img', 'img_path'} for leaf in self.leaves)
         )
 
+    def class_names(self, count: int) -> list[str]:
+        """What each of a classifier's labels stands for."""
+        if self.source and self.source.traits.has_identities:  # its labels are ``class_index``
+            firsts = np.unique(self.source.column('class_index'), return_index=True)[1]
+            names = [describe(*self.source.locate(index))['label'] for index in firsts]
+        elif self.source and self.source.classes:
+            names = self.source.classes
+        else:
+            names = list(map(self.leaves[0].name_of_label, range(count)))
+        return [*names, *map(str, range(len(names), count))]
+
     def _locate(self, row: int) -> tuple[Any, int]:
         assert self.source is not None
         return self.source.locate(int(self.results[row]['sample_idx']))

@@ -1,26 +1,11 @@
-import io
 import re
 
-import cv2
 import numpy as np
 import pytest
 from PIL import Image
 
 from mmdata_ext.inspection.checks import copies
-
-
-def scene(seed, size=(96, 128)):
-    """A generated picture with detail at two scales, as a photograph has."""
-    random = np.random.default_rng(seed)
-    layers = (random.integers(0, 128, (side, side, 3), np.uint8) for side in (4, 14))
-    return sum(cv2.resize(layer, size[::-1], interpolation=cv2.INTER_CUBIC) for layer in layers)
-
-
-def degraded(image, scale=0.5, quality=60):
-    image, file = Image.fromarray(image[..., ::-1]), io.BytesIO()
-    size = [int(side * scale) for side in image.size]
-    image.resize(size).save(file, 'JPEG', quality=quality)
-    return np.asarray(Image.open(file))[..., ::-1]
+from tests.inspection.scenes import degraded, scene
 
 
 def originals(images):

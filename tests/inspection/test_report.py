@@ -34,6 +34,15 @@ def test_the_report_ranks_as_the_embeddings_do(trained, embedder):
         assert [kind == 'right' for kind in re.findall('<figure class="(.*?)"', row)] == right[:10]
         precisions.append(average_precision_score(right, [m.similarity for m in found[query]]))
         assert f'average precision {precisions[-1]:.2f}' in row
+
+    def nearest(query, own):
+        folder = os.path.dirname(query)
+        return max(m.similarity for m in found[query] if (os.path.dirname(m.path) == folder) == own)
+
+    named, threshold = re.search('>25%</th><td>(.*?)</td><td>(.*?)</td>', page).groups()
+    second = sorted(nearest(query, False) for query in queries)[-2]  # one of the six may pass
+    share = np.mean([nearest(q, True) > max(second, nearest(q, False)) for q in queries])
+    assert named == f'{share:.1%}' and float(threshold) == pytest.approx(second, abs=1e-3)
     assert len(rows) == 6 and precisions[0] == min(precisions) < max(precisions) == precisions[3]
 
 

@@ -77,8 +77,10 @@ def _without_cache(loader: dict) -> dict:
 def _try_loader(split: str, loader_cfg: dict, report: DataReport, whole: bool) -> None:
     """Run the pipeline as a job would: on one batch, or on all if nothing has read them yet."""
     loader_cfg = {**_without_cache(loader_cfg), 'num_workers': 0}
-    if custom_part(loader_cfg):
-        loader_cfg = {'dataset': loader_cfg['dataset'], 'batch_size': loader_cfg.get('batch_size')}
+    if whole or custom_part(loader_cfg):
+        loader_cfg = {
+            key: loader_cfg.get(key) for key in ('dataset', 'batch_size', 'global_batch_size')
+        }
     if whole:
         batches = build_loader(loader_cfg, 0, training=False)
         report.splits[split] = {'samples': sum(map(count_rows, batches))}

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import itertools
 import re
 from collections.abc import Iterable
 from typing import Any, NamedTuple
@@ -20,7 +21,7 @@ from ...visualization import Tile
 from ..findings import recording
 from ..samples import picture
 from ..task import SplitToCheck
-from .copies import find_copies
+from .copies import SIGNATURE, find_copies
 from .pixels import content_hash, decode_all
 
 __all__ = ['ImageSurvey', 'content_hash', 'image_source']
@@ -28,9 +29,10 @@ __all__ = ['ImageSurvey', 'content_hash', 'image_source']
 # Columns whose samples are not independent, even where no group_by says so.
 _GROUP_HEADING = re.compile(
     r'(group|patient|subject|participant|case|slide|wsi|lesion|encounter|sighting|sequence|seq'
-    r'|video|burst)[\W_]*(id|name|no|number)?',
+    r'|video|burst)[\W_]*(id|name|no|number|column)?',
     re.IGNORECASE,
 )
+_NO_GROUP = {'', 'none', 'nan', 'na', 'n/a', 'unknown', '-1'}
 
 
 def image_source(split: SplitToCheck) -> Source | None:
@@ -89,15 +91,13 @@ class ImageSurvey:
         self.split, self.leaves = split, source.leaves
         self.names: list[str] = []
         self.hashes: list[tuple[bytes, int] | None] = []
-        self.groups: dict[str, dict[str, None]] = collections.defaultdict(dict)
         self._unlike: list[tuple[TableDataset, np.ndarray]] = []
         # For each different picture: its first row, and its signature.
         self._pictures: dict[bytes, int] = {}
-        self._signatures: list[np.ndarray] = []
+        self._signatures = np.empty(0, SIGNATURE)
         for number, leaf in enumerate(self.leaves):
             assert isinstance(leaf, TableDataset)
             self._read(leaf, f'{split.name} ' + (f'set {number} ' if len(self.leaves) > 1 else ''))
-            self._read_groups(leaf)
         self.readable = np.array([value is not None for value in self.hashes])
         self.labels = [
             leaf.name_of_label(i)
@@ -105,6 +105,12 @@ class ImageSurvey:
             for i in _column(leaf, 'gt_label', 0).tolist()
         ]
         self.ids = self.column('gt_label', 0)
+        # One number may be two labels in two joined sets, and one class two numbers.
+        rows = slice(None) if source.positions is None else source.positions
+        self.ids[rows] = source.column(
+            'class_index' if source.traits.has_identities else 'gt_label'
+        )
+        self._is_own = np.ones(len(self.ids), bool)
 
     def column(self, name: str, default: Any) -> np.ndarray:
         return np.concatenate([_column(leaf, name, default) for leaf in self.leaves])
@@ -124,18 +130,33 @@ class ImageSurvey:
             if found and found not in self._pictures:
                 self._pictures[found] = len(self.names) + row
                 new.append(at)
-        self._signatures.append(signatures[new])
+        self._signatures = np.concatenate([self._signatures, signatures[new]])
         unlike = np.unique(signatures['size'][new], return_index=True, axis=0)[1]
         self._unlike.append((leaf, rows[new][unlike[:4]]))
         self.names += [f'{n} (orientation {t})' if t else n for n, t in zip(names, turns)]
         each = (hashes[at] for at in decoded_as.tolist())
         self.hashes += [(found, turn) if found else None for found, turn in zip(each, turns)]
 
-    def _read_groups(self, leaf: TableDataset) -> None:
-        stated = leaf.read_column('group') is not None
-        for heading in ['group'] if stated else filter(_GROUP_HEADING.fullmatch, leaf.table.names):
-            values = map(str, to_list(leaf.read_column(heading)))
-            self.groups[heading] |= dict.fromkeys(v for v in values if v not in ('', 'None', 'nan'))
+    def set_aside(self, rows: np.ndarray) -> None:
+        """Leave out of ``check_overlap`` the rows that are another split's on purpose."""
+        self._is_own[rows] = False
+        self.hashes = [found if own else None for found, own in zip(self.hashes, self._is_own)]
+        row_of = {found[0]: row for row, found in enumerate(self.hashes) if found}
+        self._signatures = self._signatures[[found in row_of for found in self._pictures]]
+        self._pictures = {found: row_of[found] for found in self._pictures if found in row_of}
+
+    def _groups(self) -> list[str]:
+        """Each group, after its column's heading."""
+        found: dict[str, None] = {}
+        parts = np.split(self._is_own, np.cumsum([len(leaf) for leaf in self.leaves]))
+        for leaf, is_own in zip(self.leaves, parts):
+            assert isinstance(leaf, TableDataset)
+            usual = filter(_GROUP_HEADING.fullmatch, leaf.table.names)
+            for heading in ['group'] if 'group' in leaf.table.names else usual:
+                values = map(str, itertools.compress(to_list(leaf.read_column(heading)), is_own))
+                name = heading.removesuffix('_column')
+                found |= {f'{name} {v}': None for v in values if v.lower() not in _NO_GROUP}
+        return list(found)
 
     def balance(self) -> dict[str, int]:
         _, first, sizes = np.unique(self.ids, return_index=True, return_counts=True)
@@ -173,7 +194,7 @@ class ImageSurvey:
 
     def _check_identical(self) -> None:
         groups = collections.defaultdict(list)
-        for row in np.flatnonzero(self.readable).tolist():
+        for row in np.flatnonzero(self.readable & self._is_own).tolist():
             groups[self.hashes[row]].append(row)
         same, conflicting = [], []
         for rows in (rows for rows in groups.values() if len(rows) > 1):
@@ -195,15 +216,14 @@ class ImageSurvey:
             if found in seen
         ]
         self._list('leaked', '=', pairs)
-        for heading, groups in self.groups.items():
-            known = other.groups.get(heading, ())
-            shared = (f'{heading} {g}: also in {other.split.name}' for g in groups if g in known)
-            self._warn('shared_group', shared)
+        known = set(other._groups())
+        shared = (group for group in self._groups() if group in known)
+        self._warn('shared_group', (f'{group}: also in {other.split.name}' for group in shared))
 
     def _check_copies(self, others: list[ImageSurvey]) -> None:
         surveys = [*others, self]
         images = [_Image(s, row) for s in surveys for row in s._pictures.values()]
-        originals = find_copies(np.concatenate([part for s in surveys for part in s._signatures]))
+        originals = find_copies(np.concatenate([survey._signatures for survey in surveys]))
         start = len(images) - len(self._pictures)
         pairs = [
             (images[at], images[originals[at]])
@@ -214,10 +234,12 @@ class ImageSurvey:
         self._list('leaked_near_duplicate', '~', [p for p in pairs if p[1].survey is not self])
 
     def _list(self, kind: str, sign: str, pairs: list[tuple[_Image, _Image]]) -> None:
-        items = []
+        items, expected = [], ('train', self.split.name)
         for pair in pairs:
             differ = pair[0].label != pair[1].label
-            items.append(f' {sign} '.join(i.name + f' ({i.label})' * differ for i in pair))
+            names = (image.name + f' ({image.label})' * differ for image in pair)
+            place = pair[1].survey.split.name
+            items.append(f' {sign} '.join(names) + f' (in {place})' * (place not in expected))
             self._show(*pair)
         self._warn(kind, items)
 
@@ -227,6 +249,21 @@ class ImageSurvey:
     def compare_with(self, train: Any) -> None:
         known = set(train.labels)
         self._warn('unseen_class', [name for name in self.labels if name not in known])
+        meanings = collections.defaultdict(set)
+        for number, name in train._named_labels():
+            meanings[number].add(name)
+        self._warn(
+            'shifted_label',
+            (
+                f'label {number} is {name} here, and {min(meanings[number])} in train'
+                for number, name in self._named_labels()
+                if name not in meanings.get(number, [name])
+            ),
+        )
+
+    def _named_labels(self) -> list[tuple[int, str]]:
+        pairs = sorted(set(zip(self.ids.tolist(), self.labels)))
+        return [(number, name) for number, name in pairs if name != str(number)]
 
     def _is_ignored_copy(self, rows: list[int]) -> bool:
         return False

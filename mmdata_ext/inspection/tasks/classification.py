@@ -53,7 +53,7 @@ def _add_classification(page: Page, samples: ResultSamples) -> None:
     scores = np.stack([row['pred_score'] for row in results])
     predicted, size = scores.argmax(1), scores.shape[1]
     wrong = np.flatnonzero(predicted != labels)
-    names = [samples.leaves[0].name_of_label(label) for label in range(size)]
+    names = samples.class_names(size)
     involved = np.bincount(np.concatenate([labels[wrong], predicted[wrong]]), minlength=size)
     shown = np.sort(np.argsort(-involved, kind='stable')[:CLASSES])
     counts = np.array([np.bincount(predicted[labels == c], minlength=size)[shown] for c in shown])

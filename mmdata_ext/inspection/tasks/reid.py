@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import itertools
 import os
 from pathlib import Path
 from typing import Any
@@ -32,6 +33,7 @@ from .classification import ClassificationTask
 
 QUERIES, MATCHES, CMC_RANKS = 8, 10, 20
 FALSE_ACCEPTS = (0.001, 0.01, 0.05, 0.1, 0.25)
+_CAMERA_RULE = " Images of the query's identity from its own camera are left out."
 
 
 @register(TASKS, 'reid')
@@ -40,8 +42,9 @@ class ReIDTask:
 
     def check(self, split: SplitToCheck) -> IdentitySurvey | None:
         # Too few identities for the sampler must not hide the other faults.
-        leaves = leaf_datasets(split.loader.get('dataset'))
-        samplers = list(filter(None, [leaf.pop('triplet_sampler', None) for leaf in leaves]))
+        dataset = split.loader.get('dataset')
+        configs = [dataset, *leaf_datasets(dataset)] if isinstance(dataset, dict) else []
+        samplers = list(filter(None, [config.pop('triplet_sampler', None) for config in configs]))
         if not (source := image_source(split)):
             return None
         survey = IdentitySurvey(split, source)
@@ -83,9 +86,16 @@ class IdentitySurvey(ImageSurvey):
             self.column('is_query', True),
             self.column('is_gallery', True),
         )
-        if source.traits.has_identities:  # one number may be two people in two joined sets
-            rows = slice(None) if source.positions is None else source.positions
-            self.ids[rows] = source.column('class_index')
+        self._searches_train = self._has_train_as_gallery()
+        if self._searches_train:
+            self.set_aside(~self.is_query)
+
+    def _has_train_as_gallery(self) -> bool:
+        """As a val split does that has only one image of each identity."""
+        train = self.split.earlier.get('train')
+        if self.split.name != 'val' or not isinstance(train, ImageSurvey) or self.is_query.all():
+            return False
+        return set(itertools.compress(self.names, ~self.is_query)) <= set(train.names)
 
     def counts(self) -> dict[str, Any]:
         balance = self.balance()
@@ -143,6 +153,8 @@ class IdentitySurvey(ImageSurvey):
             self.split.add('error', 'unusable', ["There are no queries. Use split='test'."])
 
     def compare_with(self, train: IdentitySurvey) -> None:
+        if self._searches_train:
+            return
         if self._numbers_from_zero() and train._numbers_from_zero():
             note = (
                 'This split and train both number their identities from 0, as MSMT17 does, '
@@ -160,7 +172,7 @@ class IdentitySurvey(ImageSurvey):
         return labels == set(map(str, range(len(labels)))) and not labels <= folders
 
 
-def _add_naming(page: Page, trade: NamingTrade) -> None:
+def _add_naming(page: Page, trade: NamingTrade, rule: str) -> None:
     if not len(trade.strangers):
         return
     page.section(
@@ -168,7 +180,7 @@ def _add_naming(page: Page, trade: NamingTrade) -> None:
         'A query gets the name of its nearest image if their score is above a threshold. Each is '
         'asked again with its identity taken out of the gallery: to name it then is a false '
         'accept. These thresholds are read off the test data, and a larger gallery needs higher '
-        'ones.',
+        f'ones.{rule}',
     )
     rates = np.linspace(0, 0.5, 51).tolist()
     named = [trade.at(rate)[1] for rate in rates]
@@ -200,7 +212,9 @@ def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> No
             'Queries matched',
         )
     )
-    _add_naming(page, naming_trade(features, ids, cameras, queries, gallery, metric.distance))
+    rule = _CAMERA_RULE * bool(cameras.max() >= 0)
+    trade = naming_trade(features, ids, cameras, queries, gallery, metric.distance)
+    _add_naming(page, trade, rule)
     if not samples.has_pictures:
         return
 
@@ -226,9 +240,6 @@ def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> No
 
     rising = valid[np.argsort(scores.average_precision[valid], kind='stable')]
     worst = min(QUERIES, (len(rising) + 1) // 2)
-    rule = " Images of the query's identity from its own camera are left out." * bool(
-        cameras.max() >= 0
-    )
     rule += ' This is before re-ranking.' * bool(metric.reranking)
     for name, chosen in (('Worst', rising[:worst]), ('Best', rising[worst:][::-1][:QUERIES])):
         if len(chosen):
