@@ -50,7 +50,7 @@ class SampleMetric(BaseMetric):
         if not results:
             raise DataError(f'{type(self).__name__} got no samples. Check the evaluation dataset.')
         for name in self.FINITE:
-            if broken := sum(not _is_finite(result[name]) for result in results):
+            if broken := sum(not _is_finite(result.get(name, 0)) for result in results):
                 raise DataError(
                     f'For {broken:,} of {len(results):,} samples, the model\'s "{name}" is NaN or '
                     'infinite. If training diverged, lower the learning rate.'

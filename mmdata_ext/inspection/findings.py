@@ -167,7 +167,7 @@ def diverting(receive: Callable[[logging.LogRecord], None]) -> Iterator[None]:
     """Give the log's entries to ``receive`` and print none."""
     logger = MMLogger.get_current_instance()
     # A filter that returns None drops the entry. It goes first, so that the innermost wins.
-    logger.filters.insert(0, receive)  # type: ignore[arg-type]
+    logger.filters.insert(0, receive)
     try:
         yield
     finally:

@@ -22,9 +22,7 @@ from ..findings import recording
 from ..samples import picture
 from ..task import SplitToCheck
 from .copies import SIGNATURE, find_copies
-from .pixels import content_hash, decode_all
-
-__all__ = ['ImageSurvey', 'content_hash', 'image_source']
+from .pixels import decode_all
 
 # Columns whose samples are not independent, even where no group_by says so.
 _GROUP_HEADING = re.compile(

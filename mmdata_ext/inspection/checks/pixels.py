@@ -62,7 +62,8 @@ def _fetch(leaf: TableDataset, rows: np.ndarray) -> list[Any]:
 def _decode(rows: list[Any]) -> Decoded:
     hashes: list[bytes | None] = [None] * len(rows)
     miniatures = np.zeros((len(rows), SIDE, SIDE, 3), np.uint8)
-    sizes, errors = [(0, 0)] * len(rows), []
+    sizes = [(0, 0)] * len(rows)
+    errors: list[Exception] = []
     for slot, row in enumerate(rows):
         try:
             if isinstance(row, Exception):

@@ -16,7 +16,7 @@ from ...errors import DataError, MissingFileError
 from ...io.audio import fit_length, read_audio, resample
 from ...io.audio_songs import CLIPS, Song, StoredSong, full_scale, missing_stem
 from ..task import SplitToCheck
-from .images import content_hash
+from .pixels import content_hash
 
 SILENT_PEAK = 1e-4
 CLIPPED_LEVEL, CLIPPED_RUN = 0.999, 4
