@@ -45,12 +45,13 @@ class ProcessOptions(NamedTuple):
     worker_init_fn: Callable[[int], Any] | None = None
 
     def context(self) -> Any:
-        stated = self.multiprocessing_context
-        if isinstance(stated, str | None):
-            # Asking for the default context would fix it, and MMEngine sets it later.
-            method = stated or multiprocessing.get_start_method(allow_none=True)
-            return multiprocessing.get_context(method or multiprocessing.get_all_start_methods()[0])
-        return stated
+        # Asking for the default context would fix it, and MMEngine sets it later.
+        stated = self.multiprocessing_context or multiprocessing.get_start_method(allow_none=True)
+        stated = stated or multiprocessing.get_all_start_methods()[0]
+        context = multiprocessing.get_context(stated) if isinstance(stated, str) else stated
+        # A fork server dies of a SIGTERM to the group, and its workers are lost with it.
+        is_served = context.get_start_method() == 'forkserver'
+        return multiprocessing.get_context('spawn') if is_served else context
 
 
 class _ReadingThreads:
