@@ -53,6 +53,9 @@ class Traits:
         pack_group: Ends the pipeline on a rank's whole batch, as mmdet's triplet groups need.
         thread_safe: ``read_batch`` never seeds or draws from the global generators, and several
             threads may call it at once.
+        expects_rows: False spares the loader from calling ``expect_rows``.
+        rows_ahead: The most rows of the whole job that may be announced before they are read, as
+            more would not stay in the cache. None sets no limit.
     """
 
     task: str = 'classification'
@@ -66,6 +69,8 @@ class Traits:
     transforms: tuple[Callable, ...] = ()
     pack_group: Callable[[Batch, np.ndarray], Any] | None = None
     thread_safe: bool = False
+    expects_rows: bool = True
+    rows_ahead: int | None = None
 
 
 class BatchSource(Protocol):

@@ -32,6 +32,7 @@ class ForeignDataset:
             test_mode=getattr(self.dataset, 'test_mode', False),
             max_refetch=getattr(self.dataset, 'max_refetch', Traits.max_refetch),
             transforms=tuple(getattr(pipeline, 'transforms', ())),
+            expects_rows=False,
         )
 
     def read_batch(self, rows: np.ndarray, keys: np.ndarray) -> Batch:

@@ -12,6 +12,8 @@ import torch
 
 from ..core.batch import Batch, RowsDropped, concatenate, take_rows
 from ..core.protocols import BatchSource, Traits
+from ..core.triplets import TripletShape
+from ..datasets.base import TableDataset
 from ..datasets.joined import WRAPPERS, Joined
 from ..errors import ConfigError, warn
 from ..io.files import digest
@@ -49,12 +51,8 @@ class Source:
         self.leaves = [adapt(leaf) for leaf in joined.leaves]
         self.positions, self.weights = joined.positions, joined.weights
         self.classes = joined.classes
-        each = [leaf.declared_traits() for leaf in self.leaves]
         self.traits = _join_traits(
-            [
-                dataclasses.replace(traits, triplet_shape=shape or traits.triplet_shape)
-                for traits, shape in zip(each, joined.triplet_shapes)
-            ]
+            [_completed(leaf, shape) for leaf, shape in zip(self.leaves, joined.triplet_shapes)]
         )
 
     def column(self, name: str, missing: int | None = None) -> np.ndarray:
@@ -157,14 +155,30 @@ class Source:
         return [item for (item,) in boxed]
 
 
+def _completed(leaf: BatchSource, shape: TripletShape | None) -> Traits:
+    """A leaf's traits, with the triplets that a mix asks for."""
+    traits = leaf.declared_traits()
+    listens = type(leaf).expect_rows is not TableDataset.expect_rows
+    return dataclasses.replace(
+        traits,
+        triplet_shape=shape or traits.triplet_shape,
+        expects_rows=traits.expects_rows and listens,
+    )
+
+
 def _join_traits(each: list[Traits]) -> Traits:
+    if len(each) == 1:
+        return each[0]
+    limits = [traits.rows_ahead for traits in each if traits.rows_ahead is not None]
     if len({traits.triplet_shape for traits in each}) > 1:
         raise ConfigError('Give each of the concatenated datasets the same triplet_sampler.')
     return dataclasses.replace(
         each[0],
         has_identities=all(traits.has_identities for traits in each),
-        draws_from_keys=len(each) == 1 and each[0].draws_from_keys,
+        draws_from_keys=False,
         skip_broken=any(traits.skip_broken for traits in each),
         transforms=tuple(step for traits in each for step in traits.transforms),
         thread_safe=all(traits.thread_safe for traits in each),
+        expects_rows=any(traits.expects_rows for traits in each),
+        rows_ahead=min(limits, default=None),
     )

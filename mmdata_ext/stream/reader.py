@@ -31,16 +31,6 @@ _SECONDS_TO_FORK, _SECONDS_TO_SPAWN = 0.25, 10.0
 _Batches = Generator[Batch, None, None]
 
 
-def _announced(stream: Stream, steps: Iterable[int]) -> Iterator[int]:
-    """The steps, each planned some time before it is given out."""
-    planned: collections.deque[int] = collections.deque()
-    for step in steps:
-        planned.append(stream.plan(step))
-        if len(planned) > STEPS_ANNOUNCED:
-            yield planned.popleft()
-    yield from planned
-
-
 class Reader:
     """See ``StreamLoader`` for the arguments."""
 
@@ -95,11 +85,30 @@ class Reader:
         return ways
 
     def read(self, stream: Stream, steps: Iterable[int]) -> _Batches:
+        if not (self._count or self._pinning or stream.source.traits.expects_rows):
+            return (stream[step] for step in steps)
         self._renew_tuner(stream)
-        tuner, steps = self.tuner, _announced(stream, steps)
-        if len(tuner.ways) == 1:
-            yield from self._read_by(tuner.ways[0], stream, steps)
-            return
+        planned = self._announced(stream, steps)
+        if len(self.tuner.ways) == 1:
+            return self._read_by(self.tuner.way, stream, planned)
+        return self._read_tuning(stream, planned)
+
+    def _announced(self, stream: Stream, steps: Iterable[int]) -> Iterator[int]:
+        """The steps, each planned as long before it is given out as the source has a use for."""
+        traits = stream.source.traits
+        lead = STEPS_ANNOUNCED if traits.expects_rows else 0
+        if traits.rows_ahead is not None:
+            with_workers = self._prefetch * self.tuner.ways[-1].workers
+            lead = min(lead, max(traits.rows_ahead // stream.batch_size - with_workers, 0))
+        planned: collections.deque[int] = collections.deque()
+        for step in steps:
+            planned.append(stream.plan(step))
+            if len(planned) > lead:
+                yield planned.popleft()
+        yield from planned
+
+    def _read_tuning(self, stream: Stream, steps: Iterator[int]) -> _Batches:
+        tuner = self.tuner
         tuner.begin_pass()
         for first in steps:
             way = tuner.way

@@ -170,7 +170,7 @@ class Stream:
         """Pick the rows of a step that is to come, and let a remote source begin to fetch them."""
         planned = PlannedStep(step)
         planned.indices = indices = self.indices(step)
-        if indices.dtype != object:
+        if self.source.traits.expects_rows and not indices.dtype.hasobject:
             self.source.expect(indices[slice(*self._own_part(indices))], self.sampling.window)
         return planned
 
@@ -184,12 +184,12 @@ class Stream:
         indices = step.indices if isinstance(step, PlannedStep) else self.indices(step)
         start, stop = self._own_part(indices)
         slots = np.arange(start, max(stop, start + 1))
-        offset = self.rank << 32 if self.sampling.splits_itself else 0
-        keys = spread(make_key(self.seed, int(step), 2), slots + offset)
+        numbers = slots + (self.rank << 32) if self.sampling.splits_itself else slots
+        keys = spread(make_key(self.seed, int(step), 2), numbers)
         indices, traits = indices[slots], self.source.traits
         # Per-sample code may give any kind of item, which columns would not hand on unchanged.
         wants_items = self.collate_fn and not traits.thread_safe and not traits.triplet_shape
-        if wants_items or self._reads_groups or indices.dtype == object:
+        if wants_items or self._reads_groups or indices.dtype.hasobject:
             return self._collate(self.source.read_items(indices[: stop - start], keys), keys)
         if self.shuffle and not traits.test_mode:
             pool, triplets = self.sampling.pool, traits.triplet_shape is not None

@@ -1,11 +1,12 @@
 import collections
+import dataclasses
 
 import numpy as np
 import pytest
 import torch
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from mmengine.dataset import RepeatDataset
+from mmengine.dataset import ConcatDataset, RepeatDataset
 
 from mmdata_ext import Stream
 from mmdata_ext.core.table import Groups
@@ -192,6 +193,20 @@ def test_a_source_hears_of_its_own_rows_before_they_are_read():
     assert len(dataset.announced) > 16
     for step, announced in enumerate(dataset.announced):
         assert announced == ((stream.indices(step)[4:] % 400).tolist(), 3)
+
+
+@pytest.mark.parametrize(
+    ('declared', 'expected'),
+    [(dict(rows_ahead=40), 6), (dict(rows_ahead=0), 1), (dict(expects_rows=False), 0)],
+)
+def test_a_source_hears_of_no_more_rows_than_it_asks_for(declared, expected):
+    class Limited(Rows):
+        def declared_traits(self):
+            return dataclasses.replace(super().declared_traits(), **declared)
+
+    dataset = Limited(x=range(400))
+    next(iter(StreamLoader(Stream(ConcatDataset([dataset, dataset.get_subset(1)]), 8))))
+    assert len(dataset.announced) == expected
 
 
 def test_balancing_gives_every_identity_as_many_runs():
