@@ -13,6 +13,8 @@ from ..keys import fold, integers, make_key
 from .batch import Batch, RowsDropped
 from .table import Groups
 
+Pool = int | Groups | Callable[[], Groups]
+
 _SPARE_ATTEMPTS = 3
 
 
@@ -31,13 +33,13 @@ def read_redrawing(
     read: Callable[[np.ndarray, np.ndarray], Batch],
     rows: np.ndarray,
     keys: np.ndarray,
-    pool: int | Groups,
+    pool: Pool,
     max_attempts: int,
     may_leave_group: bool = False,
 ) -> tuple[Batch, int]:
     """Read ``rows``, replacing dropped ones. Returns the batch and the count of broken files met.
 
-    A replacement comes from ``pool``: that many rows, or the dropped row's identity. It depends
+    A replacement comes from ``pool``: that many rows, or the dropped row's group. It depends
     only on the slot's key, so it is the same however the batch is split. With ``may_leave_group``,
     another identity stands in for one whose files are all broken.
     """
@@ -50,12 +52,13 @@ def read_redrawing(
         key = fold(keys[slot : slot + 1], 'row')
         if isinstance(pool, int):
             return integers(key, pool)[0]
-        own = int(pool.of_row[first_rows[slot]])
-        candidates = pool.members(own)
-        for after in range(len(pool) if may_leave_group else 0):
+        groups = pool if isinstance(pool, Groups) else pool()
+        own = int(groups.of_row[first_rows[slot]])
+        candidates = groups.members(own)
+        for after in range(len(groups) if may_leave_group else 0):
             if not broken[slot].issuperset(candidates.tolist()):
                 break
-            candidates = pool.members((make_key(own) + after) % len(pool))
+            candidates = groups.members((make_key(own) + after) % len(groups))
         spare = np.setdiff1d(candidates, first_rows)
         if len(spare) and attempts[slot] <= _SPARE_ATTEMPTS:
             candidates = spare

@@ -64,6 +64,7 @@ class Draws:
                 )
             self.shards = pairs(owners, shards)
         self.weights, self._strata = None, self.parts
+        self._peers: Groups | None = None
         if weights is not None or balance_classes or epoch_size or source.weights is not None:
             self._weigh(source, weights, balance_classes)
 
@@ -95,45 +96,70 @@ class Draws:
 
     def peers(self) -> Groups:
         """A dropped row is replaced from its own set and shard, and never by a weight of 0."""
-        drawn = np.zeros_like(self.parts) if self.weights is None else self.weights > 0
-        return Groups(2 * (self.parts if self.shards is None else self.shards) + drawn)
+        if self._peers is None:
+            drawn = False if self.weights is None else self.weights > 0
+            self._peers = Groups(2 * (self.parts if self.shards is None else self.shards) + drawn)
+        return self._peers
 
     def epoch(self, key: int) -> np.ndarray:
-        indices = np.arange(len(self.parts))
-        if self.weights is not None:
-            indices = indices.repeat(apportion(make_key(key, 'counts'), self.weights, self._strata))
+        if self.weights is None:
+            return self.order(make_key(key, 'order'), slice(None))
+        counts = apportion(make_key(key, 'counts'), self.weights, self._strata)
+        indices = np.arange(len(counts)).repeat(counts)
         return indices[self.order(make_key(key, 'order'), indices)]
 
-    def order(self, key: int, indices: np.ndarray) -> np.ndarray:
+    def order(self, key: int, indices: np.ndarray | slice) -> np.ndarray:
         """A permutation that shuffles within the window, and spreads each set evenly."""
-        moments = np.empty(len(indices))
         parts = self.parts[indices]
+        shards = None if self.shards is None else self.shards[indices]
+        if not parts.any():
+            return self._shuffle(make_key(key, 0), len(parts), shards)
+        moments = np.empty(len(parts))
         for part in np.flatnonzero(np.bincount(parts)).tolist():
             own = np.flatnonzero(parts == part)
-            times = fractions(make_key(key, part, 0), len(own))
-            if self.shards is not None:
-                opens, closes = self._stays(make_key(key, part, 1), self.shards[indices[own]])
-                times = opens + times * (closes - opens)
+            shuffle = self._shuffle(
+                make_key(key, part), len(own), None if shards is None else shards[own]
+            )
             places = np.arange(len(own)) + fractions(make_key(key, part, 2), len(own))
-            moments[own[np.argsort(times, kind='stable')]] = places / len(own)
-        return np.argsort(moments, kind='stable')
+            moments[own[shuffle]] = places / len(own)
+        return _sorting(moments)
 
-    def _stays(self, key: int, shards: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """When each shard opens and closes. At each whole time, one closes and the next opens."""
-        assert self.window is not None
-        present = np.flatnonzero(np.bincount(shards))
-        places = np.empty(present[-1] + 1, np.int64)
-        places[present] = permutation(key, len(present))
-        place, last = places[shards], max(len(present) - self.window, 0)
-        return np.maximum(place - self.window + 1, 0), np.minimum(place, last) + 1
+    def _shuffle(self, key: int, count: int, shards: np.ndarray | None) -> np.ndarray:
+        """Each row gets a time at which its shard is open. At each whole time, one shard closes
+        and the next opens."""
+        times = fractions(make_key(key, 0), count)
+        if shards is not None and self.window is not None:
+            present = np.flatnonzero(np.bincount(shards))
+            place = np.zeros(present[-1] + 1, np.int64)
+            place[present] = permutation(make_key(key, 1), len(present))
+            end = max(len(present) - self.window, 0) + 1
+            opens, closes = np.maximum(place - self.window + 1, 0), np.minimum(place + 1, end)
+            times *= ((closes - opens) / end)[shards]
+            times += (opens / end)[shards]
+        return _sorting(times)
+
+
+def _sorting(times: np.ndarray) -> np.ndarray:
+    """A stable ``argsort`` of numbers from 0 to 1. With the places in the low bits, it is quick."""
+    bits = len(times).bit_length()
+    packed = (times * 2.0 ** (62 - bits)).astype(np.int64)
+    packed <<= bits
+    packed |= np.arange(len(times))
+    packed.sort()
+    packed &= (1 << bits) - 1
+    return packed
 
 
 def pairs(first: np.ndarray, second: np.ndarray) -> np.ndarray:
     """A dense number for each distinct pair, in their sorted order."""
-    second = np.unique(second, return_inverse=True)[1]
-    if not first.any():
-        return second
-    return np.unique(first * (second.max() + 1) + second, return_inverse=True)[1]
+    second = _dense(second)
+    return _dense(first * (second.max() + 1) + second) if first.any() else second
+
+
+def _dense(values: np.ndarray) -> np.ndarray:
+    if values.dtype.kind == 'i' and 0 <= values.min() <= values.max() <= len(values):
+        return (np.cumsum(np.bincount(values) > 0) - 1)[values]  # a sort of millions takes seconds
+    return np.unique(values, return_inverse=True)[1]
 
 
 def _digest(values: np.ndarray, dtype: str) -> str:

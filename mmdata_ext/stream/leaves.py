@@ -70,6 +70,8 @@ class Source:
 
     def owners(self) -> np.ndarray:
         """The number of each index's leaf."""
+        if len(self.leaves) == 1:
+            return np.zeros(self.size, np.int64)
         return self._joined.locate(np.arange(self.size))[0]
 
     def locate(self, index: int) -> tuple[BatchSource, int]:

@@ -12,6 +12,7 @@ from mmengine.registry import DATA_SAMPLERS
 from torch.utils import data
 
 from ..core.protocols import Sampler
+from ..core.redraw import Pool
 from ..core.table import Groups
 from ..core.triplets import TripletShape
 from ..datasets.joined import heed_shares
@@ -101,7 +102,7 @@ class Sampling:
         self.is_foreign = sampler is not None or batch_sampler is not None
         self.splits_itself = False
         self.rows: np.ndarray | None = None
-        self.pool: int | Groups = source.size
+        self.pool: Pool = source.size
         self.description: bool | str = shuffle
         draws = stated_draws(draws)
         self.window = draws.get('shuffle_window') if shuffle else 1
@@ -161,7 +162,7 @@ class Sampling:
             if draws is None:
                 shuffle = shuffle and not source.traits.draws_from_keys
             else:
-                rows, draw, self.pool = draws.size, draws.epoch, draws.peers()
+                rows, draw, self.pool = draws.size, draws.epoch, draws.peers
             self.sampler = RowSampler(rows, size, shuffle, self._last_batch, draw)
             return
         if self._batch_size not in (None, shape.size):

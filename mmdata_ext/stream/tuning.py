@@ -39,8 +39,8 @@ class Tuner:
         self.begin_way()
 
     def begin_way(self) -> None:
+        """The first trial begins once each worker has given a batch."""
         self._warm_up = max(self.way.workers, 1)
-        self._begin_trial()
 
     def _begin_trial(self) -> None:
         self._waits: list[float] = []

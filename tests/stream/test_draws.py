@@ -238,3 +238,23 @@ def test_spreading_over_cameras_leaves_no_image_out_for_good():
     assert len(set(drawn(Stream(people), 30))) == 96
     with pytest.raises(ConfigError, match='names no cameras'):
         Stream(People([4, 4], dict(num_ids=2, across_cameras=True)))
+
+
+def test_the_orders_are_pinned_so_that_old_runs_resume():
+    rows = Rows(gt_label=LABELS, shard=np.arange(1000) // 50)
+    streams = [
+        Stream(rows, 4, shuffle_window=3),
+        Stream(rows, 4, balance_classes=True),
+        Stream(MixedDataset([rows, rows], [3, 1]), 4, shuffle_window=3),
+        Stream(sharded_people(across_cameras=True)),
+        Stream(sharded_people(), balance_classes=True),
+        Stream(sharded_people(), shuffle_window=3),
+    ]
+    assert [stream.indices(12345)[:4].tolist() for stream in streams] == [
+        [522, 997, 531, 156],
+        [514, 926, 993, 912],
+        [1177, 87, 707, 106],
+        [4570, 4571, 4569, 4573],
+        [1097, 1099, 1098, 1097],
+        [3932, 3928, 3921, 3927],
+    ]
