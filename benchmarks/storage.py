@@ -43,7 +43,7 @@ from . import bucket, report
 from .measure import Row, cost
 
 DELAY = 0.03
-BATCH, SIDE, CLASSES = 64, 128, 100
+BATCH, HEIGHT, WIDTH, CLASSES = 64, 120, 160, 100
 SHARD_BYTES = 8_000_000
 
 
@@ -76,7 +76,8 @@ def _write_peers(scratch: Path, samples: list[tuple[bytes, int]]) -> None:
 
 def _prepare(sample: dict[str, Any]) -> tuple[torch.Tensor, int]:
     """The peers get the decoder and the resizing that we use."""
-    pixels = cv2.resize(simplejpeg.decode_jpeg(sample['jpg'], 'BGR'), (SIDE, SIDE))
+    pixels = simplejpeg.decode_jpeg(sample['jpg'], 'BGR')
+    pixels = cv2.resize(pixels, (WIDTH, HEIGHT), interpolation=cv2.INTER_AREA)
     return torch.from_numpy(pixels).permute(2, 0, 1), int(sample['cls'])
 
 
@@ -84,7 +85,7 @@ def _ours(root: str, workers: int, cache: str) -> Iterable:
     os.environ['MMDATA_CACHE'] = cache
     pipeline = [
         dict(type='mmdata_ext.LoadImages'),
-        dict(type='mmdata_ext.ResizeImages', height=SIDE, width=SIDE),
+        dict(type='mmdata_ext.ResizeImages', height=HEIGHT, width=WIDTH),
         dict(type='mmdata_ext.PackBatch'),
     ]
     dataset = ClassificationDataset(root, 'train', pipeline=pipeline, val_share=0, test_share=0)
@@ -104,6 +105,8 @@ def _webdataset(urls: list[str], workers: int, cache: str) -> Iterable:
 def _litdata(url: str, workers: int, cache: str) -> Iterable:
     import litdata
 
+    # Its quickest client has no setting for a server without TLS, which ours on loopback is.
+    litdata.streaming.downloader._OBSTORE_CLIENT_OPTIONS['allow_http'] = 'true'
     options = {'endpoint_url': os.environ['AWS_ENDPOINT_URL']}
     dataset = litdata.StreamingDataset(
         url, cache_dir=cache, shuffle=True, transform=_prepare, storage_options=options
@@ -136,6 +139,7 @@ def _alone(function: Callable, *args: Any) -> Any:
 def epochs(scratch: Path, args: argparse.Namespace) -> Iterator[Row]:
     _write_peers(scratch, _write_photos(scratch / 'photos', args.images))
     print(pack_images(str(scratch / 'photos'), scratch / 'shards', None, SHARD_BYTES / 1e6))
+    _ours(str(scratch / 'photos'), 0, str(scratch / 'cache'))  # imports, as the peers' are done
     with bucket.serving(scratch / 'server') as (server, proxy):
         os.environ.update(bucket.client_environment(proxy.endpoint))
         urls = {n: server.upload(scratch / n, n) for n in ('shards', 'webdataset', 'litdata')}
@@ -190,11 +194,14 @@ def _write_index(out: Path, count: int) -> None:
     finish(out, shards, Tree.chunks(names, columns), catalogs, None)
 
 
-def _open_index(root: Path, count: int) -> tuple[float, float]:
+def _open_index(root: Path, count: int, trains: bool) -> tuple[float, float]:
     def job() -> None:
         dataset = ClassificationDataset(str(root), 'train')
         assert len(dataset) == count
         assert dataset.storage.shards.stat(dataset.annotations_of(count // 3)['img_path']).size
+        if trains:
+            StreamLoader(stream := Stream(dataset, BATCH, shuffle_window=32)).signature()
+            stream.plan(0)
 
     start = time.perf_counter()
     megabytes = cost(job)[1]
@@ -203,9 +210,11 @@ def _open_index(root: Path, count: int) -> tuple[float, float]:
 
 def index(scratch: Path, args: argparse.Namespace) -> Iterator[Row]:
     _alone(_write_index, scratch / 'large', args.samples)
-    seconds, megabytes = _alone(_open_index, scratch / 'large', args.samples)
-    yield Row(f'Open {args.samples:,} packed samples', 's', {'ours': seconds}, at_most=5)
-    yield Row('The memory that this adds at its peak', 'MB', {'ours': megabytes}, at_most=500)
+    opening = f'Open {args.samples:,} packed samples'
+    for label, trains in ((opening, False), ('Also fingerprint them, and plan an epoch', True)):
+        seconds, megabytes = _alone(_open_index, scratch / 'large', args.samples, trains)
+        yield Row(label, 's', {'ours': seconds}, at_most=None if trains else 5)
+        yield Row(label, 'MB added', {'ours': megabytes}, at_most=None if trains else 500)
 
 
 def main() -> None:

@@ -30,6 +30,7 @@ from ..io.stores import read_bytes, require_folder, stat_of, walk_files
 from ..keys import make_key
 from .images import ClassificationDataset, ImageFilesDataset, ReIDDataset
 from .packed import stored_rows
+from .packed.recognising import FORMATS
 
 STORE_ROWS_FROM = 100_000
 """A smaller pack is read as quickly by its paths, and then logs all that its folder did."""
@@ -40,6 +41,7 @@ _BYTES_A_PIXEL = 0.3  # of a shrunk photograph, to plan shards before any is wri
 _LARGEST_OTHER_FILE = 2**30
 _FETCHED_AT_ONCE = 16
 _SUFFIXES = {'jpeg': 'jpg', 'jpe': 'jpg', 'jfif': 'jpg'}
+_NO_NEED = 'WebDataset shards, Parquet files and HDF5 arrays are read as they are.'
 _NOT_IMAGES, _UNLISTED = 'lists', 'unlisted'
 
 _Readings = dict[type[ImageFilesDataset], Reading]
@@ -55,6 +57,8 @@ def _read_labels(root: str, arguments: Mapping[str, Any]) -> _Readings:
             readings[kind] = dataset.find_reading(dataset.catalog_request())
         except (ConfigError, DataError) as error:
             problems.append(error)
+    if any(reading.arguments.get('layout') in tuple(FORMATS) for reading in readings.values()):
+        raise DataError(f'{root} is packed already. {_NO_NEED}')
     if not readings and any(arguments.values()):
         raise problems[-1]
     if not readings:
@@ -235,7 +239,7 @@ def pack_images(
         raise ConfigError(f'{root} was shrunk already. Pack the original images instead.')
     files = _files_of(root)
     if not any(map(is_image_name, files)):
-        raise DataError(f'{root} holds no image files and no songs.')
+        raise DataError(f'{root} holds no image files and no songs. {_NO_NEED}')
     if out is None:
         raise ConfigError('Packing images needs --out, the folder for the shards.')
     if Path(paths.canonical(out)).is_relative_to(paths.canonical(root)):

@@ -10,11 +10,8 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, Protocol
 
 from ..core.protocols import Entry, Store
-from .byte_cache import map_file
+from .byte_cache import READ_ONLY, map_file, read_range
 from .columns import Buffer
-
-# Without O_NONBLOCK, opening a pipe would never end.
-_PLAIN_READ = os.O_RDONLY | getattr(os, 'O_NONBLOCK', 0) | getattr(os, 'O_BINARY', 0)
 
 
 class Blob(Protocol):
@@ -130,15 +127,14 @@ class LocalBlob:
         self._modified = status.st_mtime_ns
 
     def read(self, start: int, stop: int, densely: bool = False) -> bytes:
-        with open(self.path, 'rb', buffering=0) as file:
-            status = os.fstat(file.fileno())
+        descriptor = os.open(self.path, READ_ONLY)
+        try:
+            status = os.fstat(descriptor)
             if status.st_size != self.size or status.st_mtime_ns != self._modified:
                 raise changed(self.path)  # an index of the old file would point at other data
-            file.seek(start)
-            data = file.read(stop - start)
-            while len(data) < stop - start and (more := file.read(stop - start - len(data))):
-                data += more
-            return data
+            return read_range(descriptor, start, stop)
+        finally:
+            os.close(descriptor)
 
     def peek(self, start: int, stop: int) -> bytes | None:
         return self.read(start, stop)
@@ -157,15 +153,14 @@ class LocalBlob:
 def read_plain_file(path: str, limit: int) -> bytes | None:
     """A local file's bytes in the fewest system calls, or None if anything is unusual."""
     try:
-        descriptor = os.open(path, _PLAIN_READ)
+        descriptor = os.open(path, READ_ONLY)
     except (OSError, ValueError):
         return None
     try:
         status = os.fstat(descriptor)
         if not stat.S_ISREG(status.st_mode) or status.st_size > limit:
             return None
-        data = os.read(descriptor, status.st_size)
-        return data if len(data) == status.st_size else None
+        return read_range(descriptor, 0, status.st_size)
     except OSError:
         return None
     finally:

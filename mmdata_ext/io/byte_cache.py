@@ -26,7 +26,12 @@ FETCH_THREADS = 32
 LARGE_FETCHES = 8
 
 _KEPT_SHARE = 0.9  # trimming lists the folder, so it frees room for many entries at once
+_AHEAD_SHARE = 0.2  # a window of shards may take half
 _LONGEST_WAIT = 15.0
+_MARK_SECONDS = 0.1  # a block is read many times over, and marking it as used costs as much
+
+# Without O_NONBLOCK, opening a pipe would never end.
+READ_ONLY = os.O_RDONLY | getattr(os, 'O_NONBLOCK', 0) | getattr(os, 'O_BINARY', 0)
 
 
 @contextlib.contextmanager
@@ -57,6 +62,16 @@ def _locked(path: str, patience: float | None) -> Iterator[BinaryIO]:
         finally:
             with contextlib.suppress(OSError):
                 fcntl.flock(file, fcntl.LOCK_UN)  # closing is not enough after a fork
+
+
+def read_range(descriptor: int, start: int, stop: int) -> bytes:
+    """Fewer bytes only at the end of the file. A file object would double the system calls."""
+    if start:
+        os.lseek(descriptor, start, os.SEEK_SET)
+    data = os.read(descriptor, stop - start)
+    while len(data) < stop - start and (more := os.read(descriptor, stop - start - len(data))):
+        data += more
+    return data
 
 
 def map_file(file: BinaryIO) -> Buffer:
@@ -92,18 +107,33 @@ class ByteCache:
         self._flights: dict[str, Future[bytes]] = {}
         self._queued: set[str] = set()
         self._small, self._large = _Background(FETCH_THREADS), _Background(LARGE_FETCHES)
+        self._marked: set[str] = set()
+        self._marks_expire = 0.0
         self._has_warned = False
+
+    def items_ahead(self, size: float) -> int:
+        """How many items of this size may be fetched before their time."""
+        return int(_AHEAD_SHARE * self.limit / max(size, 1))
 
     def peek(self, name: str, start: int = 0, stop: int | None = None) -> bytes | None:
         """An entry's bytes, or a range of them. None if they are not here."""
         try:
-            with open(self._prefix + name, 'rb', buffering=0) as file:
-                file.seek(start)
-                data = file.readall() if stop is None else file.read(stop - start)
+            descriptor = os.open(self._prefix + name, READ_ONLY)
         except OSError:
             return None
-        self.has(name)
-        return data if stop is None or len(data) == stop - start else None
+        try:
+            stop = os.fstat(descriptor).st_size if stop is None else stop
+            data = read_range(descriptor, start, stop)
+        except OSError:
+            return None
+        finally:
+            os.close(descriptor)
+        if (now := time.monotonic()) > self._marks_expire:
+            self._marked, self._marks_expire = set(), now + _MARK_SECONDS
+        if name not in self._marked:
+            self._marked.add(name)
+            self.has(name)
+        return data if len(data) == stop - start else None
 
     def has(self, name: str) -> bool:
         """Whether the entry is here. It then counts as just used."""
@@ -149,6 +179,8 @@ class ByteCache:
             try:
                 if not self.has(name):
                     self.get(name, fetch, size)
+                elif large:
+                    self.discard(f'.{name}.tmp')
             finally:
                 self._queued.discard(name)
 

@@ -19,7 +19,7 @@ from .secrets import hide_secrets
 
 _Result = TypeVar('_Result')
 
-PATIENCE_SECONDS = 25.0
+PATIENCE_SECONDS = 20.0
 """How long failures are retried. With the wait for a silent server, it stays under a minute."""
 SILENCE_SECONDS = 10.0
 
@@ -30,11 +30,14 @@ _REFUSALS = ('credentials', 'could not be found')  # botocore's, for keys and pr
 
 @dataclasses.dataclass(frozen=True)
 class Access:
-    """How to reach a place: fsspec's options, and what was taken out of its URL."""
+    """How to reach a host: fsspec's options, and what was taken out of its URLs.
+
+    ``queries`` has the signature of each URL, which also goes with the files below it.
+    """
 
     options: Mapping[str, Any] = dataclasses.field(default_factory=dict, repr=False)
     login: str = dataclasses.field(default='', repr=False)
-    query: str = dataclasses.field(default='', repr=False)
+    queries: Mapping[str, str] = dataclasses.field(default_factory=dict, repr=False)
 
 
 def _file_system_class(protocol: str) -> type:
@@ -118,7 +121,9 @@ class Connection:
         if protocol in _HTTP:
             rest = rest.replace('#', '%23').replace('?', '%3F')
         login = self.access.login + '@' if self.access.login and protocol not in _S3 else ''
-        return f'{protocol}://{login}{rest}' + (self.access.query and '?' + self.access.query)
+        signed = [root for root in self.access.queries if f'{url}/'.startswith(f'{root}/')]
+        query = '?' + self.access.queries[max(signed)] if signed else ''
+        return f'{protocol}://{login}{rest}{query}'
 
     def _client(self) -> fsspec.AbstractFileSystem:
         process = os.getpid()
@@ -139,9 +144,9 @@ class Connection:
 
         Anything else is a ``DownloadError``, which no reader takes for a fault of one file.
         """
-        began, pause = time.monotonic(), 0.05
-        if self._failing_since is not None and began - self._last_failure < SILENCE_SECONDS:
-            began = self._failing_since  # requests that stood in a queue do not each wait anew
+        # Requests that stood in a queue during an outage do not each wait anew.
+        is_down = time.monotonic() - self._last_failure < SILENCE_SECONDS
+        since, pause = self._failing_since if is_down else None, 0.05
         while True:
             try:
                 client = self._client()
@@ -152,11 +157,12 @@ class Connection:
                 if not _is_passing(error):
                     self._failing_since = None
                     raise self._lasting(url, error) from None
-                self._failing_since, self._last_failure = began, time.monotonic()
-                if self._last_failure + pause > began + PATIENCE_SECONDS:
+                self._last_failure = now = time.monotonic()
+                self._failing_since = since = since or now
+                if now + pause > since + PATIENCE_SECONDS:
                     raise DownloadError(
                         f'Cannot reach {url}: {self._describe(error)}. Gave up after '
-                        f'{self._last_failure - began:.0f} s of tries. Check the network and the '
+                        f'{now - since:.0f} s of tries. Check the network and the '
                         'endpoint, then start again.'
                     ) from None
                 # Not the global generator, which seeded transforms may be drawing from.
@@ -176,6 +182,8 @@ class Connection:
         if isinstance(error, FileNotFoundError | NotADirectoryError) and not refused:
             return FileNotFoundError(2, 'it does not exist', url)
         if refused or any(text in str(error) for text in _REFUSALS):
+            if not refused:  # a new client looks for credentials again
+                self._clients.pop(os.getpid(), None)
             return AccessDenied(
                 f'Access to {url} was refused: {self._describe(error)}. Check the credentials in '
                 'the environment or in backend_args; a public S3 bucket needs '

@@ -55,9 +55,14 @@ class Container(BlobStore):
         return Entry(False, member.size, member.version)
 
     def blob(self, path: str) -> Member:
-        if (entry := self.tree.find(self.name_of(path))) is None:
+        if (member := self.known_blob(absolute(path))) is None:
             raise no_such_file(path)
-        return Member(self, path, entry)
+        return member
+
+    def known_blob(self, path: str) -> Member | None:
+        """``path`` is absolute and tidy."""
+        entry = self.tree.find(path[len(self.root) + 1 :].replace(os.sep, '/'))
+        return None if entry is None else Member(self, path, entry)
 
     def fits_cache(self, part: Blob | None = None) -> bool:
         """Whether all of it can stay in the cache. Other sets may turn out to take the room."""
@@ -78,11 +83,11 @@ class Member:
         self._stop = self._start + numbers['size' if self._method is None else 'length'][entry]
         self._content: bytes | None = None
         self._content_start = self._start if self._method is None else None
-        by_place = f'{self._part.version},{self._start}'
-        self.version = by_place if self._crc == NO_CHECKSUM else f'{self._crc:x}'
+        is_checked = self._crc != NO_CHECKSUM
+        self.version = f'{self._crc:x}' if is_checked else f'{self._part.version},{self._start}'
 
     def _densely(self, densely: bool) -> bool:
-        return self.is_remote and (densely or self.container.fits_cache(self._part))
+        return self.is_remote and (self.container.fits_cache(self._part) or densely)
 
     def read(self, start: int, stop: int, densely: bool = False) -> bytes:
         densely = self._densely(densely)

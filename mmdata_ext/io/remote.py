@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import time
 import uuid
 import weakref
 from collections.abc import Iterator, Mapping
@@ -21,6 +22,8 @@ from .paths import absolute
 from .tree import Tree
 
 BLOCK_BYTES = 2**23
+
+_LONG_LISTING, _RECENT_SECONDS = 50_000, 600
 
 _VERSION_FIELDS = (
     *('ETag', 'etag', 'generation', 'md5Hash', 'blob_id', 'sha', 'Content-MD5', 'Digest'),
@@ -129,7 +132,10 @@ class Listing:
     """All files at or below ``root``, as they were at one time. ``''`` names ``root`` itself."""
 
     def __init__(self, root: str, tree: Tree) -> None:
-        self.root, self.tree = root, tree
+        self.root, self.tree, self.made = root, tree, time.time()
+
+    def mean_size(self) -> float:
+        return float(self.tree.arrays['size'].mean())
 
     def name_of(self, path: str) -> str | None:
         inside = path == self.root or path.startswith(self.root + '/')
@@ -160,6 +166,13 @@ class RemoteStore(BlobStore):
                 return listing, name
         return None
 
+    def recent_listing(self, root: str) -> bytes:
+        """A long listing serves all the splits of a job, which open one after the other."""
+        listings = [ref() for ref in self._listings]
+        same = [listing for listing in listings if listing and listing.root == root]
+        is_recent = same and time.time() - same[-1].made < _RECENT_SECONDS
+        return same[0].tree.stored() if is_recent and len(same[0].tree) >= _LONG_LISTING else b''
+
     def list_all(self, root: str) -> bytes:
         """The stored :class:`Tree` of a listing. Empty if there is none to be had."""
 
@@ -167,7 +180,8 @@ class RemoteStore(BlobStore):
             if root.startswith('http'):  # a page's links need not be all that there is
                 return {}
             found = files.find(path, detail=True)
-            return {name[len(path.rstrip('/')) + 1 :]: info for name, info in found.items()}
+            start = len(path.rstrip('/')) + 1
+            return {name[start:]: info or files.info(name) for name, info in found.items()}
 
         try:
             found = self.connection.request(root, find)
@@ -211,6 +225,13 @@ class RemoteStore(BlobStore):
         if info['size'] is None:
             raise OSError(f'the server does not tell its size, so download {path} first')
         return Entry(False, info['size'], f'{_version(info):x}')
+
+    def known_blob(self, path: str) -> Blob | None:
+        """The file at a tidy path, if a listing has it."""
+        listed = self._listed(path)
+        if (entry := listed[0].stat(listed[1]) if listed else None) is None or entry.is_folder:
+            return None
+        return RemoteBlob(self.connection, path, entry.size, entry.version)
 
     def blob(self, path: str) -> Blob:
         if (entry := self.stat(path)) is None or entry.is_folder:

@@ -5,7 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import os
-from collections.abc import Iterable, Mapping, Sequence
+import weakref
+from collections.abc import Iterable, Mapping, MutableMapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -15,7 +16,7 @@ from ..core.table import Table
 from ..core.threads import map_in_threads
 from ..errors import ConfigError, DataError, MMDataError, check_choice
 from .blobs import Blob, BlobStore, LocalStore, changed
-from .byte_cache import FETCH_THREADS
+from .byte_cache import FETCH_THREADS, byte_cache
 from .connections import Access
 from .containers import Container, Member
 from .files import StrPath
@@ -64,7 +65,7 @@ def locate(path: StrPath | None, backend_args: Mapping[str, Any] | None = None) 
 
 def _list(store: RemoteStore, place: str) -> bytes:
     """The place that was listed, which may be an archive around ``place``, and its files."""
-    root, files = place, store.list_all(place)
+    root, files = place, store.recent_listing(place) or store.list_all(place)
     if not files and (holder := find_holder(store, place)) and holder[0] != place:
         root, files = holder[0], store.list_all(holder[0])
     return os.fsencode(root) + b'\0' + files
@@ -94,7 +95,7 @@ class Storage:
                 self._places[place] = None
             elif not any(f'{place}/'.startswith(f'{known}/') for known in self._places):
                 known = remote_store(place).connection.access
-                access = Access(options or known.options, known.login, known.query)
+                access = Access(options or known.options, known.login, known.queries)
                 store = remote_store(place, access)
                 listed = share(f'the listing of {place}', functools.partial(_list, store, place))
                 root, _, files = listed.partition(b'\0')
@@ -114,7 +115,8 @@ class Storage:
 
     def _connect(self) -> None:
         self._pins: list[Pin] = []
-        self._holders: list[tuple[str, BlobStore]] = []
+        self._holders: list[tuple[str, Container | RemoteStore]] = []
+        self._announced: MutableMapping[Table, int] = weakref.WeakKeyDictionary()
         for place, remote in self._places.items():
             store: BlobStore = LocalStore()
             if remote:
@@ -129,7 +131,7 @@ class Storage:
                 raise DataError(f'Cannot open {place}: {error}.') from error
             if remote:
                 self._pins.append(Pin([top or place], store, remote[1]))
-            if isinstance(store, Container) or (remote and remote[1]):
+            if isinstance(store, Container | RemoteStore):
                 self._holders.append((os.path.join(top or place, ''), store))
         self._windows = {s: Window(s) for _, s in self._holders if isinstance(s, Container)}
         self.is_remote = bool(self._pins)
@@ -159,11 +161,10 @@ class Storage:
 
     def _known_blob(self, path: str) -> Blob | None:
         """The file, if an index or a listing has it. This never waits for a network."""
-        whole = absolute(path)
-        for prefix, store in self._holders:
-            if whole.startswith(prefix):
-                with contextlib.suppress(FileNotFoundError):
-                    blob = store.blob(whole)
+        for whole in (path, None):  # nearly every path is tidy already
+            whole = whole or absolute(path)
+            for prefix, store in self._holders:
+                if whole.startswith(prefix) and (blob := store.known_blob(whole)):
                     return blob if blob.size <= MAX_IMAGE_BYTES else None
         return None
 
@@ -198,12 +199,26 @@ class Storage:
 
         ``window`` is the number of shards that the sampler keeps to, if it does.
         """
-        if self.is_remote:
-            for blob in map(self._known_blob, table.gather(rows)['img_path']):
-                if isinstance(blob, Member):
-                    blob.expect(0, blob.size, self._windows[blob.container].admits(blob, window))
-                elif blob is not None:
-                    blob.expect(0, blob.size)
+        if not self.is_remote or self._is_cached(table, len(rows)):
+            return
+        for blob in map(self._known_blob, table.gather(rows)['img_path']):
+            if isinstance(blob, Member):
+                blob.expect(0, blob.size, self._windows[blob.container].admits(blob, window))
+            elif blob is not None:
+                blob.expect(0, blob.size)
+
+    def _is_cached(self, table: Table, count: int) -> bool:
+        """After an epoch's worth of rows, the blocks of a set that fits the cache are all there."""
+        before = self._announced.get(table, 0)
+        self._announced[table] = before + count
+        fits = bool(self._windows) and all(store.fits_cache() for store in self._windows)
+        return fits and before >= len(table)
+
+    def rows_ahead(self) -> int | None:
+        """How many images can be fetched ahead, and still be in the cache when they are read."""
+        sizes = [store.size / max(len(store.tree), 1) for store in self._windows if store.is_remote]
+        sizes = sizes or [pin.listing.mean_size() for pin in self._pins if pin.listing]
+        return byte_cache().items_ahead(max(sizes)) if sizes else None
 
     def scaled_boxes(self, table: Table, boxes: np.ndarray) -> np.ndarray:
         """Boxes of the original images, in pixels of those that packing shrank."""

@@ -150,7 +150,9 @@ def take_credentials(path: StrPath) -> str:
         return path
     url, login, query = split_url(path)
     if login or query:
-        remote_store(url, Access(remote_store(url).connection.access.options, login, query))
+        known = remote_store(url).connection.access
+        queries = {**known.queries, **({absolute(url): query} if query else {})}
+        remote_store(url, Access(known.options, login or known.login, queries))
     return url
 
 

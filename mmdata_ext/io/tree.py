@@ -39,7 +39,10 @@ class Tree:
         self._hashes, self._by_hash = self.numbers['hashes'], self.numbers['by_hash']
 
     def __reduce__(self) -> tuple:
-        return Tree, (self._buffer[:],)
+        return Tree, (self.stored(),)
+
+    def stored(self) -> bytes:
+        return self._buffer[:]
 
     @staticmethod
     def chunks(

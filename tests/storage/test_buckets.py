@@ -53,6 +53,23 @@ def test_urls_read_without_a_dataset(tmp_path, files, upload, kind):
         stores.require_folder(f'{url}/none')
 
 
+@pytest.mark.parametrize('kind', ['folder', 'tar'])
+def test_another_fsspec_file_system(tmp_path, files, kind):
+    url = f'file://{source(tmp_path, kind)}'
+    assert read_all(url) == files
+    assert fetch_all(Storage([url]), url, files) == files
+
+
+def test_a_long_listing_serves_the_next_dataset(tmp_path, files, upload, proxy, monkeypatch):
+    monkeypatch.setattr('mmdata_ext.io.remote._LONG_LISTING', len(files))
+    url = upload(tmp_path / 'set')
+    held = Storage([url]), Storage([url])
+    assert len(proxy.requests) == 1
+    del held
+    Storage([url])
+    assert len(proxy.requests) == 2
+
+
 def test_a_folder_in_an_archive_in_a_bucket(tmp_path, files, upload):
     url = upload(source(tmp_path, 'zip'))
     assert Storage([f'{url}/a']).fetch([f'{url}/a/0.jpg']) == [files['a/0.jpg']]

@@ -82,7 +82,8 @@ def test_a_large_pack_opens_from_its_stored_rows(people, monkeypatch):
     expected = {split: list(both_tasks(by_paths, split)) for split in ('train', 'test')}
     other_share = ClassificationDataset(large, 'test', test_share=0.5)
     assert len(other_share) == len(ClassificationDataset(people, 'test', test_share=0.5))
-    monkeypatch.delattr('mmdata_ext.io.tree.Tree.list')
+    monkeypatch.delattr('mmdata_ext.io.containers.Container.list')
+    monkeypatch.delattr('mmdata_ext.core.protocols.Store.list')
     for split, datasets in expected.items():
         for slow, quick in zip(datasets, both_tasks(large, split)):
             assert_same_data(slow, pickle.loads(pickle.dumps(quick)))
@@ -206,7 +207,6 @@ def larger(tmp_path, upload, monkeypatch):
     folder = write_identities(tmp_path / 'many/train', identities=80, images=4).parent
     size = sum(p.stat().st_size for p in pack(folder, '--shard-size', 0.01).iterdir())
     monkeypatch.setenv('MMDATA_CACHE_LIMIT', f'{size // 4}B')
-    monkeypatch.setattr('mmdata_ext.stream.reader.STEPS_ANNOUNCED', 4)
     options = dict(split='train', test_share=0, pipeline=PIPELINE)
     return ReIDDataset(data_root=upload(folder.with_name('packed')), **options), size
 

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import dataclasses
 import functools
 import os
 import re
@@ -17,6 +18,7 @@ from ...catalog.recognition import recognise
 from ...catalog.rows import Annotations, Coded, Reading, Request
 from ...catalog.splits import SplitPlan
 from ...core.batch import Batch
+from ...core.protocols import Traits
 from ...core.table import Table, TextColumn
 from ...errors import ConfigError, DataError, MissingFileError, check_choice
 from ...io import paths
@@ -183,7 +185,17 @@ class ImageFilesDataset(TableDataset):
 
     def on_table_changed(self) -> None:
         if self.cache and not self._fully_initialized:
-            self._image_cache = ImageCache.open(self.data_list, self.pipeline, self.cache is True)
+            attach = (self._packed or self.storage).attach_bytes
+            self._image_cache = ImageCache.open(
+                self.data_list, self.pipeline, self.cache is True, attach
+            )
+
+    def declared_traits(self) -> Traits:
+        self.full_init()
+        if self._image_cache or not (self._packed or self.storage.is_remote):
+            return dataclasses.replace(super().declared_traits(), expects_rows=False)
+        rows_ahead = (self._packed or self.storage).rows_ahead()
+        return dataclasses.replace(super().declared_traits(), rows_ahead=rows_ahead)
 
     def read_column(self, name: str) -> Any:
         if name == 'shard' and self._stored_shards is not None:

@@ -147,5 +147,8 @@ class HDF5Images(PackedSource):
                         'Raise MMDATA_CACHE_LIMIT, or copy the file to this machine.'
                     )
 
+    def rows_ahead(self) -> None:
+        return None
+
     def shards_of(self, table: Table) -> None:
         return None

@@ -50,7 +50,7 @@ class ParquetImages(PackedSource):
         self._opened: dict[str, ParquetFile] = {}
         self._versions: dict[str, str] = {}
         self._sizes: list[int] = []
-        self._has_advised = False
+        self._rows, self._has_advised = 0, False
 
     def __getstate__(self) -> dict[str, Any]:
         return vars(self) | {'_opened': {}}
@@ -98,7 +98,9 @@ class ParquetImages(PackedSource):
                     'probably variants of one set. Give one of them as data_root.'
                 )
         threads = LARGE_FETCHES if self.storage.is_remote else 1
-        return map_in_threads(self._read_part, self.files, threads)
+        for part in map_in_threads(self._read_part, self.files, threads):
+            self._rows += len(part.paths)
+            yield part
 
     def _groups(self, paths: Sequence[str]) -> dict[tuple[ParquetFile, str, int], dict[int, int]]:
         """For each row group, the rows that are wanted of it, by their place in ``paths``."""
@@ -124,6 +126,10 @@ class ParquetImages(PackedSource):
         elif self.storage.is_remote:
             for file, column, group in self._groups(table.gather(rows)['img_path']):
                 file.expect(column, group)
+
+    def rows_ahead(self) -> int:
+        # A remote row group is in the cache twice: as it came, and unpacked.
+        return byte_cache().items_ahead(2 * sum(self._sizes) / max(self._rows, 1))
 
     def _advise(self) -> None:
         if not self._has_advised:

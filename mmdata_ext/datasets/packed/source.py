@@ -95,6 +95,9 @@ class PackedSource(abc.ABC):
     @abc.abstractmethod
     def shards_of(self, table: Table) -> np.ndarray | None: ...
 
+    def rows_ahead(self) -> int | None:
+        return self.storage.rows_ahead()
+
     def whole(self, name: str) -> str:
         return paths.join(self.root, name)
 
