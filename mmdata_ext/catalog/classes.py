@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import dataclasses
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -151,6 +152,22 @@ class ClassSplits:
             wanted.append('val')
         return np.any([sides.rows_of(name) for name in wanted], axis=0)
 
+    def _warn_of_odd_labels(self) -> None:
+        sides, names = self.sides, set(self.sides.rows.labels.texts)
+        if not sides.reading.is_listed:
+            return
+        parts = {name: re.split(r'\s*[|;,]\s*| ', name) for name in sorted(names)}
+        if joined := [name for name, own in parts.items() if len(own) > 1 and names >= {*own}]:
+            sides.warnings.append(
+                f'{sides.where}: {some_of(joined, 3)} may be several labels, but an image has '
+                'one class, so each such text is a class of its own.'
+            )
+        if fractions := [name for name in parts if re.fullmatch(r'-?\d*\.\d{3,}', name)]:
+            sides.warnings.append(
+                f'{sides.where}: {some_of(fractions, 3)} look like measurements, but each is taken '
+                'for a class. If the labels are in another column, set columns=dict(label=...).'
+            )
+
     def read(self) -> Annotations:
         """The rows of the split, whose ``names`` are the classes."""
         sides, rows, chosen = self.sides, self.sides.rows, self._chosen()
@@ -163,6 +180,7 @@ class ClassSplits:
             and (absent := np.setdiff1d(trained, rows.identities[chosen])).size
         ):
             sides.notes.append(f'{self.split} lacks {len(absent):,} of the classes')
+        self._warn_of_odd_labels()
         sides.report()
         columns = {
             name: own

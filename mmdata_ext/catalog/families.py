@@ -7,8 +7,16 @@ from collections.abc import Iterable, Mapping
 from ..errors import DataError, MissingFileError
 from ..io import paths
 from ..io.stores import is_folder, list_folder
+from .files import ListedFiles
 from .lists import Unlabelled, read_list, split_of_list
-from .patterns import needs_a_fellow, preference, split_named, splits_mentioned, with_split_field
+from .patterns import (
+    SPLIT_NAMES,
+    needs_a_fellow,
+    preference,
+    split_named,
+    splits_mentioned,
+    with_split_field,
+)
 from .rows import Coded, Reading, Request, join, some_of
 
 
@@ -51,7 +59,9 @@ def declared_split(path: str) -> str | None:
     return split if split and (is_plain or len(family_of(path)) > 1) else None
 
 
-def read_family(members: Mapping[str, str], request: Request, must_exist: bool = False) -> Reading:
+def read_family(
+    members: Mapping[str, str], request: Request, known: ListedFiles | None = None
+) -> Reading:
     """A list that cannot be read is an error only for its own split."""
     if not members:
         raise MissingFileError(
@@ -60,9 +70,10 @@ def read_family(members: Mapping[str, str], request: Request, must_exist: bool =
         )
     parts: dict[str, Reading] = {}
     problems: dict[str, DataError] = {}
+    members = {split: members[split] for split in SPLIT_NAMES if split in members}
     for split, path in members.items():
         try:
-            parts[split] = part = read_list(path, request, must_exist)
+            parts[split] = part = read_list(path, request, known)
         except DataError as error:
             problems[split] = error
             continue

@@ -7,16 +7,18 @@ import re
 
 import numpy as np
 
-from ..errors import ConfigError, DataError
+from ..errors import DataError
 from ..io.stores import list_folder
 from .known import misnamed
 from .labels import camera_number
 from .levels import CAMERA_FOLDER, OCCASION, WRAPPER, Choice, Levels, class_level, identity_level
-from .names import MARKET_NAME, as_patterns, fields_in_paths
+from .names import MARKET_NAME, fields_in_paths
 from .patterns import needs_a_fellow, preference, split_named, splits_mentioned, with_split_field
 from .rows import Ambiguous, Annotations, Coded, Reading, Request, determines, select, some_of
 from .tree import Tree
 
+_MOST_OTHER_FOLDERS = 3
+_CONTAINER = re.compile(rf'{WRAPPER.pattern}|.*(part|batch|fold)[ _-]?\d+', re.IGNORECASE)
 _FULL_MARKET_NAME = re.compile(r'-?\d+_c\d+(s\d+_\d|_f\d|_\d{8}_)')
 
 
@@ -25,30 +27,39 @@ class NoLabels(DataError):
 
 
 def split_folders(names: list[str]) -> dict[str, str]:
-    """The folder of each split. ``seg_train`` counts where it has a fellow such as ``seg_test``."""
-    forms = collections.Counter(with_split_field(name) for name in names if splits_mentioned(name))
-    found: dict[str, str] = {}
-    for name in sorted(filter(splits_mentioned, names), key=preference):
-        mentioned = splits_mentioned(name)
-        if split_named(name) or (len(mentioned) == 1 and forms[with_split_field(name)] > 1):
-            found.setdefault(mentioned[0], name)
+    """The folder of each split. ``seg_train`` or ``test1`` counts only beside another split."""
+    found = {split: own[0] for split, own in _candidates(names).items()}
     return {} if len(found) == 1 and needs_a_fellow(*found.values()) else found
+
+
+def _candidates(names: list[str]) -> dict[str, list[str]]:
+    """For each split, the one folder that is plainly it, or else all that may be."""
+    by_split = collections.defaultdict(list)
+    for name in sorted(filter(splits_mentioned, names), key=preference):
+        if len(mentioned := splits_mentioned(name)) == 1:
+            by_split[mentioned[0]].append(name)
+    others = len(names) - sum(map(len, by_split.values()))
+    takes_any = len(by_split) > 1 and others <= _MOST_OTHER_FOLDERS
+    found = {
+        split: list(filter(split_named, own))[:1] or own * takes_any
+        for split, own in by_split.items()
+    }
+    return {split: own for split, own in found.items() if own}
 
 
 def splits_at(tree: Tree, base: str) -> dict[str, str]:
     """As above, unless they are labels among others: the class "train", or someone called Dev."""
     names = tree.subfolders(base)
     found = split_folders(names)
-    own = [f'{base}{name}/' for name in found.values()]
+    others = [f'{base}{name}/' for name in names if name not in found.values()] if found else []
+    if not found.keys() & {'train', 'gallery'} and len(others) > len(found):
+        return {}
     are_flat = all(
         2 * len(tree.images(folder)) > tree.count(folder)
         and not MARKET_NAME.match(tree.images(folder)[0])
-        for folder in own
+        for folder in (f'{base}{name}/' for name in found.values())
     )
-    others = [
-        name for name in names if name not in found.values() and tree.images(f'{base}{name}/')
-    ]
-    return {} if are_flat and len(others) >= len(found) else found
+    return {} if are_flat and sum(map(bool, map(tree.images, others))) >= len(found) else found
 
 
 def read_folders(tree: Tree, base: str, request: Request) -> Reading:
@@ -74,8 +85,19 @@ class _Folders:
         self.is_nested = np.array([bool(levels) for _, levels in self.holders], bool)[
             self.holder_of
         ]
-        inner = self.starts.get('train', '')[len(base) :].partition('/')[2]
-        self.prefix = base + (f'{{split}}/{inner}' if self.splits else '')
+        forms = [with_split_field(start[len(base) :]) for start in self.starts.values()]
+        self.prefix = base + (forms[0] if len(set(forms)) == 1 else '{split}/')
+
+    def _refuse_rival_folders(self) -> None:
+        for split, names in _candidates(self.tree.subfolders(self.base)).items():
+            if self.splits and len(names) > 1:
+                choices = []
+                for name in names[:6]:
+                    folders = {**self.splits, split: name}
+                    end = f'{{{self.request.label}}}/**'
+                    layout = [f'{self.base}{own}{{split={s}}}/{end}' for s, own in folders.items()]
+                    choices.append((f'"{name}" as {split}', {'layout': layout}))
+                raise Ambiguous.between(self.where, choices)
 
     def _starts(self) -> dict[str, str]:
         """Each split's folder, or the lone one inside it that unzipping may have left."""
@@ -102,6 +124,7 @@ class _Folders:
         self.reading.warnings.append(f'{self.where}: {message}')
 
     def read(self) -> Reading:
+        self._refuse_rival_folders()
         reading, by_names = self.reading, self.request.of_identities and self._market_fields()
         if not self.request.with_label:
             reading.rows = Annotations.of(self.paths, Coded.filled('', len(self.paths)))
@@ -210,6 +233,11 @@ class _Folders:
         rows = Annotations.of(self.paths, fields['label'], cameras, split=split)
         reading.rows = select(rows, self._labelled_rows(rows))
         reading.notes += filter(None, [choice.note])
+        if odd := list(filter(_CONTAINER.fullmatch, fields['label'].texts)):
+            self._warn(
+                f'the folder(s) {some_of(odd)} are taken for labels. If a list or the file names '
+                'hold the labels, set ann_file or layout.'
+            )
         if choice.warning:
             self._warn(choice.warning)
         return pattern
@@ -261,42 +289,3 @@ class _Folders:
             ]
             more = f' {len(notes) - 1:,} more folder(s) have such files.' * (len(notes) > 1)
             reading.warnings += [note + more for note in notes[:1]]
-
-
-def read_by_patterns(tree: Tree, request: Request) -> Reading:
-    """What ``layout`` describes, below any folders that unzipping has added."""
-    assert request.layout
-    patterns, start = as_patterns(request.layout), ''
-    while True:
-        images = tree.images_below(start, start)
-        found = [pattern.find(images) for pattern in patterns]
-        best = max(found, key=lambda matches: len(matches.paths))
-        chosen = {path for own in found if own.base == best.base for path in own.paths}
-        listed = [path[len(best.base) :] for path in images if path in chosen]
-        fields = fields_in_paths(listed, patterns)[1]
-        if 'label' not in fields and request.with_label:
-            raise ConfigError(f'The layout {request.layout!r} needs the field {{{request.label}}}.')
-        labels = fields.pop('label', Coded.filled('', len(listed)))
-        inside = tree.subfolders(start)
-        if len(labels.texts) != 1 or len(inside) != 1 or tree.images(start + inside[0] + '/'):
-            break
-        start += f'{inside[0]}/'
-    where = tree.whole(start + best.base)
-    if not listed:
-        examples = f'It has {some_of(images, 3)}.' if images else 'It holds no images.'
-        raise DataError(f'No image in {tree.root} is like layout={request.layout!r}. {examples}')
-    if best.rivals:
-        roots = [tree.whole(start + base) for base in sorted([best.base, *best.rivals])[:4]]
-        choices = [('the images there', {'data_root': root}) for root in roots]
-        everywhere = ('all of them', {'layout': f'**/{patterns[0].text}'})
-        raise Ambiguous.between(tree.root, [*choices, everywhere])
-    cameras = fields.pop('camera').mapped(camera_number, np.int64) if 'camera' in fields else None
-    rows = Annotations.of(listed, labels, cameras)
-    rows.columns = fields
-    reading = Reading(where, rows, f'layout={request.layout!r}', {'layout': request.layout})
-    if missed := [path for path in images if path not in chosen]:
-        reading.warnings.append(
-            f'{tree.whole(start)}: left out {len(missed):,} image(s) that are not like the layout, '
-            f'such as {missed[0]}.'
-        )
-    return reading

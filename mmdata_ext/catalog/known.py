@@ -156,7 +156,6 @@ def _read_list(
         request,
         folder=paths.join(whole, folder),
         layout=known.names.text if known.names else None,
-        may_search=False,
     )
     reading = read_list(paths.join(whole, known.lists[split]), own)
     warnings += reading.warnings

@@ -16,7 +16,17 @@ from ..keys import make_key
 from .rows import Coded
 
 PLACEHOLDERS = (
-    *('-1', '?', 'junk', 'unknown', 'unidentified', 'unassigned', 'unlabeled', 'unlabelled'),
+    *(
+        '-1',
+        '00-1',
+        '?',
+        'junk',
+        'unknown',
+        'unidentified',
+        'unassigned',
+        'unlabeled',
+        'unlabelled',
+    ),
     *('no_id', 'new_id', 'new_individual', 'new_animal', 'new_whale', 'new_turtle'),
 )
 CAMERA_NAME = re.compile(r'c(?:am(?:era)?)?[ _-]?([0-9]{1,9})', re.IGNORECASE)

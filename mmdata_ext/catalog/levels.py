@@ -153,7 +153,11 @@ def class_level(by_split: Mapping[str, Mapping[Levels, int]], where: str, prefix
         names = collections.Counter(levels[-1] for levels in {holder[levels] for levels in own})
         shared |= {name for name, count in names.items() if count > 1}
     classes = set(holder.values())
-    if 2 * sum(levels[-1] in shared for levels in classes) > len(classes):
+    # Numbered folders inside named ones are as often patients or slides as they are classes.
+    are_numbered = all(
+        len(levels) > 1 and re.search(r'\d', levels[-1]) for levels in classes
+    ) and 1 < len({levels[0] for levels in classes}) < len(classes)
+    if are_numbered or 2 * sum(levels[-1] in shared for levels in classes) > len(classes):
         raise ambiguous
 
     def fields(levels: Levels) -> dict[str, str]:

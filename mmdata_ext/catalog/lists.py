@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import posixpath
 import re
 from typing import Any
 
 import numpy as np
 
 from ..errors import DataError
-from ..io import paths
-from ..io.images import is_image_name
 from .boxes import read_boxes
-from .cells import EXPECTED, Cells, all_have_suffixes
+from .cells import EXPECTED, Cells
 from .files import ListedFiles
 from .labels import camera_number, number_names, placeholder_test, tidy, whole_number
+from .locating import Locator, sample_of
 from .names import MARKET_NAME, as_patterns, fields_in_paths
 from .patterns import split_named, splits_mentioned
 from .roles import Roles, truth_of
@@ -56,26 +54,17 @@ def split_of_list(path: str) -> str | None:
     return split_named(folder.rpartition('/')[2])
 
 
-def read_list(path: str, request: Request, must_exist: bool = False) -> Reading:
+def read_list(path: str, request: Request, known: ListedFiles | None = None) -> Reading:
     """The rows of a list, with paths that start from ``request.folder``.
 
     Args:
-        must_exist: Raise :class:`NotOnDisk` if its images cannot be found.
+        known: The images there. It is :class:`NotOnDisk` if the list names none of them.
     """
-    near = None
-    if request.may_search:
-        inside = paths.join(paths.absolute(request.folder), '')
-        own = paths.join(paths.parent(path), '')
-        near = own.removeprefix(inside).rstrip('/') if own.startswith(inside) else own
-    files = ListedFiles(request.folder, near)
+    files = known or ListedFiles(request.folder)
     cells = read_cells(path, files, request.columns)
-    if must_exist and not any(map(files.has, _sample(cells.paths))):
+    if known and not any(map(files.has, sample_of(cells.paths))):
         raise NotOnDisk(cells)
     return _Reader(cells, files, request).read(path)
-
-
-def _sample(rows: Any) -> Any:
-    return rows[:: max(len(rows) // 8, 1)][:8]
 
 
 class _Reader:
@@ -99,9 +88,12 @@ class _Reader:
         }
         labels, cameras = self._column('label'), self._column('camera')
         columns |= self._splits()
-        self._locate(
-            columns.get('split', Coded.filled(split_of_list(path) or '', len(cells.paths)))
-        )
+        locator = Locator(cells, self.files)
+        named_for = Coded.filled(split_of_list(path) or '', len(cells.paths))
+        locator.locate(columns.get('split', named_for))
+        self.warnings += locator.warnings
+        if locator.folders:
+            self.notes.append(f'its images were found in {some_of(sorted(locator.folders), 3)}')
         if roles.box and (boxes := read_boxes(cells, roles.box, roles.has_corners)) is not None:
             form = 'corners' if roles.has_corners else 'left, top, width, height'
             self.uses.append(f'boxes ({form}) from {some_of(map(cells.name_of, roles.box))}')
@@ -202,51 +194,6 @@ class _Reader:
                 f'{some_of(others)}, the first on line {self.cells.lines[rows[0]]}.'
             )
         return splits
-
-    def _locate(self, splits: Coded) -> None:
-        """Spell each path as the disk does, with the folder and suffix that the list leaves out."""
-        listed = self.cells.paths
-        listed[:] = [path.replace('\\', '/') for path in listed]
-        rows_to_check = () if all_have_suffixes(listed) else range(len(listed))
-        bare = [row for row in rows_to_check if not is_image_name(listed[row])]
-        starts, is_missing = set(), False
-        for code, split in enumerate(splits.texts):
-            rows = np.flatnonzero(splits.codes == code)
-            sample = [listed[row] for row in _sample(rows)]
-            found = self.files.starts_of(sample, split)
-            if len(found) > 1:
-                choices = ' or '.join(f'data_prefix=dict(img_path={name!r})' for name in found[:6])
-                raise self.cells.error(f'"{sample[0]}" is in several folders. Choose: {choices}.')
-            if not found and not is_missing:
-                is_missing = True
-                self.warnings.append(
-                    f'{self.cells.path}, line {self.cells.lines[rows[0]]}: '
-                    f'{paths.join(self.files.root, sample[0])} does not exist. If the images are '
-                    'in another folder, set data_prefix=dict(img_path=...).'
-                )
-            elif any(found):
-                starts.add(found[0])
-                for row in rows.tolist():
-                    listed[row] = posixpath.join(found[0], listed[row])
-        if starts:
-            self.uses.append(f'images in {some_of(sorted(starts))}')
-        for row in [row for row, path in enumerate(listed) if not path.isascii()]:
-            listed[row] = self.files.spelled_as_on_disk(listed[row])
-        for row in bare:
-            listed[row] = self._with_suffix(row, len(bare) * 2 > len(listed))
-
-    def _with_suffix(self, row: int, is_usual: bool) -> str:
-        path = self.cells.paths[row]
-        found = [path] if paths.is_url(path) else self.files.with_suffix(path)
-        if len(found) > 1:
-            raise self.cells.error(f'"{path}" could be {some_of(found)}. Give its suffix.', row)
-        if not found and not re.search(r'\.[A-Za-z]\w*$' if is_usual else r'[./]', path):
-            raise self.cells.error(
-                f'no image path: there is no "{path}" with an image suffix in '
-                f'{self.files.root or "."}. Correct the row, or data_prefix.',
-                row,
-            )
-        return found[0] if found else path
 
     def _checked(self, column: Coded, what: str) -> Coded:
         """Whole numbers in one spelling, or names. A mixture of the two is probably a slip."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import re
 from collections.abc import Iterator
 
@@ -12,16 +13,18 @@ from ..errors import ConfigError, DataError, suggest
 from ..io import paths
 from ..io.stores import is_file, list_folder, require_folder
 from .cells import NotAList
-from .families import families_among, family_of, read_family
-from .folders import NoLabels, read_by_patterns, read_folders, splits_at
+from .families import declared_split, families_among, family_of, read_family
+from .files import ListedFiles
+from .folders import NoLabels, read_folders, splits_at
 from .known import KNOWN, is_root_of, known_at, read_known
 from .lists import NotOnDisk, read_list
-from .names import MARKET_NAME
+from .names import MARKET_NAME, read_by_patterns
 from .patterns import splits_mentioned
-from .rows import Ambiguous, Reading, Request, as_arguments, determines, some_of
+from .rows import Ambiguous, Coded, Reading, Request, as_arguments, determines, some_of
 from .tree import Tree
 
 _MOST_LISTS_IN_A_FOLDER = 30
+_MOST_FOLDERS_SEARCHED = 8
 _LIST = re.compile(r'(?!readme|licen[cs]e|.*submission).*\.(csv|tsv|txt|xml)', re.IGNORECASE)
 _OTHER_TABLE = re.compile(r'.*\.(jsonl?|xlsx?|ods|parquet|mat)', re.IGNORECASE)
 _FIRST_ROOTS = ('Market-1501', 'MSMT17', 'VeRi-776')
@@ -176,7 +179,9 @@ class _Weighing:
 
     def _lists_at(self, level: str) -> list[str]:
         tree, found = self.tree, []
-        with_images = set(tree.subfolders(level)) - set(splits_at(tree, level).values())
+        with_images = set(tree.subfolders(level))
+        if len(with_images) <= _MOST_FOLDERS_SEARCHED:
+            with_images = set()
         for inner in [
             '',
             *(f'{name}/' for name in tree.children(level) if name not in with_images),
@@ -196,22 +201,30 @@ class _Weighing:
     def _read_lists(self) -> Iterator[Reading]:
         for level in self._levels():
             folder, lists = self.tree.whole(level), self._lists_at(level)
-            request = dataclasses.replace(self.request, folder=folder, may_search=True)
+            request = dataclasses.replace(self.request, folder=folder)
+            files = ListedFiles(folder, functools.partial(self.tree.images_below, level, level))
             families = {form: own for form, own in families_among(lists).items() if len(own) > 1}
             in_families = {path for own in families.values() for path in own.values()}
             for name in [*families, *(path for path in lists if path not in in_families)]:
-                if reading := self._try(name, families.get(name), request):
+                if reading := self._try(name, families.get(name), request, files):
                     reading.arguments = {'ann_file': name}
                     if folder != self.request.folder:
                         reading.arguments = {'data_root': folder, **reading.arguments}
                     yield reading
 
-    def _try(self, name: str, family: dict[str, str] | None, request: Request) -> Reading | None:
+    def _try(
+        self, name: str, family: dict[str, str] | None, request: Request, files: ListedFiles
+    ) -> Reading | None:
         try:
             if family:
                 members = {split: paths.join(request.folder, own) for split, own in family.items()}
-                return read_family(members, request, must_exist=True)
-            return read_list(paths.join(request.folder, name), request, must_exist=True)
+                return read_family(members, request, files)
+            reading = read_list(path := paths.join(request.folder, name), request, files)
+            if (split := declared_split(path)) and split != 'train':
+                reading.rows.columns.setdefault(
+                    'split', Coded.filled(split, len(reading.rows.paths))
+                )
+            return reading
         except NotAList:
             if family or splits_mentioned(name) or re.search('(?i)split|partition', name):
                 self.other_tables.append(next(iter(family.values())) if family else name)
@@ -226,7 +239,7 @@ class _Weighing:
 
     def _only(self, lists: list[Reading]) -> Reading:
         """A list that gives the split comes before those that do not."""
-        best = [reading for reading in lists if _is_divided(reading)] or lists
+        best = [own for own in lists if _is_divided(own) and _has_train(own)] or lists
         if len(best) > 1:
             raise self._ambiguous(best)
         if others := [reading.arguments['ann_file'] for reading in lists if reading is not best[0]]:
@@ -291,6 +304,10 @@ class _Weighing:
 def _is_divided(reading: Reading) -> bool:
     split = reading.rows.columns.get('split')
     return bool(({*split.compact().texts} if split else set()) - {'train'} or reading.problems)
+
+
+def _has_train(reading: Reading) -> bool:
+    return 'train' in {*reading.rows.columns['split'].compact().texts, *reading.problems}
 
 
 def _difference(folders: Reading, listed: Reading, rows: np.ndarray) -> str:

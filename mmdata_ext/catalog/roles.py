@@ -92,6 +92,9 @@ class Roles:
         """One of columns that all say the same, by preference the one in words."""
         columns = [self.cells.columns[at] for at in places]
         first = columns[0]
+        numbered = {tuple(column.texts) for column in columns if column.texts[0].isdigit()}
+        if len(numbered) > 1:  # as the two columns "cat" and "dog" of zeros and ones
+            raise self._ambiguous(role, places)
         if len(places) > 1 and not all(
             len(other.texts) == len(first.texts) < len(first) and (other.codes == first.codes).all()
             for other in columns

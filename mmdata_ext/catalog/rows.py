@@ -177,7 +177,7 @@ class Request:
     Attributes:
         folder: ``data_root`` with any ``data_prefix``.
         of_identities: The labels are identities, not classes.
-        may_search: No ``data_prefix`` says where a list's images are.
+        may_search: ``folder`` is ``data_root`` itself, with no ``data_prefix``.
         with_label: False reads images that have no labels.
     """
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import collections
+import itertools
 
 import numpy as np
 
@@ -126,7 +126,9 @@ class Sides:
             self.side = self.given = self.side.renamed(lambda s: 'train' if s == 'val' else s)
         elif plan.fold and 'val' in present and not plan.test_share:
             self.side = self.given = self.side.renamed(lambda s: 'test' if s == 'val' else s)
-        is_kept_whole = self.declared or (self.reading.unlabelled and self.request.of_identities)
+        is_kept_whole = self.declared or (
+            self.reading.unlabelled and self.request.of_identities and not self.reading.is_listed
+        )
         by_default = present == {'train'} and not is_kept_whole
         if not has_test and (by_default if plan.test_share is None else plan.test_share):
             self.made.append('test')
@@ -174,7 +176,8 @@ class Sides:
             if len(units) < 4 or not eligible:
                 raise DataError(
                     f'{self.where} has {len(units)} {what}, {len(eligible)} of them with two '
-                    'images or more. Splitting needs at least 4, and one with two images.'
+                    'images or more. Splitting needs at least 4, and one with two images. If '
+                    'the identities are elsewhere in the paths, say where with layout=.'
                 )
             chosen = hold_out(eligible, max(2, int(len(units) * HELD_OUT_SHARE)))
             sides[[eligible[name] for name in chosen]], make = 'test', make[:-1]
@@ -211,12 +214,10 @@ class Sides:
             self.notes.append(f'there is no {split}, so {other} is used for it')
 
     def counts(self) -> dict[str, int]:
-        found = collections.Counter(
-            dict(zip(self.side.texts, np.bincount(self.side.codes).tolist()))
-        )
+        found = dict(zip(self.side.texts, np.bincount(self.side.codes).tolist()))
         if self.is_whole:
             return {self.declared or 'all': len(self.rows.paths)}
-        return {split: found[split] for split in SPLIT_NAMES if found[split]}
+        return {split: found[split] for split in SPLIT_NAMES if found.get(split)}
 
     def report(self) -> None:
         """One line that says what was recognised, and a warning for each thing left unread."""
@@ -245,8 +246,22 @@ class Sides:
         )
         for why in self.reading.unlabelled.values():
             warn(f'{why}, so it is not used.')
-        for message in dict.fromkeys([*self.warnings, *self._groups_on_both_sides()]):
+        for message in dict.fromkeys(
+            [*self.warnings, *self._images_on_both_sides(), *self._groups_on_both_sides()]
+        ):
             warn(message)
+
+    def _images_on_both_sides(self) -> list[str]:
+        trains, listed = self.side.is_in('train'), self.rows.paths
+        if not self.reading.is_listed or 'box' in self.rows.columns or trains.all():
+            return []
+        held_out = set(itertools.compress(listed, ~trains))
+        shared = sorted(held_out.intersection(itertools.compress(listed, trains)))
+        return [
+            f'{self.where}: {len(shared):,} image(s) are listed for both training and evaluation, '
+            f'such as {first}.'
+            for first in shared[:1]
+        ]
 
     def _groups_on_both_sides(self) -> list[str]:
         if self.groups is None:

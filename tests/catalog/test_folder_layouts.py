@@ -102,6 +102,16 @@ LAYOUTS = {
         (6, 2, 0),
         ((2, 6), 2, 0),
     ),
+    'a numbered test folder': (
+        ['train/{a,b}/1.jpg', 'test1/c/{1,2}.jpg'],
+        (2, 2, 0),
+        ((1, 1), 1, 0),
+    ),
+    'someone called Val, with visits': (
+        ['{Ann,Bo,Val,Eli}/day{1..3}/1.jpg'],
+        (6, 2, 0),
+        ((2, 4), 2, 0),
+    ),
     'someone called Dev': (['{Ann,Bo,Dev,Eli}/{1..3}.jpg'], (6, 2, 0), ((2, 4), 2, 0)),
     'a folder of unknowns': (['{a,b,c,d,Unknown}/{1..3}.jpg'], (6, 2, 0), ((2, 4), 2, 0)),
     'DukeMTMC-reID': ([f'DukeMTMC-reID/{path}' for path in MARKET], *AS_MARKET),
@@ -148,6 +158,10 @@ AMBIGUOUS = {
     'both kinds of CUHK03-NP': (
         [f'cuhk03-np/detected/{path}' for path in MARKET]
         + [f'cuhk03-np/labeled/{MARKET[0]}', 'cuhk03-np/labeled/bounding_box_train/9_c1_1.png'],
+        [2, 3],
+    ),
+    'two training folders': (
+        ['train_a/{1,2}/1.jpg', 'train_b/{1..3}/1.jpg', 'test/9/1.jpg'],
         [2, 3],
     ),
     'cameras with flat files': (['cam_{a,b,c,d}/{000..007}_45.bmp'], [6, 2]),

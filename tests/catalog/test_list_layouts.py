@@ -125,6 +125,8 @@ IDENTITY_COLUMNS = {
         'images',
     ),
     'no suffix and no prefix': ('cow,picture', '{who},p.{n}', 'train_images/p.{n}.webp'),
+    'names alone, in several folders': ('file,name', '{n}.jpg,{who}', 'part{k}/{who}/{n}.jpg'),
+    "another machine's paths": ('', 'C:\\Users\\me\\images\\{n:04}.jpg,{who}'),
     'a link beside the file': (
         'url,key,label',
         'https://127.0.0.1:9/{n}.jpg,k{n},{who}',
@@ -150,8 +152,8 @@ def test_a_path_without_a_suffix_must_mean_one_file(tmp_path):
     lay_out(tmp_path, 'images/0003.png')
     with pytest.raises(DataError, match=r'line 4: .*0003\.jpg.*0003\.png'):
         ReIDDataset(data_root=tmp_path, ann_file='list.csv')
-    (tmp_path / 'images/0000.jpg').unlink()
-    with pytest.raises(DataError, match=r'line 1: .*there is no "images/0000"'):
+    (tmp_path / 'images/0003.png').unlink(), (tmp_path / 'images/0000.jpg').unlink()
+    with pytest.raises(DataError, match=r'line 1: .*there is no "0000"'):
         ReIDDataset(data_root=tmp_path, ann_file='list.csv')
 
 

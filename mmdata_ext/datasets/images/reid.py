@@ -198,7 +198,8 @@ class ReIDDataset(ImageFilesDataset):
             return super()._item(idx)
         groups, keys = self.table.groups, draw_keys(self.triplet_shape.size)
         random = np.random.default_rng(draw_keys(1))
-        rows = self.triplet_shape.draw_group(groups, self._row(idx)[0], random)
+        cameras = self.table.column('camera') if self.triplet_shape.across_cameras else None
+        rows = self.triplet_shape.draw_group(groups, self._row(idx)[0], random, cameras)
         batch, _ = read_redrawing(self.prepare_batch, rows, keys, groups, self.max_refetch)
         if self.pipeline.packs_groups:
             return self.pipeline.pack_group(batch, keys)

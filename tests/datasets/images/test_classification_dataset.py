@@ -110,6 +110,34 @@ def test_a_test_folder_without_labels_is_not_scored(test, tmp_path, log):
     assert 'no images in class folders' in warnings_in(log)[0]
 
 
+def test_patients_inside_classes_are_not_taken_for_classes(tmp_path):
+    lay_out(tmp_path, 'benign/p{1..3}/1.png', 'tumour/p{4..6}/1.png')
+    with pytest.raises(DataError, match='for 2 classes'):
+        ClassificationDataset(tmp_path)
+
+
+@pytest.mark.parametrize(
+    ('cells', 'words'),
+    [
+        (['a,train', 'a|b,train', 'b,train'], 'several labels'),
+        (['0.371,train', '0.5,train', '1.25,train'], 'measurements'),
+        (['a,train', 'a,train', 'a,test'], 'both training and evaluation'),
+    ],
+)
+def test_a_doubtful_list_gets_a_warning(cells, words, tmp_path, log):
+    lay_out(tmp_path, '{1,2}.jpg')
+    write(tmp_path / 'l.csv', 'file,label,split', *map('{}.jpg,{}'.format, (1, 2, 1), cells))
+    ClassificationDataset(tmp_path, 'train', 'l.csv')
+    assert [words in warning for warning in warnings_in(log)] == [True]
+
+
+def test_the_same_names_in_each_split_folder_are_kept_apart(tmp_path):
+    paths = lay_out(tmp_path, '{train,test}/{1,2}.jpg')
+    rows = [f'{path[-5:]},c{path[-5]},{path[:-6]}' for path in paths]
+    write(tmp_path / 'labels.csv', 'file,class,split', *rows)
+    assert list(labelled(ClassificationDataset(tmp_path, 'test'), tmp_path)) == paths[2:]
+
+
 def test_a_kaggle_table_without_suffixes(tmp_path):
     lay_out(tmp_path, 'train/f{10..29}.tif', 'test/g{1..4}.tif')
     write(tmp_path / 'labels.csv', 'id,breed', *(f'f{n},{"ab"[n % 2]}' for n in range(10, 30)))
