@@ -40,7 +40,8 @@ def custom_part(loader_cfg: Mapping[str, Any]) -> str | None:
 
 def with_stock_collate(loader_cfg: Mapping[str, Any]) -> Mapping[str, Any]:
     """Beside a foreign part, a model expects MMEngine's default: lists, where we give columns."""
-    if loader_cfg.get('collate_fn') is None and has_foreign_part(loader_cfg):
+    names_sampler = any(loader_cfg.get(key) is not None for key in ('sampler', 'batch_sampler'))
+    if names_sampler and loader_cfg.get('collate_fn') is None and has_foreign_part(loader_cfg):
         return {**loader_cfg, 'collate_fn': pseudo_collate}
     return loader_cfg
 

@@ -118,6 +118,11 @@ class Stream:
             batch_sampler,
         )
         self._make_sampler()
+        traits, foreign = self.source.traits, self.sampling.is_foreign
+        if traits.triplet_shape:  # anybody's sampler picks a group as one item, as in mmdet
+            self._reads_items = foreign
+        else:  # per-sample code may give any kind of item, which columns would change
+            self._reads_items = (foreign or collate_fn is not None) and not traits.thread_safe
 
     def _make_sampler(self) -> None:
         self.sampling = self.sampling.for_rank(self.seed, self.rank, self.world_size)
@@ -135,12 +140,7 @@ class Stream:
     def thread_safe(self) -> bool:
         """Whether reading leaves the global generators alone, so that threads may do it."""
         own_code = type(self).__getitem__ is not Stream.__getitem__ or self.collate_fn is not None
-        return self.source.traits.thread_safe and not own_code and not self._reads_groups
-
-    @property
-    def _reads_groups(self) -> bool:
-        """Anybody's sampler picks a triplet group as one item, as mmdet does."""
-        return self.sampling.is_foreign and self.source.traits.triplet_shape is not None
+        return self.source.traits.thread_safe and not own_code and not self._reads_items
 
     def __len__(self) -> int:
         return self.sampling.steps
@@ -187,9 +187,7 @@ class Stream:
         numbers = slots + (self.rank << 32) if self.sampling.splits_itself else slots
         keys = spread(make_key(self.seed, int(step), 2), numbers)
         indices, traits = indices[slots], self.source.traits
-        # Per-sample code may give any kind of item, which columns would not hand on unchanged.
-        wants_items = self.collate_fn and not traits.thread_safe and not traits.triplet_shape
-        if wants_items or self._reads_groups or indices.dtype.hasobject:
+        if self._reads_items or indices.dtype.hasobject:
             return self._collate(self.source.read_items(indices[: stop - start], keys), keys)
         if self.shuffle and not traits.test_mode:
             pool, triplets = self.sampling.pool, traits.triplet_shape is not None
@@ -216,6 +214,10 @@ class Stream:
         if not items:
             return {}
         if self.collate_fn is None:
+            if any(item is None for item in items):
+                raise DataError(
+                    'The dataset gave None for a sample. Only a collate_fn can drop it.'
+                )
             return pseudo_collate(items) if self.source.traits.triplet_shape else from_rows(items)
         with borrowed_globals():
             seed_globals(make_key(int(keys[0]), 'collate'))

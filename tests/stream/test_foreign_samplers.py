@@ -83,6 +83,20 @@ def test_build_loader_and_to_grain_follow_the_sampler():
     assert to_grain(config, shuffle=False)[0]['gt_label'].tolist() == [0, 1, 2, 3]
 
 
+def jitter(row):
+    return {**row, 'noise': np.random.rand()}
+
+
+@pytest.mark.parametrize('pipeline', [[], [jitter]])
+def test_columns_hold_the_augmentations_that_the_runners_lists_do(pipeline):
+    config = dict(dataset=Rows(x=range(9), pipeline=pipeline), batch_size=4, sampler=RESTLESS)
+    runners = build_loader(with_stock_collate(config), 3, True).stream
+    lists = runners[4]
+    runners.collate_fn = None  # as for browsing
+    for columns in (runners[4], to_grain(config, seed=3)[4]):
+        assert columns['noise'].tolist() == lists['noise']
+
+
 @pytest.mark.parametrize('generator', [None, torch.Generator().manual_seed(1)])
 def test_any_step_can_be_read_again_and_no_generator_moves(generator, monkeypatch):
     monkeypatch.setattr(foreign_samplers, '_STEPS_KEPT', 300)
