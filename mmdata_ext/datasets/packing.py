@@ -135,11 +135,12 @@ def _plan(
         parts: list[list[Item]] = []
         filled = math.inf
         for run in runs:
-            if filled >= (shard_bytes or usual):
+            size = sum(sizes[item.path] for item in run)
+            if filled + size / 2 > (shard_bytes or usual):
                 parts.append([])
                 filled = 0
             parts[-1] += run
-            filled += sum(sizes[item.path] for item in run)
+            filled += size
         for number, part in enumerate(parts):
             # Lists are no samples, so "*.tar" must not match them.
             name = f'{split}-{number:06d}.{"bin" if split == _NOT_IMAGES else "tar"}'

@@ -25,6 +25,10 @@ SILENCE_SECONDS = 10.0
 
 _S3 = ('s3', 's3a')
 _HTTP = ('http', 'https')
+_LASTING = (
+    *(PermissionError, NotADirectoryError, IsADirectoryError),
+    *(NotImplementedError, TypeError, ValueError, ImportError),
+)
 _REFUSALS = ('credentials', 'could not be found')  # botocore's, for keys and profiles
 
 
@@ -95,8 +99,7 @@ def _is_passing(error: Exception) -> bool:
         # fsspec's HTTP client reports a lost connection so.
         cause = error.__cause__
         return isinstance(cause, Exception) and not _status(cause) and _is_lost(cause)
-    lasting = PermissionError | NotImplementedError | TypeError | ValueError | ImportError
-    return not isinstance(error, lasting) and not any(text in str(error) for text in _REFUSALS)
+    return not isinstance(error, _LASTING) and not any(text in str(error) for text in _REFUSALS)
 
 
 def _is_lost(error: Exception) -> bool:
