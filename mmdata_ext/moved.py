@@ -16,7 +16,7 @@ _MOVED = {
     'datasets.table': ['core.table'],
     'datasets.triplets': ['core.triplets'],
     'inspection.embeddings': ['inference.embeddings'],
-    'inspection.retrieval': ['inference.embedder', 'inference.matches'],
+    'inspection.retrieval': ['inference.embedder', 'inference.matches', 'inference.sheets'],
     'io.annotations': ['catalog.rows', 'catalog.lists'],
     'io.ranks': ['core.ranks'],
     'transforms.batch': ['core.batch'],

@@ -15,6 +15,7 @@ from mmengine.registry import MODELS, DefaultScope
 from ..core.device import default_device
 from ..errors import DataError, MissingFileError, inform, warn
 from ..io.checkpoints import load_checkpoint, locate_weights, require_intact, run_record
+from ..models.base import with_stored_description
 from ..models.weights import load_all_weights
 from .work_folder import mention_of_earlier_runs
 
@@ -116,11 +117,17 @@ def fill_in(node: Any, facts: Mapping[str, Any]) -> Any:
     )
 
 
+def as_trained(model_cfg: Any, checkpoint: dict[str, Any]) -> Any:
+    """With the checkpoint's own description of a hub backbone, so that no network is needed."""
+    recipe = run_record(checkpoint).get('recipe') or {}
+    return with_stored_description(model_cfg, recipe.get('model'))
+
+
 def load_model(cfg: Config, checkpoint: str | os.PathLike) -> torch.nn.Module:
     """The trained model, ready to evaluate, on CUDA if there is one. It needs no training data."""
     path = find_checkpoint(checkpoint)
     content = load_checkpoint(path)
-    model_cfg = fill_in(cfg['model'], run_record(content).get('facts', {}))
+    model_cfg = fill_in(as_trained(cfg['model'], content), run_record(content).get('facts', {}))
     if cfg.get('data_preprocessor'):
         model_cfg.setdefault('data_preprocessor', cfg['data_preprocessor'])
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):

@@ -210,3 +210,8 @@ def safe_to_save(cfg: Config) -> Config:
     stated = cfg.to_dict()
     safe = without_secrets(stated)
     return cfg if repr(safe) == repr(stated) else Config(safe, repr(safe), cfg.filename)
+
+
+def set_formatting(cfg: Config, enabled: bool) -> None:
+    """Formatting a nested config takes seconds, and MMEngine does it for every checkpoint."""
+    object.__setattr__(cfg, '_format_python_code', enabled)

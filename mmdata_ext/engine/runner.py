@@ -46,13 +46,14 @@ from ..stream.config import build_dataset
 from ..stream.leaves import facts_of
 from . import loaders
 from .checkpoints import (
+    as_trained,
     fill_in,
     find_checkpoint,
     holds_run,
     open_questions,
 )
 from .classes import compare_classes
-from .config import check_length, give_optimizer, safe_to_save
+from .config import check_length, give_optimizer, safe_to_save, set_formatting
 from .distributed import start_process_group
 from .divergence import config_name
 from .guard import RunGuard
@@ -95,6 +96,7 @@ class StreamRunner(Runner):
 
     def setup_env(self, env_cfg: dict) -> None:
         self.cfg: Config = safe_to_save(self.cfg)  # the copy that is logged and saved
+        set_formatting(self.cfg, False)
         if self.distributed:
             start_process_group(self.launcher, env_cfg.get('dist_cfg', {}))
         super().setup_env(env_cfg)
@@ -122,7 +124,9 @@ class StreamRunner(Runner):
     def dump_config(self) -> None:
         """Not while the runner is built: the work folder's copy may still be another run's."""
         if self._is_built:
+            set_formatting(self.cfg, True)
             super().dump_config()
+            set_formatting(self.cfg, False)
         self._is_built = True
 
     def build_logger(self, *args: Any, **kwargs: Any) -> Any:
@@ -157,6 +161,8 @@ class StreamRunner(Runner):
 
     def build_model(self, model: Any) -> torch.nn.Module:
         self._facts: dict[str, Any] = {}
+        if self._train_loop is None and (start := self._checkpoint_to_start_from()):
+            model = as_trained(model, start.checkpoint)
         if open_questions(model):
             if isinstance(self._train_dataloader, dict):
                 dataset = build_dataset(self._train_dataloader)
