@@ -81,7 +81,7 @@ def find_checkpoint(source: str | os.PathLike) -> Path:
             + mention_of_earlier_runs(path)
         )
     last = found[-1]
-    if last.step < last.planned_steps:
+    if 0 < last.step < last.planned_steps:
         warn(
             f'The run in {path} has saved only {last.step} of its {last.planned_steps} steps.'
             + mention_of_earlier_runs(path)

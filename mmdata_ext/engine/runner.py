@@ -30,7 +30,7 @@ from mmengine.runner.checkpoint import load_state_dict
 from ..core.protocols import TrainingLoader
 from ..core.ranks import from_rank_zero
 from ..datasets.labels import classes_of
-from ..errors import ConfigError
+from ..errors import ConfigError, MMDataError
 from ..evaluation import BriefLogProcessor
 from ..io.checkpoints import (
     FORMAT_VERSION,
@@ -161,8 +161,9 @@ class StreamRunner(Runner):
 
     def build_model(self, model: Any) -> torch.nn.Module:
         self._facts: dict[str, Any] = {}
-        if self._train_loop is None and (start := self._checkpoint_to_start_from()):
-            model = as_trained(model, start.checkpoint)
+        with contextlib.suppress(MMDataError):  # loading reports it, if it comes to that
+            if self._train_loop is None and (start := self._checkpoint_to_start_from()):
+                model = as_trained(model, start.checkpoint)
         if open_questions(model):
             if isinstance(self._train_dataloader, dict):
                 dataset = build_dataset(self._train_dataloader)
