@@ -82,14 +82,14 @@ def test_lightning_resumes_on_the_next_batch_from_every_checkpoint(
 def test_the_lightning_example_on_two_processes_resumes_to_the_same_weights(tmp_path):
     data = write_identities(tmp_path / 'data', 16, 6)
 
-    def train(name, kill_at=''):
+    def train(name, killed=False):
         script = ROOT / 'tests/stream/killed_at.py', ROOT / 'examples/lightning_loop.py'
-        env = {'KILL_AT_STEP': kill_at}
-        done = run(*script, tmp_path / name, data, 2, ranks=2, env=env, check=not kill_at)
-        assert '2 processes share each batch of 16' in done.stdout or kill_at
-        return torch.load(tmp_path / name / ('last.ckpt' if kill_at else 'final.ckpt'))
+        env = {'KILL_AT_STEP': '8' * (name == 'broken')}  # of 12, so a resumed run escapes it
+        done = run(*script, tmp_path / name, data, 2, ranks=2, env=env, check=not killed)
+        assert '2 processes share each batch of 16' in done.stdout or killed
+        return torch.load(tmp_path / name / ('last.ckpt' if killed else 'final.ckpt'))
 
-    assert train('broken', '8')['global_step'] == 5
+    assert train('broken', killed=True)['global_step'] == 5
     resumed, whole = train('broken')['state_dict'], train('whole')['state_dict']
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
 
@@ -102,7 +102,7 @@ train_dataloader = dict(
         dict(type='LoadImages'), dict(type='RandomPadCrop', padding=2), dict(type='PackBatch')]))
 model = dict(type='ReIDModel', backbone=dict(type='DropoutNet'), num_classes='auto')
 optim_wrapper = dict(optimizer=dict(type='Adam', lr=0.01))
-train_cfg = dict(by_epoch=True, max_epochs=2)
+train_cfg = dict(by_epoch=True, max_epochs=3)
 randomness = dict(seed=0)
 default_hooks = dict(checkpoint=dict(type='CheckpointHook', by_epoch=False, interval=4))
 custom_hooks = [dict(type='KillHook')]
@@ -114,16 +114,17 @@ def test_our_runner_with_repeat_aug_sampler_resumes_to_the_same_weights(tmp_path
     config = tmp_path / 'repeated.py'
     config.write_text(REPEATED.format(root=str(write_identities(tmp_path / 'data'))))
     arguments = '-m', 'mmdata_ext', 'train', config, '--work-dir', tmp_path / 'broken'
-    assert run(*arguments, env={'KILL_AT_STEP': '18'}, check=False).returncode == -9
+    assert run(*arguments, env={'KILL_AT_STEP': '11'}, check=False).returncode == -9
 
     def train(name):
         cfg = load_config(config, options={'work_dir': str(tmp_path / name), 'resume': True})
         runner = StreamRunner.from_cfg(cfg)
-        assert (runner.train_loop.iter, len(runner.train_dataloader)) == (0, 14)
+        assert 8 % len(runner.train_dataloader)
         return runner.train().state_dict()
 
-    assert (tmp_path / 'broken/iter_16.pth').exists()
     torch.testing.assert_close(train('broken'), train('whole'), rtol=0, atol=0)
+    logs = ''.join(path.read_text() for path in tmp_path.glob('broken/*/*.log'))
+    assert 'Resuming at step 8' in logs and 'not be exact' not in logs
 
 
 class Shapes(Rows):
