@@ -6,6 +6,7 @@ import collections
 import math
 import os
 import sys
+import threading
 from collections.abc import Callable, Generator, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor
 from pathlib import Path
@@ -69,7 +70,8 @@ def map_in_threads(
 ) -> Generator[_Result, None, None]:
     """``map``, in order, with at most ``ahead`` results held. ``items`` may be endless."""
     threads = threads or min(usable_cores(), _MOST_THREADS)
-    pool = ThreadPoolExecutor(threads)
+    own: set[int] = set()
+    pool = ThreadPoolExecutor(threads, initializer=lambda: own.add(threading.get_ident()))
     pending: collections.deque[Future[_Result]] = collections.deque()
     try:
         for item in items:
@@ -79,4 +81,5 @@ def map_in_threads(
         while pending:
             yield pending.popleft().result()
     finally:
-        pool.shutdown(cancel_futures=True)
+        # The garbage collector may close this on one of its own threads, which cannot join itself.
+        pool.shutdown(wait=threading.get_ident() not in own, cancel_futures=True)

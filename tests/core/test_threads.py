@@ -1,4 +1,6 @@
 import os
+import threading
+from concurrent.futures import Future
 
 import pytest
 
@@ -37,3 +39,20 @@ def test_the_ranks_of_a_node_share_its_cores(monkeypatch, quotas, ranks, expecte
     assert threads.usable_cores() == threads.usable_cores(ranks=8) == expected
     monkeypatch.delenv('LOCAL_WORLD_SIZE')
     assert threads.usable_cores(ranks) == expected
+
+
+def test_a_map_may_be_closed_on_one_of_its_own_threads():
+    abandoned, closed = threading.Event(), Future()
+
+    def work(number):
+        if number == 1:
+            abandoned.wait()
+            try:
+                closed.set_result(results.close())
+            except RuntimeError as error:
+                closed.set_exception(error)
+
+    results = threads.map_in_threads(work, range(9), threads=1)
+    next(results)
+    abandoned.set()
+    assert closed.result(60) is None

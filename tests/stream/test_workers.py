@@ -204,6 +204,18 @@ def test_only_safe_code_runs_on_threads_so_the_models_draws_stay(make, kind):
             StreamLoader(make(), 2, worker_type='threads')
 
 
+@pytest.mark.parametrize('workers', [2, 'auto'])
+def test_closing_the_batches_ends_the_threads(monkeypatch, workers):
+    monkeypatch.setattr(reader, 'usable_cores', lambda ranks: 2)
+    monkeypatch.setattr(Tuner, 'note', lambda tuner, *_: setattr(tuner, 'way', THREADS))
+    before = set(threading.enumerate())
+    batches = StreamLoader(Stream(Rows(x=range(40)), 4), workers).batches()
+    list(itertools.islice(batches, 9))
+    assert set(threading.enumerate()) - before
+    batches.close()
+    assert not set(threading.enumerate()) - before
+
+
 def test_changing_the_way_midway_changes_no_batch(monkeypatch):
     ways, taken = itertools.cycle([1, 2, 0, 2, 1, 0]), set()
 
