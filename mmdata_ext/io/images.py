@@ -156,7 +156,7 @@ class _View:
         self._turn = swapped, *mirrored = _TURNS[orientation]
         order = -1 if swapped else 1
         sides = (height, width)[::order]
-        spans = _spans_of(box, *sides, name)
+        spans = _spans_of(box, sides[0], sides[1], name)
         self.size = spans[0][1] - spans[0][0], spans[1][1] - spans[1][0]
         self._spans = [
             (side - stop, side - start) if mirror else (start, stop)

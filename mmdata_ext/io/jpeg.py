@@ -57,7 +57,7 @@ def _orientation(segment: bytes) -> int:
         value = exif.get(ExifTags.Base.Orientation)
     except Exception:  # Pillow's parser raises many types, and the pixels are still good
         return 1
-    return int(value) if value in range(1, 9) else 1
+    return int(value) if value and value in range(1, 9) else 1
 
 
 def decode(

@@ -62,7 +62,7 @@ class PixelFile:
         magic, version, channels, count, crc = _TRAILER.unpack(data[-_TRAILER.size :].tobytes())
         end = len(data) - _TRAILER.size - 40 * count
         table = data[max(end, 0) : -_TRAILER.size]
-        if (magic, version, crc) != (_MAGIC, VERSION, zlib.crc32(table)) or end < 0:
+        if (magic, version, crc) != (_MAGIC, VERSION, zlib.crc32(table.data)) or end < 0:
             raise self._damaged()
         index = table.view('<i8').reshape(-1, 5)
         lengths = index[:, 0] * index[:, 1] * channels

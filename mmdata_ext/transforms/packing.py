@@ -48,10 +48,9 @@ class ImagePacker(BatchTransform):
     def _apply_in_place(self, batch: Batch, keys: np.ndarray) -> Batch:
         """With a second buffer, the allocator may give both back to the system after each batch."""
         images = images_of(batch, self)
-        colour = isinstance(images, np.ndarray) and images.shape[3:] == (3,) and images.size
-        if not colour or images.dtype != np.uint8 or not images.flags.carray:
+        if not isinstance(images, np.ndarray) or images.shape[3:] != (3,) or not images.size:
             return self.apply(batch, keys)
-        if self.wants_rgb in is_rgb(batch):
+        if images.dtype != np.uint8 or not images.flags.carray or self.wants_rgb in is_rgb(batch):
             return self.apply(batch, keys)
         lines = images.reshape(-1, *images.shape[2:])
         count = max(_PIECE_BYTES // lines[0].size, 1)

@@ -76,7 +76,8 @@ def run_steps(
     one_size = isinstance(batch.get('img'), np.ndarray) or any(t.fixes_size for t in transforms)
     spare = batch['img'] if private and _is_reusable(batch.get('img')) else None
     read = read or (_read_only(batch['img']) if spare is None else spare.__getitem__)
-    results, problems = _Results(len(rgb), one_size, spare), {}
+    results = _Results(len(rgb), one_size, spare)
+    problems: dict[int, str] = {}
     for row, row_is_rgb in enumerate(rgb):
         try:
             image = read(row)

@@ -34,7 +34,8 @@ def test_random_crops_are_drawn_as_mmpretrain_draws_them():
     crop, keys = RandomResizedCropImages(64, 64), spread(0, np.arange(count))
     crops = crop.apply({'img': [places] * count}, keys)['img']
     ours = np.hstack([crops[:, 0, 0], crops[:, -1, -1] - crops[:, 0, 0] + 1]).round()
-    theirs = np.array([RandomResizedCrop(64).rand_crop_params(places) for _ in range(count)])
+    stock = RandomResizedCrop(64)
+    theirs = np.array([stock.rand_crop_params(places) for _ in range(count)])
     assert ks_2samp(ours, theirs).pvalue.min() > 0.01
 
 

@@ -41,9 +41,9 @@ _in_use: set[Path] = set()  # so that the validation set's cache never pushes ou
 
 def cached_steps(pipeline: Pipeline) -> tuple[LoadImages, Resize] | None:
     """The start of the pipeline, if it is the part that a cache can stand in for."""
-    load, resize = (*pipeline.transforms, None, None)[:2]
-    fits = type(load) is LoadImages and type(resize) in (ResizeImages, ResizeShortEdge)
-    return (load, resize) if fits else None
+    steps = pipeline.transforms[:2]
+    fits = list(map(type, steps)) in ([LoadImages, ResizeImages], [LoadImages, ResizeShortEdge])
+    return (steps[0], steps[1]) if fits else None
 
 
 def stamp_of(paths: Iterable[str]) -> str:
