@@ -45,7 +45,7 @@ class ClassSplits:
         stands_alone = not request.ann_file and 'split' not in reading.rows.columns
         self._folders = self._sibling_folders() if stands_alone else {}
         own = next(iter(splits_mentioned(paths.absolute(request.folder).rpartition('/')[2])), None)
-        is_declared = self._folders and (not request.may_search or split == own != 'train')
+        is_declared = self._folders and (request.has_prefix or split == own != 'train')
         self.sides = sides = Sides(reading, request, own if is_declared else None)
         if split is None and sides.is_undivided and not request.plan.is_asked_for:
             sides.is_whole = True
@@ -91,7 +91,7 @@ class ClassSplits:
     def _request_for(self, split: str) -> Request:
         """With a ``data_prefix`` of its own, another split's list has its images elsewhere."""
         folder = self.request.folder
-        if not self.request.may_search and splits_mentioned(folder.rstrip('/').rpartition('/')[2]):
+        if self.request.has_prefix and splits_mentioned(folder.rstrip('/').rpartition('/')[2]):
             above = paths.parent(folder)
             folder = paths.join(above, split_folders(list_folder(above)[0]).get(split, ''))
         return dataclasses.replace(self.request, folder=folder)

@@ -177,7 +177,7 @@ class Request:
     Attributes:
         folder: ``data_root`` with any ``data_prefix``.
         of_identities: The labels are identities, not classes.
-        may_search: ``folder`` is ``data_root`` itself, with no ``data_prefix``.
+        has_prefix: A ``data_prefix`` is part of ``folder``.
         with_label: False reads images that have no labels.
     """
 
@@ -190,7 +190,7 @@ class Request:
     group_by: Sequence[str] = ()
     plan: SplitPlan = field(default_factory=SplitPlan)
     merge_val: bool | None = None
-    may_search: bool = False
+    has_prefix: bool = False
     with_label: bool = True
 
     @property

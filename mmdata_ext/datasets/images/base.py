@@ -107,7 +107,7 @@ class ImageFilesDataset(TableDataset):
             group_by=_texts('group_by', group_by),
             plan=SplitPlan(val_share, test_share, fold),
             merge_val=merge_val,
-            may_search=not prefix.get('img_path'),
+            has_prefix=bool(prefix.get('img_path')),
         )
         super().__init__(
             locate(ann_file, backend_args),
