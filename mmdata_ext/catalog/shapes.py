@@ -41,6 +41,8 @@ def read_cells(path: str, files: ListedFiles, columns: Mapping[str, Any]) -> Cel
     """Read a list. ``columns`` is the dataset's argument."""
     if path.lower().endswith('.xml'):
         return read_xml_cells(path)
+    if path.lower().endswith(('.json', '.jsonl')):
+        raise NotAList(f'{path}: JSON is not read. Save its paths and labels as a CSV file.')
     return _Opening(Cutter(path, files), columns).read()
 
 
@@ -125,7 +127,8 @@ class _Opening:
         """The line above the rows that looks most like their headings."""
         number, row = self.content[first]
         best, best_score = None, 0
-        for line in itertools.takewhile(lambda line: line[0] < number, self.head):
+        above = [line for line in self.head if line[0] < number and not is_blank(line[1])]
+        for line in above[-_SAMPLE_LINES:]:
             text = line[1].lstrip('#/ ') if is_comment(line[1]) else line[1]
             if is_blank(text) or len(text) > 20_000 or _DAMAGED_ROW.match(text):
                 continue

@@ -122,7 +122,13 @@ class Sides:
         has_test = bool(present & {*EVALUATION_SPLITS})
         if self.is_whole or 'train' not in self.side.compact().texts:
             return
-        if (plan.fold and has_test) or (self.merges_val and (plan.val_share or plan.fold)):
+        if self.merges_val and 'val' in present and not (has_test or plan.test_share):
+            raise ConfigError(
+                f'{self.where} has no test split, so merge_val=True would leave nothing to test '
+                'on. Set test_share as well.'
+            )
+        makes_any = plan.val_share or plan.fold or not has_test
+        if (plan.fold and has_test) or (self.merges_val and makes_any):
             self.side = self.given = self.side.renamed(lambda s: 'train' if s == 'val' else s)
         elif plan.fold and 'val' in present and not plan.test_share:
             self.side = self.given = self.side.renamed(lambda s: 'test' if s == 'val' else s)

@@ -390,3 +390,20 @@ def test_a_split_in_a_file_that_names_no_images_is_pointed_out(tmp_path, log):
     write(tmp_path / 'train_test_split.txt', *(f'{n} {n % 2}' for n in range(8)))
     summary(tmp_path, 'train')
     assert 'train_test_split.txt' in warnings_in(log)[0]
+
+
+def test_json_is_refused_by_name(tmp_path):
+    write(tmp_path / 'list.json', '[', '["a.jpg", 1],', '["b.jpg", 2]', ']')
+    with pytest.raises(DataError, match='JSON is not read'):
+        ReIDDataset(data_root=tmp_path, ann_file='list.json')
+
+
+def test_a_path_garbled_by_two_encodings_is_a_missing_file(tmp_path):
+    Image.new('RGB', (4, 4)).save(tmp_path / 'é.png')
+    (tmp_path / 'list.csv').write_bytes('é.png,1\n'.encode('cp1252') + 'é.png,2\n'.encode())
+    dataset = ReIDDataset(
+        data_root=tmp_path, ann_file='list.csv', pipeline=[dict(type='LoadImages')]
+    )
+    assert dataset[0]['img'].shape == (4, 4, 3)
+    with pytest.raises(DataError, match=r'Ã©\.png does not exist'):
+        dataset[1]

@@ -108,3 +108,13 @@ def test_groups_that_cannot_be_kept_apart_are_named(tmp_path, log):
         ClassificationDataset(tmp_path, 'train', 'l.csv', group_by='site')
     with pytest.raises(ConfigError, match='Did you mean "patient"'):
         ClassificationDataset(tmp_path, 'train', 'l.csv', group_by='patinet')
+
+
+@pytest.mark.parametrize('kind', [ClassificationDataset, ReIDDataset])
+def test_val_that_is_trained_on_never_stands_in_for_test(kind, tmp_path):
+    paths = lay_out(tmp_path, 'train/{0..9}/{0..9}.jpg', 'val/{0..9}/{a,b}.jpg')
+    with pytest.raises(ConfigError, match='test_share'):
+        kind(data_root=tmp_path, split='test', merge_val=True)
+    train, _, test = splits(kind, tmp_path, merge_val=True, test_share=0.2)
+    assert_partition([train, test], paths)
+    assert not set(train.values()) & set(test.values()) or kind is ClassificationDataset
