@@ -49,6 +49,7 @@ class ListedFiles:
 
     def __init__(self, root: str, images: Callable[[], Iterable[str]] | None = None) -> None:
         self.root, self._images = root, images
+        self._place = paths.absolute(root or '.').rstrip('/')
         self._folders: dict[str, _ByName] = {}
 
     def _whole(self, path: str) -> str:
@@ -92,7 +93,7 @@ class ListedFiles:
 
         def fits(found: str) -> bool:
             own = f'/{found.rpartition("/")[0]}/'.replace('//', '/')
-            return own.endswith(listed) or (is_absolute and listed.endswith(own))
+            return (self._place + own).endswith(listed) or (is_absolute and listed.endswith(own))
 
         return list(filter(fits, self._everything.find(name)))
 

@@ -233,10 +233,10 @@ class _Folders:
         rows = Annotations.of(self.paths, fields['label'], cameras, split=split)
         reading.rows = select(rows, self._labelled_rows(rows))
         reading.notes += filter(None, [choice.note])
-        if odd := list(filter(_CONTAINER.fullmatch, fields['label'].texts)):
+        if containers := list(filter(_CONTAINER.fullmatch, fields['label'].texts)):
             self._warn(
-                f'the folder(s) {some_of(odd)} are taken for labels. If a list or the file names '
-                'hold the labels, set ann_file or layout.'
+                f'the folder(s) {some_of(containers)} are taken for labels. '
+                'If a list or the file names hold the labels, set ann_file or layout.'
             )
         if choice.warning:
             self._warn(choice.warning)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Iterator
 
@@ -171,21 +172,15 @@ class _Weighing:
         return reading
 
     def _levels(self) -> list[str]:
-        return [
-            self.base[: at + 1]
-            for at in range(-1, len(self.base))
-            if at < 0 or self.base[at] == '/'
-        ]
+        """The root, the base, and the folders between them."""
+        return ['', *itertools.accumulate(f'{name}/' for name in self.base.split('/')[:-1])]
 
     def _lists_at(self, level: str) -> list[str]:
-        tree, found = self.tree, []
-        with_images = set(tree.subfolders(level))
-        if len(with_images) <= _MOST_FOLDERS_SEARCHED:
-            with_images = set()
-        for inner in [
-            '',
-            *(f'{name}/' for name in tree.children(level) if name not in with_images),
-        ]:
+        """The files in it and in its children that may be lists. A level's own count only there."""
+        tree, found, with_images = self.tree, [], set(self.tree.subfolders(level))
+        of_labels = with_images if len(with_images) > _MOST_FOLDERS_SEARCHED else ()
+        children = [f'{name}/' for name in tree.children(level) if name not in of_labels]
+        for inner in ['', *(name for name in children if not self.base.startswith(level + name))]:
             names = tree.others(level + inner)
             if len(names) > _MOST_LISTS_IN_A_FOLDER:  # one for each image, as captions are
                 names = [

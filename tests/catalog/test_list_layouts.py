@@ -407,3 +407,12 @@ def test_a_path_garbled_by_two_encodings_is_a_missing_file(tmp_path):
     assert dataset[0]['img'].shape == (4, 4, 3)
     with pytest.raises(DataError, match=r'Ã©\.png does not exist'):
         dataset[1]
+
+
+@pytest.mark.parametrize('start', ['', 'set/', './'])
+def test_a_list_is_found_in_an_unzipped_folder(start, tmp_path, log):
+    row = sides(f'{start}PATH,{{who}},train', f'{start}PATH,{{who}},test')
+    table(tmp_path / 'unzipped/set', 'path,id,split', row)
+    assert summary(tmp_path, 'train') == (12, 4, 0) and not warnings_in(log)
+    roots = [tmp_path, tmp_path / 'unzipped/set']
+    assert len({ReIDDataset(data_root=root).fingerprint() for root in roots}) == 1

@@ -1,4 +1,5 @@
 import pickle
+import shutil
 
 import numpy as np
 import pytest
@@ -54,6 +55,16 @@ def test_a_split_that_lacks_a_class_keeps_the_labels_of_the_others(arguments, fa
     assert dataset.get_gt_labels().tolist() == [1, 1, 2, 2]
     assert dataset.facts() == dict(num_classes=3, class_counts=[0, 2, 2])
     assert not warnings_in(log)
+
+
+@pytest.mark.parametrize(
+    'arguments',
+    [{}, dict(data_prefix='val'), dict(ann_file='meta/{split}.txt', classes=CLASSES)],
+)
+def test_an_archive_is_read_as_its_folder_is(arguments, farm, tmp_path_factory):
+    archive = shutil.make_archive(tmp_path_factory.mktemp('zip') / 'farm', 'zip', farm)
+    loose, zipped = (ClassificationDataset(root, 'val', **arguments) for root in (farm, archive))
+    assert (zipped.CLASSES, zipped.fingerprint()) == (CLASSES, loose.fingerprint())
 
 
 def test_a_list_that_cannot_see_the_other_splits_says_so(farm, log):
