@@ -24,7 +24,8 @@ class Window:
 
     def __init__(self, container: Container) -> None:
         self._container = container
-        self._largest = max((part.size for part in container.parts), default=1)
+        # Weighted by size, so that neither one huge shard nor the short last ones decide.
+        self._usual = max(sum(part.size**2 for part in container.parts) // (container.size or 1), 1)
         self._open: collections.OrderedDict[int, None] = collections.OrderedDict()
         self._debt = 0
         self._ranks = get_world_size()
@@ -35,13 +36,13 @@ class Window:
         if not self._container.is_remote or self._container.fits_cache():
             return True
         # At the end of an epoch, the next one's first window is fetched beside this one's last.
-        room = byte_cache().limit // (2 * self._largest)
+        room = byte_cache().limit // (2 * self._usual)
         if window is None or window > room:
             self._advise(room)
             return False
         self._debt = max(self._debt - 2 * self._ranks * (member.size + _TAR_OVERHEAD), 0)
         if member.part_number not in self._open:
-            if self._debt > 2 * window * self._largest:
+            if self._debt > 2 * window * self._usual:
                 return False
             self._debt += self._container.parts[member.part_number].size
             self._open[member.part_number] = None
