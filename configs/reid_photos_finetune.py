@@ -24,7 +24,7 @@ train_dataloader = dict(
     ),
 )
 
-model = dict(backbone=dict(frozen_stages=9), triplet=dict(margin=0.3))
+model = dict(backbone=dict(frozen_stages=9))  # with a batch-hard triplet loss
 find_unused_parameters = True  # such as the norm after the last layer
 
 # The test split is only scored, once, at the end.

@@ -59,7 +59,10 @@ class FitHeadLoop(BaseLoop):
         from_rank_zero(lambda: self._fit(model, [part for own in ranks for part in own]))
         for tensor in model.state_dict().values():
             dist.broadcast(tensor)
-        runner.save_checkpoint(runner.work_dir, CHECKPOINT, save_param_scheduler=False)
+        finished = {'epoch': 1, 'iter': 1}
+        runner.save_checkpoint(
+            runner.work_dir, CHECKPOINT, meta=finished, save_param_scheduler=False
+        )
         inform(f'Wrote {runner.work_dir}/{CHECKPOINT}')
         if runner.val_loop is not None:
             runner.val_loop.run()

@@ -115,8 +115,8 @@ class HubBackbone(Backbone):
     def _build(self, transformers: Any, architecture: dict[str, Any]) -> Any:
         kind = architecture.get('model_type')
         try:
-            config = transformers.CONFIG_MAPPING[kind].from_dict(architecture)
-            network = transformers.MODEL_MAPPING[type(config)]
+            settings = transformers.CONFIG_MAPPING[kind]
+            network = transformers.MODEL_MAPPING[settings]
         except KeyError:
             raise ConfigError(
                 f'"{self.name}" is of the type {kind!r}, which is not an image encoder of '
@@ -125,9 +125,14 @@ class HubBackbone(Backbone):
         network = network[0] if isinstance(network, tuple) else network
         if network.main_input_name != 'pixel_values':
             raise ConfigError(f'"{self.name}" is not an image model: its type is {kind!r}.')
+        if 'backbone_config' in settings.sub_configs:
+            raise ConfigError(f'"{self.name}" ({kind}) is built on another model. Name that one.')
         takes = inspect.signature(network).parameters
         self._arguments = {key: False for key in ('add_pooling_layer',) if key in takes}
-        return network(config, **self._arguments).float()
+        try:
+            return network(settings.from_dict(architecture), **self._arguments).float()
+        except Exception as error:  # each architecture checks its config in a way of its own
+            raise DataError(f'Cannot build {self.name} from its config.json: {error}') from error
 
     def start_weights(self) -> None:
         transformers = import_extra('transformers', 'photos')

@@ -13,12 +13,16 @@ _USUAL_SIDE = 224
 
 
 def cannot_fetch(name: str, error: BaseException) -> MissingFileError:
+    while error.__cause__:  # the clients wrap it in advice that is not ours
+        error = error.__cause__
     reason = (str(error).strip().splitlines() or [type(error).__name__])[0]
     if os.path.isdir(name):
         return MissingFileError(
             f'Cannot read the model in {name} ({reason}). The folder needs config.json, '
             'model.safetensors and preprocessor_config.json.'
         )
+    if os.path.isabs(name) or name.startswith('.'):
+        return MissingFileError(f'The folder {name} does not exist. Check model.backbone.name.')
     return MissingFileError(
         f'"{name}" is not a folder, is not in the hub\'s cache, and cannot be downloaded '
         f'({reason}). Check the name. With no network, run "hf download {name} --local-dir DIR" on '

@@ -73,7 +73,7 @@ def test_a_fit_is_an_ordinary_run(train, tiny, people):
     assert scores['mAP'] > 0.9 and 'mAP_reranked' in scores and fitted['strangers.sizes'].all()
     common = ['reid_photos', '--data-root', people, '--work-dir', work]
     assert mmdata('test', *common, '--cfg-options', *tiny) == 0
-    assert metrics(work) == scores
+    assert metrics(work) == scores and 'saved only' not in log_of(work)
     assert mmdata('train', *common, '--resume', '--cfg-options', *tiny) == 0
     torch.testing.assert_close(weights(work), fitted, rtol=0, atol=0)
 

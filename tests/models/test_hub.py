@@ -134,6 +134,8 @@ def without_a_weight(path):
         ('config.json', '{"model_', DataError, 'Cannot read'),
         ('config.json', '{"model_type": "own"}', ConfigError, 'not an image encoder'),
         ('config.json', '{"model_type": "gpt2"}', ConfigError, 'not an image model'),
+        ('config.json', '{"model_type": "detr"}', ConfigError, 'built on another model'),
+        ('config.json', '{"model_type": "vit", "patch_size": "a"}', DataError, 'Cannot build'),
         ('config.json', '{"pretrained_cfg": {}}', ConfigError, 'TimmBackbone'),
     ],
 )
