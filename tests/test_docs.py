@@ -1,5 +1,6 @@
 """Runs each page's ``bash`` and ``python`` blocks in order, with training cut to a few steps."""
 
+import json
 import re
 import shutil
 import subprocess
@@ -50,6 +51,7 @@ def lay_out_data(folder, code, request):
         shutil.copy(folder / 'my_photos/person00/0.png', folder / 'query.png')
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize('page', list(filter(blocks_of, PAGES)), ids=lambda page: page.name)
 def test_examples_run(page, tmp_path, request):
     blocks = blocks_of(page)
@@ -78,3 +80,14 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r'^#+ (.*)', target.read_text(), re.MULTILINE)
             assert anchor in [re.sub(r'[^\w -]', '', h).lower().replace(' ', '-') for h in headings]
+
+
+def test_the_reference_is_current():
+    code = 'import json, tools.write_reference as w; print(json.dumps(w.pages()))'
+    for name, text in json.loads(run('-c', code).stdout.splitlines()[-1]).items():
+        assert (ROOT / 'docs' / name).read_text(encoding='utf-8') == text, 'run: make reference'
+
+
+def test_the_readme_lists_every_page():
+    listed = re.findall(r'\]\(docs/([\w-]+\.md)', (ROOT / 'README.md').read_text())
+    assert set(listed) == {page.name for page in PAGES[1:]}

@@ -7,16 +7,15 @@ import importlib
 import re
 import sys
 from collections.abc import Sequence
-from pathlib import Path
 
 from .. import __version__, _import_everything
 from ..errors import MMDataError
 from .machine import sharing_the_machine
 
-COMMANDS = tuple(
-    path.stem
-    for path in sorted(Path(__file__).parent.glob('[a-z]*.py'))
-    if 'def add_arguments(' in path.read_text() and path.stem != 'main'
+COMMANDS = (
+    *('check', 'browse', 'download', 'pack', 'cache'),
+    *('train', 'test'),
+    *('enroll', 'identify', 'cluster', 'predict', 'embed', 'search', 'separate', 'export'),
 )
 
 # How constructors and registries refuse a config. Anything else is a bug, and keeps its traceback.

@@ -1,10 +1,15 @@
 """The datasets, and the table and base class to build one on."""
 
-import importlib.util
-
 from ..core.table import Constant, Table, TextColumn
 from .base import TableDataset
-from .images import ReIDDataset
+from .images import (
+    ClassificationDataset,
+    FolderReading,
+    ImageFilesDataset,
+    ReIDDataset,
+    recognise_folder,
+)
+from .mixed import MixedDataset
 from .published import MNIST, PCAM, FashionMNIST, Omniglot, PublishedDataset, idx_files
 from .stems import MUSDB18, StemDataset
 
@@ -12,8 +17,12 @@ __all__ = [
     'MNIST',
     'MUSDB18',
     'PCAM',
+    'ClassificationDataset',
     'Constant',
     'FashionMNIST',
+    'FolderReading',
+    'ImageFilesDataset',
+    'MixedDataset',
     'Omniglot',
     'PublishedDataset',
     'ReIDDataset',
@@ -22,10 +31,5 @@ __all__ = [
     'TableDataset',
     'TextColumn',
     'idx_files',
+    'recognise_folder',
 ]
-
-for _room in ('images', 'stems', 'packed', 'mixed'):
-    if importlib.util.find_spec(f'{__name__}.{_room}'):
-        _module = importlib.import_module(f'{__name__}.{_room}')
-        globals().update({name: vars(_module)[name] for name in _module.__all__})
-        __all__ += sorted({*_module.__all__} - {*__all__})

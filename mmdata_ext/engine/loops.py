@@ -83,7 +83,7 @@ class _TrainLoop(_Loop):
     def _train_on(self, batches: Iterator[Any]) -> None:
         raise NotImplementedError
 
-    def _batches(self) -> Generator[Any]:
+    def _batches(self) -> Generator[Any, None, None]:
         """No generator's state is saved: each step seeds them all from (seed, rank, step)."""
         self.dataloader.reseed(self.runner.data_seed)
         for batch in _failing_together(iter(self.dataloader.batches(self._iter))):

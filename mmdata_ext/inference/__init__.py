@@ -9,7 +9,7 @@ from .gallery import Gallery, Identification
 from .matches import Match, search
 from .model_file import TrainedModel
 from .predictor import Prediction, Predictor
-from .separate import separate_file
+from .separate import separate_file, separate_files
 from .sheets import draw_clusters, draw_identifications, draw_matches
 
 __all__ = [
@@ -30,4 +30,5 @@ __all__ = [
     'export_onnx',
     'search',
     'separate_file',
+    'separate_files',
 ]

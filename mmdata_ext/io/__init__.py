@@ -1,4 +1,4 @@
-"""File formats, downloads, and the coordination of processes that share files."""
+"""Bytes and file formats: the stores that hold them, their readers and writers, and downloads."""
 
 from .download import RemoteFile
 from .idx import read_idx
