@@ -34,8 +34,8 @@ def read_header(data: bytes) -> JpegHeader | None:
     """None unless this is a complete 8-bit grey or colour JPEG."""
     if data[:2] != b'\xff\xd8' or data[-2:] != b'\xff\xd9':
         return None
-    at, exif, frame_at = 2, b'', 0
-    while at + 10 < len(data) and data[at] == 0xFF and (marker := data[at + 1]) != 0xDA:
+    at, last, exif, frame_at = 2, len(data) - 10, b'', 0
+    while at < last and data[at] == 0xFF and (marker := data[at + 1]) != 0xDA:
         end = at + 2 + (data[at + 2] << 8 | data[at + 3])
         if 0xC0 <= marker <= 0xC2:
             frame_at = frame_at or at + 4
