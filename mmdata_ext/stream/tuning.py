@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import math
 import statistics
 import time
 from typing import NamedTuple
 
 _TOO_QUICK = 0.0003  # seconds; handing a batch over would cost about as much as reading it
 _STARVED = 0.05  # of a step spent waiting for its batch
-_HANDICAP = 1.03  # for each way, against the simpler one before it
-_FIRST_TRIAL, _LONGEST_TRIAL, _MEMORY = 0.1, 60.0, 300.0  # seconds
+_HANDICAPS = {None: 1.0, 'threads': 1.03, 'processes': 1.06}  # a tie goes to the simpler way
+_CLOSE = 1.5  # a way that lost by less may have lost to noise
+_AGEING = 8  # a timing is stale once the run is this many times older
+_FIRST_TRIAL, _LONGEST_TRIAL = 0.1, 10.0  # seconds
+_TRIAL_SHARE = 0.05  # of the pass so far
 
 
 class Way(NamedTuple):
@@ -23,6 +27,8 @@ class Way(NamedTuple):
 class Tuner:
     """Tries the next way while the model waits for batches, and keeps the quickest.
 
+    The losers get new trials, ever more rarely, since the load on the machine changes.
+
     Args:
         ways: From the simplest on.
         cores: Those that the workers may use.
@@ -30,12 +36,14 @@ class Tuner:
 
     def __init__(self, ways: list[Way], cores: int) -> None:
         self.ways, self._cores = ways, cores
-        self._periods: dict[Way, tuple[float, float]] = {}
+        self._periods: dict[Way, float] = {}
+        self._stale_at: dict[Way, float] = {}
+        self._clock = 0.0
         self.begin_pass()
 
     def begin_pass(self) -> None:
         """A short pass ends before it has waited long enough to pay for starting workers."""
-        self.way, self._trial_seconds, self._waited = self.ways[0], _FIRST_TRIAL, 0.0
+        self.way, self._pass_began, self._waited = self.ways[0], self._clock, 0.0
         self.begin_way()
 
     def begin_way(self) -> None:
@@ -45,6 +53,8 @@ class Tuner:
     def _begin_trial(self) -> None:
         self._waits: list[float] = []
         self._uses: list[float] = []
+        share = _TRIAL_SHARE * (self._clock - self._pass_began)
+        self._trial_seconds = min(max(share, _FIRST_TRIAL), _LONGEST_TRIAL)
         self._elapsed, self._cpu_before = 0.0, time.process_time()
 
     def note(self, waited: float, used: float) -> None:
@@ -56,23 +66,26 @@ class Tuner:
         self._waits.append(waited)
         self._uses.append(used)
         self._elapsed += waited + used
+        self._clock += waited + used
         self._waited += waited
         rounds, rest = divmod(len(self._waits), max(self.way.workers, 1))  # they come in bursts
         if self._elapsed >= self._trial_seconds and not rest and (rounds > 2 or not self.way.kind):
-            if (way := self._judge()) != self.way:
-                self.way, self._trial_seconds = way, min(2 * self._trial_seconds, _LONGEST_TRIAL)
+            self.way = self._judge()
             self._begin_trial()
 
     def _judge(self) -> Way:
-        wait, now = statistics.fmean(self._waits), time.monotonic()
+        wait, place = statistics.fmean(self._waits), self.ways.index(self.way)
         period = wait + statistics.median(self._uses)  # validation and saving are not a step
-        self._periods = {w: p for w, p in self._periods.items() if now - p[1] < _MEMORY}
-        place = self.ways.index(self.way)
-        self._periods[self.way] = period * _HANDICAP**place, now
+        self._periods[self.way] = period * _HANDICAPS[self.way.kind]
+        self._stale_at[self.way] = _AGEING * self._clock + 1
         wanted = min(self._periods, key=self._periods.__getitem__)
-        untried = [way for way in self.ways[place + 1 :] if way not in self._periods]
-        if untried and wait > max(_TOO_QUICK, _STARVED * period) and self._leaves_cores_idle():
-            wanted = untried[0]
+        wants_more = wait > max(_TOO_QUICK, _STARVED * period) and self._leaves_cores_idle()
+        for number, way in enumerate(self.ways):
+            is_close = self._periods.get(way, math.inf) < _CLOSE * period
+            is_stale = self._clock > self._stale_at.get(way, 0)
+            if is_stale and (is_close or (wants_more and number > place)):
+                wanted = way
+                break
         return wanted if self._waited >= wanted.start_seconds else self.way
 
     def _leaves_cores_idle(self) -> bool:

@@ -248,13 +248,21 @@ def test_auto_settles_on_the_quickest_way(monkeypatch, waits, model, busy_cores,
     monkeypatch.setattr(tuning.time, 'process_time', lambda: clock[0] * busy_cores)
     ways = [INLINE, THREADS, PROCESSES]
     tuner, history = Tuner(ways, cores=2), []
-    for _ in range(3000):
+    for _ in range(10_000):
         history.append(tuner.way)
         waited = waits[ways.index(tuner.way)]
         clock[0] += waited + model
         tuner.note(waited, model)
     assert set(history) == set(ways[:tried])
-    assert set(history[1500:]) == {chosen}
+    assert history[1000:].count(chosen) > 0.85 * 9000
+
+
+def test_a_way_that_lost_to_a_busy_moment_gets_another_trial():
+    tuner, history = Tuner([INLINE, THREADS], cores=2), []
+    for step in range(3000):
+        history.append(tuner.way)
+        tuner.note(0.012 if tuner.way == THREADS else 0.015 if step < 20 else 0.01, 0)
+    assert history[50] == THREADS and history[500:].count(INLINE) > 0.9 * 2500
 
 
 @pytest.mark.parametrize(
