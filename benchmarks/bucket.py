@@ -77,7 +77,7 @@ class Server:
         while True:
             try:
                 socket.create_connection(('127.0.0.1', self.port)).close()
-                self.files.mkdir(BUCKET)
+                self.files.call_s3('create_bucket', Bucket=BUCKET)
                 return
             except OSError:
                 if time.monotonic() > deadline or self._process.poll() is not None:
