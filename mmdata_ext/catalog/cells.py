@@ -212,10 +212,10 @@ def _csv_rows(lines: Iterable[str], delimiter: str) -> Iterator[list[str]]:
 
 def _cut_at_once(chunk: list[Line], shape: Shape) -> tuple[Sequence[int], list[Any]] | None:
     """The columns of lines that are all plain rows, or None if one needs a closer look."""
-    chunk = [line for line in chunk if line[1]]
-    if not chunk:
+    numbers = [number for number, text in chunk if text]
+    texts = [text for _, text in chunk if text]
+    if not texts:
         return None
-    numbers, texts = zip(*chunk)
     block = '\n' + '\n'.join(texts)
     if any(mark in block for mark in ("'", '#', '“', '// ')) and _NEEDS_CARE.search(block):
         return None
@@ -232,28 +232,26 @@ def _cut_at_once(chunk: list[Line], shape: Shape) -> tuple[Sequence[int], list[A
 
 def _columns_of(texts: Sequence[str], block: str, shape: Shape) -> list[Any] | None:
     delimiter, width = shape.delimiter, shape.width
-    counts = set(map(str.count, texts, itertools.repeat(delimiter)))
-    if '"' not in block and counts == {width - 1}:
+    is_spaced, has_quotes = delimiter == ' ', '"' in block
+    if not has_quotes and set(map(str.count, texts, itertools.repeat(delimiter))) == {width - 1}:
         cells = delimiter.join(texts).split(delimiter)
-        if delimiter != ' ':
+        if not is_spaced or (all(cells) and '\t' not in block):
             return [list(map(str.strip, cells[at::width])) for at in range(width)]
-        if all(cells) and '\t' not in block:
-            return [cells[at::width] for at in range(width)]
-    if delimiter != ' ':
-        try:
-            rows = list(_csv_rows(texts, delimiter))
-        except csv.Error:
-            return None
-    elif '"' in block:
+    if is_spaced and has_quotes:
         return None
-    else:
-        rows = [text.split() for text in texts]
-    widths = set(map(len, rows))
-    if len(rows) != len(texts) or max(widths) > width or min(widths) <= shape.path_at:
+    cells = []  # keeping each row as a list would set off the garbage collector
+    try:
+        for row in map(str.split, texts) if is_spaced else _csv_rows(texts, delimiter):
+            if len(row) != width:
+                if not shape.path_at < len(row) < width:
+                    return None
+                row += [''] * (width - len(row))
+            cells += row
+    except csv.Error:
         return None
-    if widths != {width}:
-        rows = [row + [''] * (width - len(row)) for row in rows]
-    return [list(map(str.strip, column)) for column in zip(*rows)]
+    if len(cells) != width * len(texts):  # a quote ran on into the next line
+        return None
+    return [list(map(str.strip, cells[at::width])) for at in range(width)]
 
 
 def all_have_suffixes(paths: Sequence[str]) -> bool:

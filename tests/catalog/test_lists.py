@@ -7,6 +7,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from mmdata_ext.catalog.cells import CHUNK_LINES
 from mmdata_ext.catalog.lists import read_annotations
 from mmdata_ext.errors import DataError, MissingFileError
 from mmdata_ext.io.text import MAX_LINE_CHARS
@@ -171,3 +172,14 @@ def test_what_the_csv_module_writes_reads_back(read, rows, delimiter, encoding, 
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(header + rows)
     assert read(text.getvalue().encode(encoding)) == rows
+
+
+@pytest.mark.parametrize('form', ['{},{},x', '"{}","{}",', '{} , {}'])
+def test_odd_rows_far_into_a_long_list_are_read_and_errors_name_their_line(read, form):
+    rows = [(f'{n}.jpg', f'n{n % 7}', -1) for n in range(3 * CHUNK_LINES)]
+    lines = ['notes,path,name,more', *(',' + form.format(*row) for row in rows)]
+    lines[2 * CHUNK_LINES] = '"two\nlines"' + lines[2 * CHUNK_LINES]
+    lines[CHUNK_LINES + 9] += '\n# a comment\n,,\nnotes,path,name,more'
+    assert read('\n'.join(lines)) == rows
+    with pytest.raises(DataError, match=f'line {len(lines) + 5}: no label'):
+        read('\n'.join([*lines, ',last.jpg']))
