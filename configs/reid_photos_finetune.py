@@ -1,5 +1,5 @@
 # Go on from reid_photos, and fine-tune the backbone's last layers under the fitted head. This is
-# for a GPU and thousands of photographs: the settings are a starting point, and claim no gain.
+# for a GPU and thousands of photographs: the settings are a starting point.
 _base_ = ['reid_photos.py']
 
 load_from = 'work_dirs/reid_photos'

@@ -31,7 +31,7 @@ def _hash(*tensors: torch.Tensor, salt: str = '') -> bytes:
     state = hashlib.sha256(salt.encode())
     for tensor in tensors:
         state.update(f'{tuple(tensor.shape)}{tensor.dtype}'.encode())
-        state.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy())
+        state.update(tensor.detach().cpu().contiguous().view(-1).view(torch.uint8).numpy().data)
     return state.digest()[:_KEY_BYTES]
 
 

@@ -147,6 +147,10 @@ class ResNet(mmcv.cnn.ResNet, Backbone):
         init_cfg: MMEngine's initialisers, applied after ``pretrained``.
     """
 
+    arch_settings: dict[int, Any]
+    feat_dim: int
+    res_layers: list[str]
+
     def __init__(
         self,
         depth: int = 50,
@@ -278,7 +282,7 @@ class TimmBackbone(Backbone):
 
     def blocks(self, images: torch.Tensor) -> list[torch.Tensor]:
         takes = inspect.signature(self.net.forward_intermediates).parameters
-        tokens = 'return_prefix_tokens' in takes and getattr(self.net, 'num_prefix_tokens', 0)
+        tokens = 'return_prefix_tokens' in takes and bool(getattr(self.net, 'num_prefix_tokens', 0))
         outputs = self.net.forward_intermediates(
             images,
             indices=[layer - 1 for layer in self.layers or ()],

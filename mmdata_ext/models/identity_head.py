@@ -85,7 +85,7 @@ def choose_settings(
     """The candidates that do best on held-out identities. Of equals, the earlier."""
     labels = scatter.labels
     # A fold needs two identities to confuse.
-    folds = min(FOLDS, np.count_nonzero(scatter.sizes) // 2)
+    folds = min(FOLDS, int(np.count_nonzero(scatter.sizes)) // 2)
     # As in evaluation, a match from the same camera is too easy, unless there is no other.
     by_camera = len(np.unique(np.c_[labels, cameras], axis=0)) > 1.5 * len(np.unique(labels))
     scores = []

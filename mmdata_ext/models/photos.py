@@ -258,7 +258,7 @@ class PhotoClassifier(PhotoModel):
         if self.class_weights == 'balanced':
             settings = settings._replace(prior=0)
         elif self.class_weights is not None:
-            odds *= self.class_weights
+            odds = np.array(self.class_weights, float)
         with torch.no_grad():
             layer = class_head.linear_layer(scatter, settings, odds)
             for parameter, values in zip((self.head.weight, self.head.bias), layer):

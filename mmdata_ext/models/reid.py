@@ -19,7 +19,7 @@ from .preprocessor import build_preprocessor
 
 def embedding_predictions(embeddings: torch.Tensor, data_samples: Any) -> list[dict[str, Any]]:
     """A dict for each image, with its ``embedding`` and its columns."""
-    columns = {'embedding': embeddings.detach().cpu().numpy()}
+    columns: dict[str, Any] = {'embedding': embeddings.detach().cpu().numpy()}
     for name, column in (data_samples or {}).items():
         columns[name] = column.tolist() if isinstance(column, torch.Tensor) else column
     return [dict(zip(columns, values)) for values in zip(*columns.values())]
