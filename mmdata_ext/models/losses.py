@@ -114,9 +114,7 @@ def _metric_learning(family: str, settings: Any, known: Mapping[str, Any]) -> An
         if key in _PARTS or key.endswith('_regularizer') or key == 'loss':
             inner = _PARTS.get(key, 'losses' if key == 'loss' else 'regularizers')
             options[key] = _metric_learning(inner, value, known)
-    takes = {
-        key for base in classes[name].__mro__ for key in inspect.signature(base).parameters
-    }
+    takes = {key for base in classes[name].__mro__ for key in inspect.signature(base).parameters}
     given = {key: value for key, value in known.items() if key in takes and value is not None}
     try:
         return classes[name](**{**given, **options})
