@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import DataError, warn
+from ..io.images import is_image_name
 from ..io.stores import is_remote, stat_of, store_of
 from ..stream import StreamLoader
 
@@ -27,7 +28,7 @@ def mark_pictures(loader: Any) -> int | None:
     for number, index in enumerate(indices.tolist()):
         leaf, row = source.locate(index)
         path = leaf.annotations_of(row).get('img_path')
-        if not isinstance(path, str) or is_remote(path):
+        if not isinstance(path, str) or is_remote(path) or not is_image_name(path):
             return None
         with contextlib.suppress(DataError, OSError):  # loading reports a broken file
             if entry := stat_of(path):
