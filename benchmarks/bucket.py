@@ -103,8 +103,8 @@ class Proxy(http.server.ThreadingHTTPServer):
 
     Attributes:
         delay: Seconds added to each request.
-        fault: Given a request's number and line, returns None or what goes wrong: ``'503'``,
-            ``'drop'`` (before the answer), ``'cut'`` (half way through it) or ``'silence'``.
+        fault: Given a request's number and line, returns None or what goes wrong: ``'403'``,
+            ``'503'``, ``'drop'`` (before the answer), ``'cut'`` (half way) or ``'silence'``.
         requests: The line of each request.
         sent: Bytes of all answers' bodies.
     """
@@ -153,8 +153,8 @@ class _Forward(http.server.BaseHTTPRequestHandler):
             self.rfile.read(1)  # until the client gives up
         if fault in ('drop', 'silence'):
             self.close_connection = True
-        elif fault == '503':
-            self.send_error(503)
+        elif fault in ('403', '503'):
+            self.send_error(int(fault))
         else:
             self._pass_on(cut=fault == 'cut')
 

@@ -1,8 +1,11 @@
+import functools
+import http.server
 import itertools
 import json
 import pickle
 import shutil
 import tarfile
+import threading
 from pathlib import Path
 
 import numpy as np
@@ -50,6 +53,38 @@ def test_every_storage_gives_the_batches_of_the_folder(people, form, is_remote, 
         for own, theirs in zip(both_tasks(people, split), both_tasks(other, split)):
             assert_same_data(own, theirs)
     assert_same_data(own, pickle.loads(pickle.dumps(theirs)))
+
+
+@pytest.mark.parametrize('form', ['zip', 'shards'])
+def test_a_bucket_that_may_not_be_listed(people, form, upload, proxy):
+    url = upload(pack(people) if form == 'shards' else archived(people, form))
+    proxy.fault = lambda number, line: '403' if 'list-type' in line else None
+    for own, theirs in zip(both_tasks(people, 'train'), both_tasks(url, 'train')):
+        assert_same_data(own, theirs)
+
+
+def test_a_pack_and_a_list_on_a_web_server(people, tmp_path):
+    pytest.importorskip('aiohttp')
+    (people / 'list.txt').write_text(''.join(f'person0{n}/0.png {n // 2}\n' for n in range(8)))
+    pack(people)
+    handler = functools.partial(http.server.SimpleHTTPRequestHandler, directory=tmp_path)
+    with http.server.ThreadingHTTPServer(('127.0.0.1', 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        host = f'http://127.0.0.1:{server.server_port}'
+        local, *served = (
+            ReIDDataset(ann_file='list.txt', data_root=root, pipeline=PIPELINE)
+            for root in (people, f'{host}/people', f'{host}/packed')
+        )
+        for dataset in served:
+            assert_same_data(local, dataset)
+        server.shutdown()
+
+
+def test_a_set_too_large_to_cache_is_not_asked_about_file_by_file(packed, monkeypatch, log):
+    monkeypatch.setenv('MMDATA_CACHE_LIMIT', '10k')
+    monkeypatch.delattr('mmdata_ext.datasets.images.cache.stamp_of')
+    ReIDDataset(data_root=packed, pipeline=PIPELINE, cache='auto')
+    assert 'Not caching images' in log.text
 
 
 def test_a_pack_holds_the_tree_with_its_lists(people, tmp_path):

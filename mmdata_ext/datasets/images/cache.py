@@ -122,6 +122,12 @@ class ImageCache:
             return None
 
     def _ensure(self, required: bool, fetch: Fetch | None) -> PixelFile:
+        if not required:  # first, since asking about every file of a huge set takes minutes
+            load, resize = self.steps
+            pixels = (
+                resize.height * resize.width if isinstance(resize, ResizeImages) else resize.size**2
+            )
+            _check_auto_limit(len(self.table) * pixels * (1 if load.color == 'gray' else 3))
         paths = [absolute(path) for path in self.table.column('img_path')]
         cuts = [
             (name, hashlib.blake2b(np.asarray(self.table.column(name), float).tobytes()).digest())
@@ -152,12 +158,8 @@ class ImageCache:
         decode = functools.partial(self._decode, fetch)
         sample = decode(np.linspace(0, count - 1, min(count, _BLOCK_ROWS)).astype(int))
         size = int(count * np.mean([item[0].size for item in sample if item] or 0))
-        most = min(AUTO_LIMIT_BYTES, caches.cache_limit())
-        if not required and size > most:
-            raise DataError(
-                f"They need {format_size(size)}, and cache='auto' takes at most "
-                f'{format_size(most)}. cache=True forces it.'
-            )
+        if not required:
+            _check_auto_limit(size)
         caches.trim(folder, size, _in_use)
         free = shutil.disk_usage(folder).free
         if size > (free if required else free // 2):
@@ -211,6 +213,14 @@ class ImageCache:
             if isinstance(error, DataError):  # so that the next job builds it anew
                 with contextlib.suppress(OSError):
                     path.unlink()
+
+
+def _check_auto_limit(size: int) -> None:
+    if size > (most := min(AUTO_LIMIT_BYTES, caches.cache_limit())):
+        raise DataError(
+            f"They need {format_size(size)}, and cache='auto' takes at most "
+            f'{format_size(most)}. cache=True forces it.'
+        )
 
 
 def _open(path: Path) -> PixelFile:
