@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import gc
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -88,6 +90,7 @@ def _with_ffmpeg(path: str, form: str, number: int, opened: contextlib.ExitStack
     av = import_extra('av', 'audio')
 
     def blocks() -> Iterator[np.ndarray]:
+        _spare_forked_children()
         planar = av.AudioResampler(format='fltp', frame_size=BLOCK)
         for packet in container.demux(streams[number]):
             # Joined MP3 files have tags between their frames, which hold no sound.
@@ -98,6 +101,13 @@ def _with_ffmpeg(path: str, form: str, number: int, opened: contextlib.ExitStack
         yield from (part.to_ndarray() for part in planar.resample(None))
 
     return Sound(streams[number].rate, len(streams[number].layout.channels), blocks())
+
+
+@functools.cache
+def _spare_forked_children() -> None:
+    """A used resampler is garbage that owns threads. A fork that collects it waits for ever."""
+    if not ON_WINDOWS:
+        os.register_at_fork(after_in_child=gc.freeze)
 
 
 class _Watched:
