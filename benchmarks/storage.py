@@ -13,6 +13,7 @@ os.environ.update(OMP_NUM_THREADS='1', OPENBLAS_NUM_THREADS='1', LITDATA_DISABLE
 
 import argparse
 import functools
+import gc
 import multiprocessing
 import statistics
 import sys
@@ -132,6 +133,7 @@ def _two_epochs(build: Callable[..., Iterable], workers: int, count: int) -> lis
 
 
 def _alone(function: Callable, *args: Any) -> Any:
+    gc.freeze()  # or the child's first collection would copy this process's heap
     with ProcessPoolExecutor(1, multiprocessing.get_context('fork')) as pool:
         return pool.submit(function, *args).result()
 
