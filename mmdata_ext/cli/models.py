@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from typing import TYPE_CHECKING, Any
 
 from ..errors import ConfigError
-from .options import config_from
+from .options import add_config_changes, config_from
 
 if TYPE_CHECKING:
     from mmengine.config import Config
@@ -34,15 +34,7 @@ def add_config_flag(parser: argparse.ArgumentParser, dest: str = 'config') -> No
         metavar='CONFIG',
         help="replaces the checkpoint's own description, which older checkpoints lack",
     )
-    parser.add_argument('--data-root', metavar='DIR', help="with a config: its datasets' folder")
-    parser.add_argument(
-        '--cfg-options',
-        nargs='+',
-        action='extend',
-        default=[],
-        metavar='KEY=VALUE',
-        help='with a config: change its values',
-    )
+    add_config_changes(parser)
 
 
 def add_model_and_photos(parser: argparse.ArgumentParser, required: bool = True) -> None:

@@ -20,6 +20,10 @@ if TYPE_CHECKING:
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('config', help='a config file, or the name of a shipped one')
+    add_config_changes(parser)
+
+
+def add_config_changes(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--data-root', metavar='DIR', help="every dataset's folder, archive or URL")
     parser.add_argument(
         '--cfg-options',

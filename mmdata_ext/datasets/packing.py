@@ -19,11 +19,11 @@ from ..catalog.rows import Annotations, Reading, Request
 from ..core.protocols import Entry
 from ..errors import ConfigError, DataError, MissingFileError, MMDataError, check_count, warn
 from ..io import paths
+from ..io.backends.shard_writing import Content, Item, Shard, write_shards
+from ..io.backends.shards import FORMAT_VERSION
 from ..io.caches import format_size
 from ..io.files import digest
 from ..io.images import MAX_IMAGE_BYTES, is_image_name
-from ..io.shard_writing import Content, Item, Shard, write_shards
-from ..io.shards import FORMAT_VERSION
 from ..io.shrinking import JPEG_QUALITY, shrink
 from ..io.storage import Storage, locate
 from ..io.stores import read_bytes, require_folder, stat_of, walk_files

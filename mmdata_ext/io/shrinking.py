@@ -9,8 +9,8 @@ import cv2
 import simplejpeg
 from PIL import Image
 
+from .backends.shard_writing import Content
 from .images import decode_image
-from .shard_writing import Content
 
 JPEG_QUALITY = 92
 

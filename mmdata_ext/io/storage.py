@@ -15,19 +15,19 @@ from ..core.batch import Batch
 from ..core.table import Table
 from ..core.threads import map_in_threads
 from ..errors import ConfigError, DataError, MMDataError, check_choice
-from .blobs import Blob, BlobStore, LocalStore, changed
-from .byte_cache import FETCH_THREADS, byte_cache
-from .connections import Access
-from .containers import Container, Member
+from .backends.blobs import Blob, BlobStore, LocalStore, changed
+from .backends.byte_cache import FETCH_THREADS, byte_cache
+from .backends.connections import Access
+from .backends.containers import Container, Member
+from .backends.remote import Listing, RemoteStore, remote_store
+from .backends.shards import Shards
+from .backends.tree import Tree
+from .backends.windows import Window
 from .files import StrPath
 from .images import MAX_IMAGE_BYTES
 from .paths import absolute, is_url
-from .remote import Listing, RemoteStore, remote_store
-from .shards import Shards
 from .sharing import share
 from .stores import Pin, blob_of, descend, find_holder, forget_opened, take_credentials
-from .tree import Tree
-from .windows import Window
 
 _OF_MMENGINE = ('backend', 'path_mapping', 'enable_mc')
 

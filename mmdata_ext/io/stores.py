@@ -16,15 +16,15 @@ from typing import BinaryIO
 
 from ..core.protocols import Entry
 from ..errors import DataError, MissingFileError, MMDataError
-from .archive_index import compressed_archive, open_archive
-from .blobs import Blob, BlobStore, LocalStore, as_file, read_plain_file
-from .connections import Access, AccessDenied
+from .backends.archive_index import compressed_archive, open_archive
+from .backends.blobs import Blob, BlobStore, LocalStore, as_file, read_plain_file
+from .backends.connections import Access, AccessDenied
+from .backends.remote import Listing, RemoteStore, remote_store
+from .backends.row_files import HDF5_SUFFIXES, PARQUET_SUFFIXES, HDF5File, ParquetFile
+from .backends.shards import MANIFEST, Shards
 from .files import StrPath
 from .paths import absolute, canonical, is_url, join, parent
-from .remote import Listing, RemoteStore, remote_store
-from .row_files import HDF5_SUFFIXES, PARQUET_SUFFIXES, HDF5File, ParquetFile
 from .secrets import split_url
-from .shards import MANIFEST, Shards
 
 MOST_LEVELS = 100
 _MOST_ROUTES = 10_000

@@ -4,6 +4,7 @@ import shutil
 import torch
 
 from mmdata_ext.datasets.pedestrians import generated_root
+from mmdata_ext.engine.checkpoints import find_checkpoint
 from mmdata_ext.io.checkpoints import load_checkpoint
 from mmdata_ext.models import ResNet
 from tests.support import mmdata, write_identities
@@ -56,5 +57,5 @@ def test_the_resnet50_recipe_runs_a_few_steps_from_a_weights_file(tmp_path):
         data_root=root,
     )
     assert 'mAP' in metrics
-    trained = load_checkpoint(next((tmp_path / 'run').glob('best_*.pth')))['state_dict']
+    trained = load_checkpoint(find_checkpoint(tmp_path / 'run'))['state_dict']
     assert 0 < (trained['backbone.conv1.weight'] - weights['conv1.weight']).abs().max() < 1e-3

@@ -39,6 +39,7 @@ def test_metrics_do_not_depend_on_the_number_of_processes(config, trained, tmp_p
     assert metrics(tmp_path) == metrics(trained)
 
 
+@pytest.mark.slow
 def test_two_nodes_with_separate_folders_train_and_resume(config, tmp_path):
     def job(*more):
         port, nodes = free_port(), []

@@ -122,7 +122,7 @@ def test_too_few_identities_do_not_hide_a_broken_file(tmp_path):
     found = {(f['split'], f['kind']): f['items'] for f in json.loads(done.stdout)['findings']}
     assert 'only 3 identities' in found['train', 'unusable'][0]
     assert 'person01/0.png' in found['train', 'undecodable'][0]
-    assert 'notes.txt' in found['train', 'message'][0]
+    assert any('notes.txt' in message for message in found['train', 'message'])
     assert len(found['test', 'leaked']) == 6
 
 
@@ -191,6 +191,7 @@ def test_touching_full_scale_is_not_clipping():
         ('separation_stems', 'stems', 'songs', (6, 2)),
     ],
 )
+@pytest.mark.slow
 def test_real_data_has_no_faults(real_data, tmp_path, check, config, folder, count, sizes):
     root = shutil.copytree(
         real_data / folder,

@@ -14,7 +14,7 @@ from PIL import Image
 
 from mmdata_ext.datasets import ClassificationDataset, ReIDDataset, packing
 from mmdata_ext.errors import DataError
-from mmdata_ext.io import shard_writing
+from mmdata_ext.io.backends import shard_writing
 from mmdata_ext.io.images import read_image
 from mmdata_ext.stream import Stream, StreamLoader
 from tests.storage.files import PIPELINE, archived, assert_same_data, batches_of, read_all
@@ -117,7 +117,7 @@ def test_a_large_pack_opens_from_its_stored_rows(people, monkeypatch):
     expected = {split: list(both_tasks(by_paths, split)) for split in ('train', 'test')}
     other_share = ClassificationDataset(large, 'test', test_share=0.5)
     assert len(other_share) == len(ClassificationDataset(people, 'test', test_share=0.5))
-    monkeypatch.delattr('mmdata_ext.io.containers.Container.list')
+    monkeypatch.delattr('mmdata_ext.io.backends.containers.Container.list')
     monkeypatch.delattr('mmdata_ext.core.protocols.Store.list')
     for split, datasets in expected.items():
         for slow, quick in zip(datasets, both_tasks(large, split)):

@@ -16,9 +16,9 @@ from ...catalog.rows import Coded
 from ...core.batch import Batch
 from ...core.table import Table
 from ...errors import DataError, warn
-from ...io.byte_cache import byte_cache
+from ...io.backends.byte_cache import byte_cache
+from ...io.backends.row_files import HDF5_SUFFIXES, as_files, image_axes
 from ...io.hdf5 import HDF5Array, entry_of, open_hdf5
-from ...io.row_files import HDF5_SUFFIXES, as_files, image_axes
 from ...io.stores import blob_of
 from .source import PackedSource, Part, as_coded, split_of
 

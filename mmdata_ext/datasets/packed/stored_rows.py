@@ -13,10 +13,10 @@ from ...catalog.rows import Annotations, Coded, Request
 from ...core.table import TextColumn
 from ...errors import inform
 from ...io import paths
-from ...io.columns import column_chunks
+from ...io.backends.columns import column_chunks
+from ...io.backends.shards import Shards
+from ...io.backends.tree import encode_name, text_arrays
 from ...io.files import digest
-from ...io.shards import Shards
-from ...io.tree import encode_name, text_arrays
 
 
 class StoredPaths(Sequence[str]):

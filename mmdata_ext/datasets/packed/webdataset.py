@@ -15,14 +15,14 @@ from ...core.batch import Batch
 from ...core.table import Table
 from ...core.threads import map_in_threads
 from ...errors import DataError, inform
-from ...io.archive_index import Found, scan_tar
-from ...io.blobs import Blob
-from ...io.byte_cache import byte_cache
+from ...io.backends.archive_index import Found, scan_tar
+from ...io.backends.blobs import Blob
+from ...io.backends.byte_cache import byte_cache
+from ...io.backends.tree import Tree
 from ...io.files import digest
 from ...io.images import is_image_name
 from ...io.sharing import share
 from ...io.stores import blob_of, is_clutter
-from ...io.tree import Tree
 from .source import PackedSource, Part, as_text
 
 _INDEX_VERSION = 1

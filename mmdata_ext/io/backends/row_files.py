@@ -18,13 +18,13 @@ import cv2
 import h5py
 import numpy as np
 
-from ..core.protocols import Entry
-from ..errors import DataError, MMDataError, import_extra
+from ...core.protocols import Entry
+from ...errors import DataError, MMDataError, import_extra
+from ..files import digest
+from ..paths import absolute
 from .blobs import Blob, BlobStore, LocalBlob, as_file, no_such_file
 from .byte_cache import byte_cache
 from .columns import Buffer
-from .files import digest
-from .paths import absolute
 
 PARQUET_SUFFIXES = ('.parquet',)
 HDF5_SUFFIXES = ('.h5', '.hdf5', '.hdf')

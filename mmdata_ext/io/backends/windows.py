@@ -6,9 +6,9 @@ import collections
 
 from mmengine.dist import get_world_size
 
-from ..errors import warn
+from ...errors import warn
+from ..caches import format_size
 from .byte_cache import byte_cache
-from .caches import format_size
 from .containers import Container, Member
 
 _TAR_OVERHEAD = 3072

@@ -14,11 +14,11 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, warn
+from ...errors import DataError, warn
+from ..files import digest
 from .blobs import Blob, as_file
 from .byte_cache import byte_cache
 from .containers import NO_CHECKSUM, ZIP_METHODS, Container
-from .files import digest
 from .remote import BLOCK_BYTES
 from .tree import Tree
 

@@ -9,7 +9,7 @@ import stat
 from collections.abc import Iterator
 from typing import Any, BinaryIO, Protocol
 
-from ..core.protocols import Entry, Store
+from ...core.protocols import Entry, Store
 from .byte_cache import READ_ONLY, map_file, read_range
 from .columns import Buffer
 

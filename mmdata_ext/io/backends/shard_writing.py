@@ -13,11 +13,11 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm import tqdm
 
-from ..core.threads import map_in_threads
-from ..errors import ConfigError, DataError
+from ...core.threads import map_in_threads
+from ...errors import ConfigError, DataError
+from ..files import atomic_path, lock, write_text
 from .archive_index import scan_tar
 from .blobs import LocalBlob
-from .files import atomic_path, lock, write_text
 from .shards import FORMAT_VERSION, MANIFEST
 from .tree import Tree
 

@@ -11,14 +11,14 @@ from typing import Any
 
 import numpy as np
 
-from ..core.protocols import Entry
-from ..core.threads import map_in_threads
+from ...core.protocols import Entry
+from ...core.threads import map_in_threads
+from ..files import digest
+from ..paths import absolute
 from .blobs import Blob, BlobStore, changed, no_such_file
 from .byte_cache import LARGE_FETCHES, byte_cache
 from .columns import Buffer
 from .connections import Access, AccessDenied, Connection
-from .files import digest
-from .paths import absolute
 from .tree import Tree
 
 BLOCK_BYTES = 2**23

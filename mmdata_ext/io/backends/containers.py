@@ -10,11 +10,11 @@ import zipfile
 import zlib
 from collections.abc import Iterator, Sequence
 
-from ..core.protocols import Entry
+from ...core.protocols import Entry
+from ..paths import absolute
 from .blobs import Blob, BlobStore, no_such_file
 from .byte_cache import byte_cache
 from .columns import Buffer
-from .paths import absolute
 from .remote import RemoteBlob
 from .tree import Tree
 

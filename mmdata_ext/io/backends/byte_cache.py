@@ -16,10 +16,10 @@ from concurrent.futures import Future
 from pathlib import Path
 from typing import BinaryIO
 
-from ..errors import warn
-from .caches import cache_limit, trim
+from ...errors import warn
+from ..caches import cache_limit, trim
+from ..files import cache_dir
 from .columns import Buffer
-from .files import cache_dir
 
 FETCH_THREADS = 32
 """Enough requests under way to hide a bucket's latency."""

@@ -12,13 +12,13 @@ from typing import Any
 
 import numpy as np
 
-from ..core.threads import map_in_threads
-from ..errors import DataError
+from ...core.threads import map_in_threads
+from ...errors import DataError
+from ..paths import join
 from .blobs import Blob, BlobStore
 from .byte_cache import FETCH_THREADS
 from .columns import read_columns
 from .containers import Container
-from .paths import join
 from .tree import Tree
 
 MANIFEST = 'mmdata-shards.json'

@@ -13,9 +13,9 @@ from typing import Any, TypeVar
 
 import fsspec
 
-from ..errors import ConfigError, DownloadError, MissingExtraError, import_extra, suggest
+from ...errors import ConfigError, DownloadError, MissingExtraError, import_extra, suggest
+from ..secrets import hide_secrets
 from .byte_cache import FETCH_THREADS, LARGE_FETCHES
-from .secrets import hide_secrets
 
 _Result = TypeVar('_Result')
 
