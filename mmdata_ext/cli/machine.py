@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 # By default a thread that waits spins for milliseconds, and so keeps the core from the thread that
 # it waits for. These spin just long enough to bridge the gap between two operations.
-_SHORT_WAITS = {'GOMP_SPINCOUNT': '10000', 'KMP_BLOCKTIME': '1'}
+_SHORT_WAITS = {'GOMP_SPINCOUNT': '1000', 'KMP_BLOCKTIME': '1'}
 
 
 @contextlib.contextmanager
