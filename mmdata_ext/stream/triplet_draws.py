@@ -92,8 +92,8 @@ class WindowTripletSampler(TripletSampler):
         if self._runs.sum() > 1.5 * whole._runs.sum():
             raise ConfigError(
                 "With shuffle_window, an identity's images in a batch come from one shard, but "
-                'these shards scatter each identity. Write them anew with "mmdata pack", or leave '
-                'shuffle_window out.'
+                'these shards scatter each identity. Write them anew by identity, as "mmdata pack" '
+                'does for a folder, or leave shuffle_window out.'
             )
         parts, in_reach = self._draws.parts[self._index], 0
         for part in np.unique(parts):
