@@ -68,7 +68,9 @@ def test_one_picture_under_two_names_does_not_spoil_it(scores):
     assert found == pytest.approx(scores.threshold(0.05, 50, 200), abs=0.02)
 
 
-@pytest.mark.parametrize('arguments', [(5, 1, 1), (0, 1, 1), ('5%', 1, 1), (0.1, 0, 0), (0.1, 3, 2)])
+@pytest.mark.parametrize(
+    'arguments', [(5, 1, 1), (0, 1, 1), ('5%', 1, 1), (0.1, 0, 0), (0.1, 3, 2)]
+)
 def test_bad_arguments(scores, arguments):
     with pytest.raises(ConfigError):
         scores.threshold(*arguments)
