@@ -61,6 +61,7 @@ from .hooks import saving_hooks
 from .input_size import fill_input_size
 from .metrics_file import write_metrics
 from .pictures import mark_pictures
+from .quiet import QuietFilter
 from .recipe import point_out_differences, record_recipe
 from .resume import resume
 from .starting import Start, choose_start
@@ -131,9 +132,7 @@ class StreamRunner(Runner):
 
     def build_logger(self, *args: Any, **kwargs: Any) -> Any:
         logger = super().build_logger(*args, **kwargs)
-        # MMEngine's checkpoint code warns of its own use of these, which no user can change.
-        own_warnings = ('"FileClient" will be deprecated', '"HardDiskBackend" is the alias')
-        logger.addFilter(lambda record: not str(record.msg).startswith(own_warnings))
+        logger.addFilter(QuietFilter())
         return logger
 
     def build_log_processor(self, log_processor: Any) -> Any:

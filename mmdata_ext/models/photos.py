@@ -59,9 +59,9 @@ class PhotoModel(ImageModel):
         super().__init__(None, init_cfg)
         self.shrinkages = _candidates('shrinkage', shrinkage, 1e-8, 1e3)
         self.backbone = build_backbone(backbone)
-        self.backbone_settings = repr(
-            sorted(backbone.items()) if isinstance(backbone, Mapping) else backbone
-        )
+        stated = sorted(backbone.items()) if isinstance(backbone, Mapping) else [('', backbone)]
+        # A checkpoint adds the description, which the backbone has with or without it.
+        self.backbone_settings = repr([item for item in stated if item[0] != 'description'])
         declared = self.backbone if isinstance(self.backbone, Backbone) else Backbone()
         if declared.expected_input and not isinstance(data_preprocessor, nn.Module):
             data_preprocessor = {**FROM_WEIGHTS, **(data_preprocessor or {})}

@@ -67,13 +67,15 @@ def parts(tmp_path):
     return sorted((tmp_path / 'cache/features').glob('*/*.npz'))
 
 
-def test_a_fit_is_an_ordinary_run(train, tiny, people):
-    work = train()
+def test_a_fit_is_an_ordinary_run(train, tiny, people, tmp_path):
+    work, kept = train(), parts(tmp_path)
+    assert log_of(work).count(': read as ') == 1
     scores, fitted = metrics(work), weights(work)
     assert scores['mAP'] > 0.9 and 'mAP_reranked' in scores and fitted['strangers.sizes'].all()
     common = ['reid_photos', '--data-root', people, '--work-dir', work]
     assert mmdata('test', *common, '--cfg-options', *tiny) == 0
     assert metrics(work) == scores and 'saved only' not in log_of(work)
+    assert parts(tmp_path) == kept
     assert mmdata('train', *common, '--resume', '--cfg-options', *tiny) == 0
     torch.testing.assert_close(weights(work), fitted, rtol=0, atol=0)
 
