@@ -14,7 +14,7 @@ test: setup
 	$(BIN)/pytest $(PYTEST_FLAGS) -m 'not slow'
 
 test-slow: setup
-	$(BIN)/pytest $(PYTEST_FLAGS) -m slow
+	$(BIN)/pytest $(PYTEST_FLAGS) --dist worksteal -m slow
 
 lint: setup
 	$(BIN)/ruff check .

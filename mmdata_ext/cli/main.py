@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import importlib
+import logging
 import re
 import sys
-from collections.abc import Sequence
+import threading
+from collections.abc import Iterator, Sequence
 
 from .. import __version__, _import_everything
 from ..errors import MMDataError
@@ -51,6 +54,25 @@ def explain(error: Exception) -> str | None:
     return None
 
 
+@contextlib.contextmanager
+def _brief_side_errors(in_full: bool) -> Iterator[None]:
+    """On a full disk, the log and TensorBoard's thread would bury the message in tracebacks."""
+    before = logging.raiseExceptions, threading.excepthook
+
+    def report(failure: threading.ExceptHookArgs) -> None:
+        if isinstance(failure.exc_value, OSError):
+            sys.stderr.write(f'mmdata: a background task has stopped: {failure.exc_value}\n')
+        else:
+            before[1](failure)
+
+    if not in_full:
+        logging.raiseExceptions, threading.excepthook = False, report
+    try:
+        yield
+    finally:
+        logging.raiseExceptions, threading.excepthook = before
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
@@ -58,7 +80,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with sharing_the_machine():
             _import_everything()
-        return args.run(args) or 0
+        with _brief_side_errors(args.traceback):
+            return args.run(args) or 0
     except KeyboardInterrupt:
         return 130
     except Exception as error:

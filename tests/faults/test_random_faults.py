@@ -90,8 +90,8 @@ def damage_a_file(folder, draw):
 
 
 def assert_plain(status, output, *causes):
-    message = output.rpartition(': error: ')[2]
-    assert status == 1 and 'Traceback' not in output, output
+    _, is_ours, message = output.rpartition(': error: ')
+    assert status == 1 and is_ours and 'Traceback' not in message, output
     assert any(cause in message for cause in causes), output
 
 
