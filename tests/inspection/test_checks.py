@@ -119,10 +119,11 @@ def test_too_few_identities_do_not_hide_a_broken_file(tmp_path):
         '-m', 'mmdata_ext', 'check', 'reid_triplet', '--data-root', tmp_path, '--json', check=False
     )
     assert done.returncode == 1 and 'Traceback' not in done.stderr
-    found = {(f['split'], f['kind']): f['items'] for f in json.loads(done.stdout)['findings']}
+    faults = [f for f in json.loads(done.stdout)['findings'] if f['severity'] != 'note']
+    found = {(f['split'], f['kind']): f['items'] for f in faults}
     assert 'only 3 identities' in found['train', 'unusable'][0]
     assert 'person01/0.png' in found['train', 'undecodable'][0]
-    assert any('notes.txt' in message for message in found['train', 'message'])
+    assert 'notes.txt' in found['train', 'message'][0]
     assert len(found['test', 'leaked']) == 6
 
 
