@@ -20,6 +20,7 @@ import torch
 __all__ = ['fold', 'integers', 'make_key', 'permutation', 'spread', 'uniform']
 
 _MASK = 2**64 - 1
+_FEW_TO_SORT = 2000
 _GAMMA, _MUL1, _MUL2 = 0x9E3779B97F4A7C15, 0xBF58476D1CE4E5B9, 0x94D049BB133111EB
 # Arrays of no dimensions, which numpy takes faster than scalars.
 _U_GAMMA, _U_MUL1, _U_MUL2, _U30, _U27, _U31, _U11 = (
@@ -94,7 +95,22 @@ def integers(keys: np.ndarray, high: int | np.ndarray, count: int | None = None)
 
 def permutation(key: int, size: int) -> np.ndarray:
     """A shuffled ``arange(size)``. The keys never tie, so any sort gives the same order."""
-    return np.argsort(spread(key, np.arange(size)))
+    slots = np.arange(size, dtype=np.uint64)
+    keys = spread(key, slots)
+    if size < _FEW_TO_SORT:
+        return np.argsort(keys)
+    # Sorting is twice as fast as argsort, so each key's lowest bits give way to its slot.
+    low = np.uint64(2 ** int(size).bit_length() - 1)
+    packed = keys & ~low
+    packed |= slots
+    packed.sort()
+    order = (packed & low).view(np.int64)
+    packed |= low
+    tied = np.flatnonzero(packed[1:] == packed[:-1])
+    if len(tied):
+        tied = np.union1d(tied, tied + 1)
+        order[tied] = order[tied][np.argsort(keys[order[tied]])]
+    return order
 
 
 def draw_keys(count: int) -> np.ndarray:

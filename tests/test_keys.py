@@ -1,6 +1,7 @@
 import random
 
 import numpy as np
+import pytest
 import torch
 
 from mmdata_ext import keys
@@ -60,3 +61,16 @@ def test_borrowed_generators_are_seeded_then_restored():
         keys.seed_globals(2**41 + 1)
         assert all(a != b for a, b in zip(draw(), expected))
     assert draw() == expected
+
+
+@pytest.mark.parametrize('size', [0, 1, 1999, 2000, 2048, 60_000])
+def test_a_permutation_is_the_order_of_its_keys(size):
+    expected = np.argsort(keys.spread(11, np.arange(size)))
+    np.testing.assert_array_equal(keys.permutation(11, size), expected, strict=True)
+
+
+def test_a_permutation_orders_keys_that_differ_only_in_their_lowest_bits():
+    size = 2**23
+    own = keys.spread(3, np.arange(size))[keys.permutation(3, size)]
+    assert (np.diff(own >> np.uint64(24)) == 0).any()
+    assert (own[1:] > own[:-1]).all()
