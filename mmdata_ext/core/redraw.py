@@ -43,6 +43,10 @@ def read_redrawing(
     only on the slot's key, so it is the same however the batch is split. With ``may_leave_group``,
     another identity stands in for one whose files are all broken.
     """
+    try:
+        return read(rows.copy(), keys.copy()), 0
+    except RowsDropped as dropped:
+        first_drop = dropped
     first_rows, rows, keys = rows, rows.copy(), keys.copy()
     attempts = np.zeros(len(rows), np.int64)
     skipped = 0
@@ -64,27 +68,31 @@ def read_redrawing(
             candidates = spare
         return candidates[integers(key, len(candidates))[0]]
 
-    def settle(slots: np.ndarray) -> Batch:
+    def replace(slots: np.ndarray, dropped: RowsDropped) -> None:
         nonlocal skipped
+        failed = slots[dropped.slots]
+        attempts[failed] += 1
+        if dropped.broken:
+            skipped += len(failed)
+            note_all_skipped(dropped)
+            for slot in failed.tolist():
+                broken[slot].add(int(rows[slot]))
+        if attempts.max() > max_attempts:
+            raise DataError(
+                f'No usable replacement for sample {first_rows[attempts.argmax()]} in '
+                f'{max_attempts} tries. Check the files and the pipeline. Last: {dropped}'
+            ) from None
+        keys[failed] = fold(keys[failed], 'redraw')
+        rows[failed] = [replacement(slot) for slot in failed]
+        if len(failed) < len(slots):
+            settle(failed)
+
+    def settle(slots: np.ndarray) -> Batch:
         while True:
             try:
                 return read(rows[slots], keys[slots])
             except RowsDropped as dropped:
-                failed = slots[dropped.slots]
-                attempts[failed] += 1
-                if dropped.broken:
-                    skipped += len(failed)
-                    note_all_skipped(dropped)
-                    for slot in failed.tolist():
-                        broken[slot].add(int(rows[slot]))
-                if attempts.max() > max_attempts:
-                    raise DataError(
-                        f'No usable replacement for sample {first_rows[attempts.argmax()]} in '
-                        f'{max_attempts} tries. Check the files and the pipeline. Last: {dropped}'
-                    ) from None
-            keys[failed] = fold(keys[failed], 'redraw')
-            rows[failed] = [replacement(slot) for slot in failed]
-            if len(failed) < len(slots):
-                settle(failed)
+                replace(slots, dropped)
 
+    replace(np.arange(len(rows)), first_drop)
     return settle(np.arange(len(rows))), skipped

@@ -67,13 +67,17 @@ class TextColumn:
         return ['\0'.join(path[shared:] for path in paths).encode(errors='surrogateescape')]
 
     def take(self, rows: np.ndarray) -> list[str]:
-        buffer, ends = self.buffer, self._ends
-        texts = [
-            str(buffer[ends[r] : ends[r + 1]], 'utf-8', 'surrogateescape') for r in rows.tolist()
-        ]
-        if not self.prefix:
+        buffer, ends, prefix = self.buffer, self._ends, self.prefix
+        encoded = [buffer[ends[row] : ends[row + 1]] for row in rows.tolist()]
+        joined = b'\0'.join(encoded).decode('utf-8', 'surrogateescape')  # faster than one by one
+        texts = joined.split('\0')
+        if len(texts) != len(encoded):
+            texts = [str(text, 'utf-8', 'surrogateescape') for text in encoded]
+        if not prefix:
             return texts
-        return [text if _ABSOLUTE.match(text) else self.prefix + text for text in texts]
+        if '://' in joined or '\0/' in '\0' + joined:
+            return [text if _ABSOLUTE.match(text) else prefix + text for text in texts]
+        return [prefix + text for text in texts]
 
 
 class Constant:

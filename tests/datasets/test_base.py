@@ -1,3 +1,4 @@
+import os
 import pickle
 
 import numpy as np
@@ -92,3 +93,13 @@ def test_fingerprint_ignores_the_folder_but_not_the_rows():
     assert table('x', [0, 1]).fingerprint() == table('y', [0, 1]).fingerprint()
     assert table('x', [0, 1]).fingerprint() != table('x', [1, 1]).fingerprint()
     assert table('x', [0, 1]).fingerprint() != table('x', [0, 1]).take([1, 0]).fingerprint()
+
+
+@pytest.mark.parametrize(
+    'texts',
+    [[], [''], ['a', '', 'é\udcff'], ['a\0b', 'c'], ['/a', 'b'], ['a', '/b'], ['a', 's3://b/c']],
+)
+@pytest.mark.parametrize('prefix', ['', 'root'])
+def test_a_text_column_gives_its_texts_back_below_the_prefix(texts, prefix):
+    expected = [text if '://' in text else os.path.join(prefix, text) for text in texts]
+    assert TextColumn(texts, prefix).take(np.arange(len(texts))) == expected
