@@ -14,6 +14,8 @@ from multiprocessing.connection import Connection
 from . import measure
 from .measure import Job
 
+TURNS = 15  # the margins are small here, and a busy host moves single turns by a quarter
+
 
 def _contend(make: Callable[[], Job], referee: Connection) -> None:
     """Take a turn whenever asked, and answer with the CPU seconds for each call."""
@@ -54,7 +56,7 @@ def race(makers: dict[str, Callable[[], Job]]) -> dict[str, float]:
             processes.callback(process.kill)
             answer(name)
         found: dict[str, list[float]] = {name: [] for name in makers}
-        for _ in range(measure.REPEATS + 1):
+        for _ in range(TURNS + 1):
             for name, pipe in pipes.items():
                 pipe.send(True)
                 found[name].append(answer(name))

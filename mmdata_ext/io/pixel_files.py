@@ -71,7 +71,7 @@ class PixelFile:
             raise self._damaged()
         self._data, self._channels = data, (channels,) * (channels > 1)
         self._index = np.column_stack([index, padded.cumsum() - padded, lengths])
-        self._verified = np.zeros(count, bool)
+        self._unverified = np.ones(count, bool)
         self.is_broken = lengths == 0
         one_size = count and (index[:, :2] == index[0, :2]).all()
         self._records = data[:end].reshape(count, padded[0]) if one_size else None
@@ -87,11 +87,11 @@ class PixelFile:
 
         They are a fresh stack if all in the file have one size, and else read-only views.
         """
-        for row in rows[~self._verified[rows]].tolist():
+        for row in rows[self._unverified.take(rows)].tolist():
             checksum, start, length = self._index[row, 4:].tolist()
             if _checksum(self._data[start : start + length + -length % _ALIGNMENT]) != checksum:
                 raise self._damaged()
-            self._verified[row] = True
+            self._unverified[row] = False
         if self._records is not None:  # copying is the quickest way to read memory that is cold
             height, width, *_, length = self._index[0].tolist()
             stack = np.ascontiguousarray(self._records.take(rows, axis=0)[:, :length])

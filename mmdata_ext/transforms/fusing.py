@@ -13,6 +13,8 @@ from .loading import LoadImages
 from .packing import ImagePacker
 from .stepwise import ImageTransform, run_steps
 
+_WORTH_A_CALL_BYTES = 50_000  # a stack of smaller images is faster flipped and packed as a whole
+
 
 class Fused(NamedTuple):
     """Neighbours in a pipeline. The result equals that of applying them one by one."""
@@ -38,7 +40,12 @@ class Fused(NamedTuple):
             break
         if not steps or (load is None and 'img' not in batch):
             return None
-        if isinstance(batch.get('img'), np.ndarray) and all(s.prefers_stacks for s in steps):
+        images = batch.get('img')
+        if (
+            isinstance(images, np.ndarray)
+            and all(step.prefers_stacks for step in steps)
+            and (packer is None or images[:1].nbytes < _WORTH_A_CALL_BYTES)
+        ):
             return None
         return cls(load, steps, packer)
 

@@ -39,6 +39,9 @@ class RandomFlipImages(ImageTransform):
 
         return step
 
+    def mirrored_rows(self, keys: np.ndarray) -> list[bool] | None:
+        return (uniform(keys) < self.prob).tolist() if self.direction == 'horizontal' else None
+
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         if not isinstance(images := images_of(batch, self), np.ndarray):
             return super().apply(batch, keys)

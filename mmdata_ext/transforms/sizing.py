@@ -10,7 +10,7 @@ import numpy as np
 
 from ..core.batch import Batch
 from ..errors import ConfigError, DataError, check_choice, check_count
-from ..io.images import MAX_IMAGE_PIXELS
+from ..io.images import MAX_IMAGE_PIXELS, Size
 from ..keys import fold_each, uniform
 from ..registry import TRANSFORMS, register
 from .base import as_range, between, check_fill, images_of
@@ -31,10 +31,8 @@ def _halve_and_resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
         image = cv2.resize(even, (columns // across, rows // down))
 
 
-def _resize(image: np.ndarray, height: int, width: int, shrink: str) -> np.ndarray:
-    rows, columns = image.shape[:2]
-    if rows == height and columns == width:
-        return image
+def _resize(image: np.ndarray, size: Size, shrink: str) -> np.ndarray:
+    (rows, columns), (height, width) = image.shape[:2], size
     if shrink == 'supersample':
         down, across = 1 + (rows > height), 1 + (columns > width)
         image = _halve_and_resize(image, down * height, across * width)
@@ -64,7 +62,8 @@ class ResizeImages(ImageTransform):
         self.shrink = shrink
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
-        return lambda row, image: _resize(image, self.height, self.width, self.shrink)
+        size, shrink = (self.height, self.width), self.shrink
+        return lambda row, image: image if image.shape[:2] == size else _resize(image, size, shrink)
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         images, size = images_of(batch, self), (self.height, self.width)
@@ -94,7 +93,9 @@ class ResizeShortEdge(ImageTransform):
                     f'an image of {columns}×{rows} is too narrow for a short side of {self.size}: '
                     f'it would pass the limit of {MAX_IMAGE_PIXELS:,} pixels. Remove it.'
                 )
-            return _resize(image, height, width, self.shrink)
+            if min(rows, columns) == self.size:
+                return image
+            return _resize(image, (height, width), self.shrink)
 
         return step
 

@@ -6,6 +6,7 @@ written to the batch. So a photograph is never held at full size beside another.
 
 from __future__ import annotations
 
+import itertools
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -17,8 +18,6 @@ from ..core.batch import Batch, RowsDropped, SharedImages, to_column
 from ..errors import DataError, MissingFileError
 from ..io.images import is_out_of_memory, out_of_memory
 from .base import BatchTransform, Images, images_of, is_rgb
-
-_UINT8 = np.dtype(np.uint8)  # compared faster than np.uint8
 
 Step = Callable[[int, np.ndarray], np.ndarray]
 TopRows = Callable[[int, int, int], int]
@@ -35,6 +34,12 @@ class ImageTransform(BatchTransform):
     prefers_stacks = False
     """Its own ``apply`` is faster on stacked images than a call for each."""
 
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if 'plan' in vars(cls):  # inherited shortcuts describe the parent's plan
+            for shortcut in {'top_rows', 'mirrored_rows'} - vars(cls).keys():
+                setattr(cls, shortcut, getattr(ImageTransform, shortcut))
+
     @abstractmethod
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
         """Draw for the whole batch, and return ``step(row, image)``, which gives the new image.
@@ -46,6 +51,10 @@ class ImageTransform(BatchTransform):
 
     def top_rows(self, keys: np.ndarray) -> TopRows | None:
         """From (row, height, width) to how many lines the step reads, if it may leave some out."""
+        return None
+
+    def mirrored_rows(self, keys: np.ndarray) -> list[bool] | None:
+        """For each row, whether it is mirrored left to right, if the step does nothing else."""
         return None
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
@@ -72,13 +81,16 @@ def run_steps(
         private: Nothing else holds ``img``, so a stack may take the results too.
     """
     rgb = is_rgb(batch)
-    steps = [transform.plan(own, rgb) for transform, own in zip(transforms, keys)]
+    # A last step that only mirrors is left to the copy into the batch.
+    mirrored = transforms[-1].mirrored_rows(keys[-1]) if transforms else None
+    planned = transforms if mirrored is None else transforms[:-1]
+    steps = [transform.plan(own, rgb) for transform, own in zip(planned, keys)]
     one_size = isinstance(batch.get('img'), np.ndarray) or any(t.fixes_size for t in transforms)
     spare = batch['img'] if private and _is_reusable(batch.get('img')) else None
     read = read or (_read_only(batch['img']) if spare is None else spare.__getitem__)
     results = _Results(len(rgb), one_size, spare)
     problems: dict[int, str] = {}
-    for row, row_is_rgb in enumerate(rgb):
+    for row, (row_is_rgb, mirror) in enumerate(zip(rgb, mirrored or itertools.repeat(False))):
         try:
             image = read(row)
             if single_channel := image.ndim == 3 and image.shape[2] == 1:  # OpenCV drops that axis
@@ -87,7 +99,7 @@ def run_steps(
                 image = step(row, image)
             if not problems:
                 swap = to_rgb is not None and to_rgb != row_is_rgb
-                results.add(row, image[..., None] if single_channel else image, swap)
+                results.add(row, image[..., None] if single_channel else image, swap, mirror)
         except (DataError, MissingFileError) as error:
             name = _name_of(batch, row)
             problems[row] = str(error) if name in str(error) else f'{name}: {error}'
@@ -134,26 +146,36 @@ class _Results:
     def __init__(self, count: int, one_size: bool, spare: np.ndarray | None) -> None:
         self._count, self._one_size, self._spare = count, one_size, spare
         self._images: Any = []
-        self._stacked_kind: tuple | None = None
+        self._shape: tuple[int, ...] | None = None  # of each image, while they are stacked
+        self._dtype: np.dtype | None = None
 
-    def add(self, row: int, image: np.ndarray, swap_channels: bool) -> None:
-        kind = image.shape, image.dtype
-        if kind != self._stacked_kind:
-            if self._one_size and not row:
-                spare, shape = self._spare, (self._count, *image.shape)
-                fits = spare is not None and (spare.shape, spare.dtype) == (shape, image.dtype)
-                self._images = spare if fits else np.empty(shape, image.dtype)
-                self._stacked_kind = kind
-            else:
-                if self._stacked_kind:
-                    self._images, self._stacked_kind = list(self._images[:row]), None
-                self._images.append(np.empty(*kind))
-        if not swap_channels or image.ndim != 3 or kind[0][2] != 3:
-            self._images[row][...] = image
-        elif kind[1] == _UINT8:
-            cv2.cvtColor(image, cv2.COLOR_BGR2RGB, self._images[row])
+    def add(self, row: int, image: np.ndarray, swap_channels: bool, mirror: bool) -> None:
+        if image.shape != self._shape or image.dtype != self._dtype:
+            self._make_room(row, image.shape, image.dtype)
+        out, swap = self._images[row], swap_channels and self._has_colours
+        if not (swap or mirror):
+            out[...] = image
+        elif not self._suits_opencv:
+            out[...] = image[:, :: -1 if mirror else 1][..., :: -1 if swap else 1]
+        elif not swap:
+            cv2.flip(image, 1, out)
+        elif mirror:  # reversing a line's bytes does both
+            cv2.flip(image.reshape(len(out), -1), 1, out.reshape(len(out), -1))
         else:
-            self._images[row][...] = image[..., ::-1]
+            cv2.cvtColor(image, cv2.COLOR_BGR2RGB, out)
+
+    def _make_room(self, row: int, shape: tuple[int, ...], dtype: np.dtype) -> None:
+        self._has_colours = shape[2:] == (3,)
+        self._suits_opencv = dtype == np.uint8 and shape[2:] in ((), (3,))
+        if self._one_size and not row:
+            spare, whole = self._spare, (self._count, *shape)
+            fits = spare is not None and (spare.shape, spare.dtype) == (whole, dtype)
+            self._images = spare if fits else np.empty(whole, dtype)
+            self._shape, self._dtype = shape, dtype
+            return
+        if self._shape:
+            self._images, self._shape = list(self._images[:row]), None
+        self._images.append(np.empty(shape, dtype))
 
     def column(self) -> Images:
-        return self._images if self._stacked_kind else to_column(self._images)
+        return self._images if self._shape else to_column(self._images)

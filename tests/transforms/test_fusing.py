@@ -14,8 +14,13 @@ from PIL import Image
 from mmdata_ext.core.batch import RowsDropped, to_column
 from mmdata_ext.errors import ConfigError
 from mmdata_ext.io import jpeg
-from mmdata_ext.keys import fold, spread
-from mmdata_ext.transforms import BatchTransform, Pipeline, RandomFlipImages
+from mmdata_ext.keys import fold, spread, uniform
+from mmdata_ext.transforms import (
+    BatchTransform,
+    Pipeline,
+    RandomFlipImages,
+    RandomResizedCropImages,
+)
 from mmdata_ext.transforms.fusing import Fused
 from tests.support import assert_batches_equal
 
@@ -112,6 +117,44 @@ def test_a_private_stack_is_packed_in_its_own_memory():
         packed = pipeline.run({'img': own}, KEYS, private=True)
         assert np.shares_memory(packed['inputs'].numpy(), own)
         assert_batches_equal(packed, one_by_one(pipeline, {'img': images}))
+
+
+@pytest.mark.parametrize('dtype', [np.uint8, np.float32])
+@pytest.mark.parametrize('channels', [(), (1,), (3,), (4,)])
+@pytest.mark.parametrize('private', [False, True])
+@pytest.mark.parametrize('crop', [0, 2])
+def test_a_last_flip_and_the_channel_order_match_numpy(dtype, channels, private, crop):
+    shape = (ROWS, 250, 211, *channels)
+    images = np.random.default_rng(0).integers(0, 256, shape).astype(dtype)
+    orders = ['bgr'] * 4 + ['rgb'] * 2
+    cut = dict(type='CenterCropImages', height=250 - 2 * crop, width=211 - 2 * crop)
+    pipeline = Pipeline([*[cut] * bool(crop), STEPS[4], PACK])
+    batch = {'img': images.copy(), 'channel_order': orders}
+    assert Fused.at_start_of(pipeline.transforms, batch)
+    packed = pipeline.run(batch, KEYS, private)['inputs'].permute(0, 2, 3, 1).numpy()
+    flipped = uniform(fold(KEYS, int(bool(crop)))) < 0.5
+    assert set(flipped[:4]) == {False, True}
+    for got, image, order, flip in zip(packed, images, orders, flipped):
+        image = np.atleast_3d(image)[crop : 250 - crop, crop : 211 - crop]
+        image = image[..., ::-1] if (channels, order) == ((3,), 'bgr') else image
+        np.testing.assert_array_equal(got, image[:, ::-1] if flip else image)
+
+
+@pytest.mark.parametrize('parent', [RandomFlipImages(), RandomResizedCropImages(4, 4, (0.1, 0.1))])
+def test_a_new_plan_does_not_inherit_the_shortcuts_of_the_old(batches, parent):
+    class Invert(type(parent)):
+        fusable = True
+
+        def __init__(self):
+            vars(self).update(vars(parent))
+
+        def plan(self, keys, rgb):
+            return lambda row, image: ~image
+
+    files = {'img_path': batches['files']['img_path']}
+    inverted = Pipeline([LOAD, Invert()]).run(dict(files), KEYS)['img']
+    for got, image in zip(inverted, Pipeline([LOAD]).run(dict(files), KEYS)['img'], strict=True):
+        np.testing.assert_array_equal(got, ~image)
 
 
 def test_a_whole_pipeline_is_one_pass(batches):
