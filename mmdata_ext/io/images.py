@@ -87,21 +87,24 @@ def decode_image(
     at_least: Size | None = None,
     box: Box | None = None,
     rows_needed: RowsNeeded | None = None,
+    rgb: bool = False,
 ) -> tuple[np.ndarray, Size]:
     """As :func:`read_image`, from a file's bytes, which errors call ``name``.
 
     Also returns the (height, width) that the pixels would have without ``at_least``. With
-    ``rows_needed``, the other rows may be left undefined.
+    ``rows_needed``, the other rows may be left undefined. ``rgb`` gives RGB in place of BGR.
     """
+    colours: jpeg.Colours = 'GRAY' if gray else 'RGB' if rgb else 'BGR'
     try:
         header = jpeg.read_header(data)
         if header and header.height * header.width <= MAX_IMAGE_PIXELS:
-            if decoded := _decode_jpeg(data, name, header, gray, at_least, box, rows_needed):
+            if decoded := _decode_jpeg(data, name, header, colours, at_least, box, rows_needed):
                 return decoded
         elif (pixels := png.decode(data, gray, MAX_IMAGE_PIXELS)) is not None:
             view = _View(name, pixels.shape[0], pixels.shape[1], 1, box, at_least)
-            return view.cut(pixels, 1), view.size
-        return _decode_with_pillow(data, name, gray, at_least, box)
+            part = view.cut(pixels, 1)
+            return cv2.cvtColor(part, cv2.COLOR_BGR2RGB) if colours == 'RGB' else part, view.size
+        return _decode_with_pillow(data, name, colours, at_least, box)
     except Exception as error:
         if is_out_of_memory(error):
             raise out_of_memory(name) from error
@@ -112,7 +115,7 @@ def _decode_jpeg(
     data: bytes,
     name: str,
     header: jpeg.JpegHeader,
-    gray: bool,
+    colours: jpeg.Colours,
     at_least: Size | None,
     box: Box | None,
     rows_needed: RowsNeeded | None,
@@ -122,8 +125,8 @@ def _decode_jpeg(
     factor, pixels = view.factor if view else 1, None
     if rows_needed and as_stored:
         rows = rows_needed(round(header.height / factor), round(header.width / factor))
-        pixels = jpeg.decode_top(data, header, gray, factor, rows)
-    if pixels is None and (pixels := jpeg.decode(data, name, header, gray, factor)) is None:
+        pixels = jpeg.decode_top(data, header, colours, factor, rows)
+    if pixels is None and (pixels := jpeg.decode(data, name, header, colours, factor)) is None:
         return None
     return (view.cut(pixels, factor), view.size) if view else (pixels, header[:2])
 
@@ -206,7 +209,7 @@ def _spans_of(box: Box | None, height: int, width: int, name: str) -> tuple[_Spa
 
 
 def _decode_with_pillow(
-    data: bytes, name: str, gray: bool, at_least: Size | None, box: Box | None
+    data: bytes, name: str, colours: jpeg.Colours, at_least: Size | None, box: Box | None
 ) -> tuple[np.ndarray, Size]:
     if data[4:12] in _HEIF_BRANDS:
         import_extra('pillow_heif', 'heif').register_heif_opener()
@@ -225,7 +228,7 @@ def _decode_with_pillow(
         else:  # some of these decoders turn the image themselves
             ImageOps.exif_transpose(image, in_place=True)
             view = _View(name, *image.size[::-1], 1, box, at_least)
-        image, mode = _to_8_bits(image), 'L' if gray else 'RGB'
+        image, mode = _to_8_bits(image), 'L' if colours == 'GRAY' else 'RGB'
         pixels = view.cut(
             np.asarray(image if image.mode == mode else image.convert(mode)), reduced_by
         )
@@ -245,7 +248,7 @@ def _decode_with_pillow(
             f'Cannot decode the image {name}: {cause if data else "the file is empty"}. '
             'Replace or remove it.'
         ) from error
-    return pixels.copy() if gray else cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR), view.size
+    return cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if colours == 'BGR' else pixels.copy(), view.size
 
 
 def _check_size(width: int, height: int) -> None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from typing import NamedTuple
+from typing import Literal, NamedTuple
 
 import cv2
 import numpy as np
@@ -12,12 +12,15 @@ from PIL import ExifTags, Image
 
 from ..errors import warn
 
+Colours = Literal['GRAY', 'BGR', 'RGB']
+
 _OPENCV_FLAGS = {
     1: (cv2.IMREAD_COLOR, cv2.IMREAD_GRAYSCALE),
     2: (cv2.IMREAD_REDUCED_COLOR_2, cv2.IMREAD_REDUCED_GRAYSCALE_2),
     4: (cv2.IMREAD_REDUCED_COLOR_4, cv2.IMREAD_REDUCED_GRAYSCALE_4),
     8: (cv2.IMREAD_REDUCED_COLOR_8, cv2.IMREAD_REDUCED_GRAYSCALE_8),
 }
+_SHORT_HEADER_BYTES = 4096
 _reported_damage: set[str] = set()
 
 
@@ -30,9 +33,18 @@ class JpegHeader(NamedTuple):
     height_at: int
 
 
+# The bytes up to the pixels, and what they say. Crops of one size from one program share them.
+_latest: tuple[bytes, JpegHeader] | None = None
+
+
 def read_header(data: bytes) -> JpegHeader | None:
     """None unless this is a complete 8-bit grey or colour JPEG."""
-    if data[:2] != b'\xff\xd8' or data[-2:] != b'\xff\xd9':
+    global _latest
+    if data[-2:] != b'\xff\xd9':
+        return None
+    if (latest := _latest) and data.startswith(latest[0]):
+        return latest[1]
+    if data[:2] != b'\xff\xd8':
         return None
     at, last, exif, frame_at = 2, len(data) - 10, b'', 0
     while at < last and data[at] == 0xFF and (marker := data[at + 1]) != 0xDA:
@@ -46,8 +58,12 @@ def read_header(data: bytes) -> JpegHeader | None:
     if not frame_at or frame[0] != 8 or frame[5] not in (1, 3):
         return None
     height, width = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
-    orientation = _orientation(exif) if exif else 1
-    return JpegHeader(height, width, orientation, frame_at + 1) if height * width else None
+    if not height * width:
+        return None
+    header = JpegHeader(height, width, _orientation(exif) if exif else 1, frame_at + 1)
+    if data.startswith(b'\xff\xda', at, _SHORT_HEADER_BYTES):
+        _latest = data[: at + 2], header
+    return header
 
 
 def _orientation(segment: bytes) -> int:
@@ -61,17 +77,16 @@ def _orientation(segment: bytes) -> int:
 
 
 def decode(
-    data: bytes, name: str, header: JpegHeader, gray: bool, factor: int
+    data: bytes, name: str, header: JpegHeader, colours: Colours, factor: int
 ) -> np.ndarray | None:
     """The pixels as stored, at 1, 1/2, 1/4 or 1/8 of their size, rounded up. None if it fails."""
     height, width = -(-header.height // factor), -(-header.width // factor)
+    gray = colours == 'GRAY'
     try:
         if factor == 1:
-            pixels = simplejpeg.decode_jpeg(data, 'GRAY' if gray else 'BGR')
+            pixels = simplejpeg.decode_jpeg(data, colours)
         else:
-            pixels = simplejpeg.decode_jpeg(
-                data, 'GRAY' if gray else 'BGR', False, False, height, width, factor
-            )
+            pixels = simplejpeg.decode_jpeg(data, colours, False, False, height, width, factor)
         if pixels.shape[:2] == (height, width):
             return pixels[..., 0] if gray else pixels
         complaint = ''
@@ -84,11 +99,11 @@ def decode(
         return None
     if re.search('corrupt|premature', complaint, re.IGNORECASE):
         _report_damage(name, complaint)
-    return pixels
+    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if colours == 'RGB' else pixels
 
 
 def decode_top(
-    data: bytes, header: JpegHeader, gray: bool, factor: int, needed: int
+    data: bytes, header: JpegHeader, colours: Colours, factor: int, needed: int
 ) -> np.ndarray | None:
     """Like ``decode``, but only the first ``needed`` rows are defined. None if that saves nothing.
 
@@ -100,10 +115,10 @@ def decode_top(
         return None
     at, whole = header.height_at, memoryview(data)
     short = b''.join([whole[:at], (rows * factor).to_bytes(2, 'big'), whole[at + 2 :]])
-    pixels = np.empty((height, width) if gray else (height, width, 3), np.uint8)
+    pixels = np.empty((height, width) if colours == 'GRAY' else (height, width, 3), np.uint8)
     try:
         top = simplejpeg.decode_jpeg(
-            short, 'GRAY' if gray else 'BGR', False, False, rows, width, factor, pixels, False
+            short, colours, False, False, rows, width, factor, pixels, False
         )
     except ValueError:
         return None

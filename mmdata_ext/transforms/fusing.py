@@ -9,6 +9,7 @@ import numpy as np
 
 from ..core.batch import Batch
 from ..keys import fold_each
+from .base import is_rgb
 from .loading import LoadImages
 from .packing import ImagePacker
 from .stepwise import ImageTransform, run_steps
@@ -58,10 +59,11 @@ class Fused(NamedTuple):
         start = position + (self.load is not None)
         folded = fold_each(keys, range(start, start + len(self.steps)))
         own_keys = [own if step.uses_keys else keys for own, step in zip(folded, self.steps)]
-        read = None
+        read, rgb = None, is_rgb(batch)
+        to_rgb = self.packer.wants_rgb if self.packer else None
         if self.load and 'img' not in batch:
-            read = self.load.reader(batch, self.steps[0].top_rows(own_keys[0]))
-        if self.packer is None:
-            return run_steps(batch, self.steps, own_keys, read, None, private)
-        batch = run_steps(batch, self.steps, own_keys, read, self.packer.wants_rgb, private)
-        return self.packer.apply_to_ordered(batch)
+            as_rgb = bool(to_rgb) and not any(rgb) and all(s.suits_either_order for s in self.steps)
+            read = self.load.reader(batch, self.steps[0].top_rows(own_keys[0]), as_rgb)
+            rgb = [True] * len(rgb) if as_rgb else rgb
+        batch = run_steps(batch, self.steps, own_keys, read, to_rgb, private, rgb)
+        return self.packer.apply_to_ordered(batch) if self.packer else batch

@@ -22,7 +22,8 @@ _UINT8, _CONSTANT = np.dtype(np.uint8), cv2.BORDER_CONSTANT
 class RandomFlipImages(ImageTransform):
     """Mirror each image with probability ``prob``, in the ``direction`` given."""
 
-    thread_safe = fusable = keeps_private = prefers_stacks = True
+    thread_safe = fusable = suits_either_order = True
+    keeps_private = prefers_stacks = True
 
     def __init__(self, prob: float = 0.5, direction: str = 'horizontal') -> None:
         check_choice('direction', direction, ('horizontal', 'vertical'))
@@ -64,7 +65,7 @@ class RandomFlipImages(ImageTransform):
 class RandomQuarterTurn(ImageTransform):
     """Turn each square image by 0, 90, 180 or 270 degrees."""
 
-    thread_safe = fusable = True
+    thread_safe = fusable = suits_either_order = True
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
         codes = (None, cv2.ROTATE_90_COUNTERCLOCKWISE, cv2.ROTATE_180, cv2.ROTATE_90_CLOCKWISE)
@@ -84,7 +85,7 @@ class RandomQuarterTurn(ImageTransform):
 class RandomPadCrop(ImageTransform):
     """Pad every side by ``padding`` pixels of ``fill``, then crop back at a random place."""
 
-    thread_safe = fusable = True
+    thread_safe = fusable = suits_either_order = True
 
     def __init__(self, padding: int = 10, fill: int = 0) -> None:
         self.padding = check_count('padding', padding, least=0)
@@ -122,7 +123,7 @@ class RandomAffineImages(ImageTransform):
         fill: The value of uncovered pixels.
     """
 
-    thread_safe = fusable = True
+    thread_safe = fusable = suits_either_order = True
 
     def __init__(
         self,

@@ -46,10 +46,10 @@ class LoadImages(BatchTransform):
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
         return batch if 'img' in batch else run_steps(batch, [], [], self.reader(batch))
 
-    def reader(self, batch: Batch, top_rows: TopRows | None = None) -> Reader:
+    def reader(self, batch: Batch, top_rows: TopRows | None = None, rgb: bool = False) -> Reader:
         """A function from a row to its image, which fills in the batch's shapes as it goes.
 
-        The lines below ``top_rows`` may be left undefined.
+        The lines below ``top_rows`` may be left undefined. ``rgb`` gives RGB in place of BGR.
         """
         if 'img_path' not in batch:
             raise ConfigError(f'LoadImages needs "img_path", but the batch has {sorted(batch)}.')
@@ -67,7 +67,7 @@ class LoadImages(BatchTransform):
                 at_least = at_least[1], at_least[0]
             data = read_encoded(path) if data is None else bytes(data)
             needed = functools.partial(top_rows, row) if top_rows and not turn else None
-            image, size = decode_image(data, path, gray, at_least, boxes[row], needed)
+            image, size = decode_image(data, path, gray, at_least, boxes[row], needed, rgb)
             if turn:
                 image = _orient(image, turn)
             full_sizes[row], sizes[row] = size[::-1] if sideways else size, image.shape[:2]

@@ -145,7 +145,7 @@ class RandomEraseImages(ImageTransform):
         fill: One value, or an RGB colour. The default is ImageNet's mean.
     """
 
-    thread_safe = fusable = True
+    thread_safe = fusable = suits_either_order = True
 
     def __init__(
         self,

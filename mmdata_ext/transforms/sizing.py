@@ -52,7 +52,8 @@ class ResizeImages(ImageTransform):
             as ``'area'`` does, and is faster unless the sides shrink by whole factors.
     """
 
-    thread_safe = fusable = keeps_private = resizes = fixes_size = prefers_stacks = True
+    thread_safe = fusable = suits_either_order = True
+    keeps_private = resizes = fixes_size = prefers_stacks = True
     shrink = 'area'
 
     def __init__(self, *, height: int, width: int, shrink: str = 'area') -> None:
@@ -77,7 +78,8 @@ class ResizeImages(ImageTransform):
 class ResizeShortEdge(ImageTransform):
     """Resize in proportion, so that the shorter side is ``size``, as ``ResizeImages`` does."""
 
-    thread_safe = fusable = resizes = True
+    thread_safe = fusable = suits_either_order = True
+    resizes = True
 
     def __init__(self, size: int, shrink: str = 'area') -> None:
         check_choice('shrink', shrink, _SHRINKS)
@@ -104,7 +106,8 @@ class ResizeShortEdge(ImageTransform):
 class CenterCropImages(ImageTransform):
     """Keep the middle of each image. A side that is too short is padded with ``fill``."""
 
-    thread_safe = fusable = resizes = fixes_size = True
+    thread_safe = fusable = suits_either_order = True
+    resizes = fixes_size = True
 
     def __init__(self, height: int, width: int, fill: int = 0) -> None:
         self.height = check_count('height', height)
@@ -143,7 +146,8 @@ class RandomResizedCropImages(ImageTransform):
         ratio: Its width over its height, as (low, high).
     """
 
-    thread_safe = fusable = resizes = fixes_size = True
+    thread_safe = fusable = suits_either_order = True
+    resizes = fixes_size = True
 
     def __init__(
         self,

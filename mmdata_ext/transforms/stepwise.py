@@ -33,11 +33,13 @@ class ImageTransform(BatchTransform):
     """All its results have one size."""
     prefers_stacks = False
     """Its own ``apply`` is faster on stacked images than a call for each."""
+    suits_either_order = False
+    """RGB and BGR give the same colours bit for bit, so files may be decoded as they are packed."""
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if 'plan' in vars(cls):  # inherited shortcuts describe the parent's plan
-            for shortcut in {'top_rows', 'mirrored_rows'} - vars(cls).keys():
+            for shortcut in {'top_rows', 'mirrored_rows', 'suits_either_order'} - vars(cls).keys():
                 setattr(cls, shortcut, getattr(ImageTransform, shortcut))
 
     @abstractmethod
@@ -69,6 +71,7 @@ def run_steps(
     read: Reader | None = None,
     to_rgb: bool | None = None,
     private: bool = False,
+    rgb: list[bool] | None = None,
 ) -> Batch:
     """Set ``img`` to what the transforms make of it.
 
@@ -79,8 +82,9 @@ def run_steps(
         read: Gives each row's image, where the batch has none yet.
         to_rgb: Leave colour images in RGB (True) or BGR (False), whatever they came in.
         private: Nothing else holds ``img``, so a stack may take the results too.
+        rgb: Which rows come as RGB, if not as the batch says.
     """
-    rgb = is_rgb(batch)
+    rgb = is_rgb(batch) if rgb is None else rgb
     # A last step that only mirrors is left to the copy into the batch.
     mirrored = transforms[-1].mirrored_rows(keys[-1]) if transforms else None
     planned = transforms if mirrored is None else transforms[:-1]

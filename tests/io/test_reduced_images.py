@@ -1,6 +1,7 @@
 """Reduced decoding, boxes, and the ways in which the fast decoder hands over to the others."""
 
 import io
+import itertools
 import struct
 import sys
 
@@ -53,6 +54,34 @@ def test_boxes_and_reduction_are_of_the_upright_image(kind, orientation):
         assert psnr(reduced, expected, (14, 22)) > 33
         grey = decode_image(data, 'a', True, (14, 22), box)[0]
         assert cv2.PSNR(grey, cv2.cvtColor(reduced, cv2.COLOR_BGR2GRAY)) > 40
+
+
+@pytest.mark.parametrize('kind', KINDS)
+@pytest.mark.parametrize('orientation', [1, 6])
+def test_every_decoder_gives_rgb_on_request(kind, orientation):
+    for data in (encode(kind, orientation), encode(kind, orientation, RGB[..., 0])):
+        for gray, options in itertools.product([False, True], [{}, dict(at_least=(14, 22))]):
+            bgr, rgb = (decode_image(data, 'a', gray, rgb=rgb, **options)[0] for rgb in (0, 1))
+            assert np.array_equal(rgb, bgr if gray else bgr[..., ::-1]) and rgb.flags.writeable
+
+
+def test_the_header_of_one_file_is_not_taken_for_the_next():
+    upright, turned, smaller = encode(), encode(orientation=6), encode(pixels=RGB[:300])
+    scan = upright.index(b'\xff\xda')
+    exif = turned[turned.index(b'\xff\xe1') : turned.index(b'\xff\xdb')]
+    plain = upright[: upright.index(b'\xff\xe1')] + upright[upright.index(b'\xff\xdb') : scan]
+    files = [
+        (upright, (301, 403, 1)),
+        (encode(pixels=255 - RGB), (301, 403, 1)),
+        (turned, (301, 403, 6)),
+        (smaller, (300, 403, 1)),
+        (plain + upright[scan:], (301, 403, 1)),
+        (plain + exif + upright[scan:], (301, 403, 6)),
+    ]
+    for (first, _), (second, expected) in itertools.product(files, repeat=2):
+        jpeg.read_header(first)
+        assert jpeg.read_header(second)[:3] == expected
+        assert jpeg.read_header(second[:-2]) is None
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)

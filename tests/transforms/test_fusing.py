@@ -107,7 +107,10 @@ def test_a_random_crop_decodes_less_to_the_same_pixels(at_least, color, options)
     keys = spread(0, np.arange(200))
     assert_batches_equal(pipeline.run(dict(batch), keys), one_by_one(pipeline, dict(batch), keys))
     header = jpeg.read_header(data := files[0].getvalue())
-    assert jpeg.decode_top(data, header, color == 'gray', 2 if at_least else 1, 3) is not None
+    assert (
+        jpeg.decode_top(data, header, 'GRAY' if color == 'gray' else 'BGR', 2 if at_least else 1, 3)
+        is not None
+    )
 
 
 def test_a_private_stack_is_packed_in_its_own_memory():
@@ -155,6 +158,13 @@ def test_a_new_plan_does_not_inherit_the_shortcuts_of_the_old(batches, parent):
     inverted = Pipeline([LOAD, Invert()]).run(dict(files), KEYS)['img']
     for got, image in zip(inverted, Pipeline([LOAD]).run(dict(files), KEYS)['img'], strict=True):
         np.testing.assert_array_equal(got, ~image)
+
+
+@pytest.mark.parametrize('step', STEPS, ids=lambda step: step['type'])
+def test_files_are_packed_alike_whichever_order_they_are_decoded_in(batches, step):
+    pipeline = Pipeline([LOAD, step, RESIZE, step, PACK])
+    fused = pipeline.run(dict(batches['files']), KEYS)
+    assert_batches_equal(fused, one_by_one(pipeline, dict(batches['files'])))
 
 
 def test_a_whole_pipeline_is_one_pass(batches):
