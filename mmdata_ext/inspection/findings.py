@@ -38,6 +38,7 @@ _HEADINGS = {
     'missing_stem': 'missing stems',
     'silent_stem': 'silent stems',
     'clipped_stem': 'clipped stems',
+    'cut_short': 'audio files that lack their end',
     'uneven_stems': 'songs whose stems differ in length',
     'message': 'messages from the reader',
 }

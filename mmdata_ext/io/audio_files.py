@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import gc
+import math
 import os
 import re
 from collections.abc import Callable, Iterator
@@ -12,7 +13,8 @@ from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, MissingFileError, MMDataError, import_extra
+from ..errors import DataError, MissingFileError, MMDataError, import_extra, warn
+from . import ogg
 from .files import StrPath
 from .stores import is_file, is_local, open_file
 
@@ -22,7 +24,12 @@ ON_WINDOWS = os.name == 'nt'
 _CONTAINERS = {'.mp4': 'mp4', '.m4a': 'mp4', '.aac': 'aac'}
 # What an MP3's Xing header may trim: the encoder's delay and padding, of 12 bits each.
 _MOST_TRIMMED = 2 * 4095
-_LONGEST_OGG_PAGE = 65307
+# Only libsndfile's log says that a WAV or AIFF file is shorter than its header states.
+_WRONG_SIZE = re.compile(r'(?:RIF[FX]|FORM|Riff size) : (\d+) \(should be (\d+)\)')
+# A program that writes to a pipe cannot know the size, and puts a number that starts so.
+_UNKNOWN_SIZES = (0x7F, 0x80, 0xFF)
+_UNKNOWN_FRAMES = 2**63 - 1
+_SLACK_BYTES, _SLACK_SECONDS = 64, 0.1
 
 
 class Sound(NamedTuple):
@@ -31,11 +38,18 @@ class Sound(NamedTuple):
     rate: int
     channels: int
     blocks: Iterator[np.ndarray]
+    promised: float = 0
+    """The samples that the file says it has, if it does. Infinite if it only promises more."""
 
 
 @contextlib.contextmanager
-def open_audio(path: StrPath, stream: int = 0) -> Iterator[Sound]:
-    """Open one audio stream of a file in any store. Nothing is clipped."""
+def open_audio(
+    path: StrPath, stream: int = 0, if_cut_short: Callable[[str], None] = warn
+) -> Iterator[Sound]:
+    """Open one audio stream of a file in any store. Nothing is clipped.
+
+    ``if_cut_short`` gets a message, after the last block, if the file lacks its end.
+    """
     path = os.fspath(path)
     if not is_file(path):
         raise MissingFileError(f'{path} does not exist, or is not a file.')
@@ -45,7 +59,7 @@ def open_audio(path: StrPath, stream: int = 0) -> Iterator[Sound]:
                 sound = _with_ffmpeg(path, form, stream, opened)
             else:
                 sound = _with_libsndfile(path, opened)
-        yield sound._replace(blocks=_checked(path, sound.blocks))
+        yield sound._replace(blocks=_checked(path, sound, if_cut_short))
 
 
 @contextlib.contextmanager
@@ -61,16 +75,21 @@ def _naming(path: str) -> Iterator[None]:
         ) from error
 
 
-def _checked(path: str, blocks: Iterator[np.ndarray]) -> Iterator[np.ndarray]:
+def _checked(path: str, sound: Sound, if_cut_short: Callable[[str], None]) -> Iterator[np.ndarray]:
     samples = 0
     with _naming(path):
-        for block in blocks:
+        for block in sound.blocks:
             if not np.isfinite(block).all():
                 raise DataError(f'{path} holds samples that are NaN or infinite. Export it again.')
             samples += block.shape[1]
             yield block
     if not samples:
         raise DataError(f'{path} holds no samples. Replace or remove the file.')
+    if sound.promised - samples > _SLACK_SECONDS * sound.rate:
+        if_cut_short(
+            f'{path} is cut short: it breaks off after {samples / sound.rate:.1f} s, and is read '
+            'that far. Copy or export it again.'
+        )
 
 
 def _container(path: str, form: str, opened: contextlib.ExitStack) -> Any:
@@ -100,7 +119,10 @@ def _with_ffmpeg(path: str, form: str, number: int, opened: contextlib.ExitStack
                     yield from (part.to_ndarray() for part in planar.resample(frame))
         yield from (part.to_ndarray() for part in planar.resample(None))
 
-    return Sound(streams[number].rate, len(streams[number].layout.channels), blocks())
+    stream = streams[number]
+    # Only MP4 states a duration. For the others it is a guess.
+    seconds = (stream.duration or 0) * stream.time_base if form == 'mp4' else 0
+    return Sound(stream.rate, len(stream.layout.channels), blocks(), seconds * stream.rate)
 
 
 @functools.cache
@@ -148,8 +170,13 @@ def _with_libsndfile(path: str, opened: contextlib.ExitStack) -> Sound:
         watching = source.raising
     with watching():
         file = opened.enter_context(import_extra('soundfile', 'audio').SoundFile(source))
-    if file.format == 'OGG' and _is_chained(path):
-        return _with_ffmpeg(path, 'ogg', 0, opened)
+    if file.format == 'OGG':
+        ending = ogg.read_ending(path)
+        promised = 0 if ending.is_complete else math.inf
+        if ending.is_chained:  # libsndfile stops after the first stream
+            return _with_ffmpeg(path, 'ogg', 0, opened)._replace(promised=promised)
+    else:
+        promised = _promised_samples(path, file)
     file.seekable = lambda: False  # or it seeks after each block, which makes an MP3 click
 
     def blocks() -> Iterator[np.ndarray]:
@@ -163,16 +190,18 @@ def _with_libsndfile(path: str, opened: contextlib.ExitStack) -> Sound:
                 return
             yield block.T
 
-    return Sound(file.samplerate, file.channels, blocks())
+    return Sound(file.samplerate, file.channels, blocks(), promised)
 
 
-def _is_chained(path: str) -> bool:
-    """Whether an Ogg file ends in another stream than its first, after which libsndfile stops."""
-    with open_file(path) as file:
-        serial = file.read(18)[14:]
-        file.seek(max(file.seek(0, os.SEEK_END) - _LONGEST_OGG_PAGE, 0))
-        pages = re.findall(rb'OggS\0[\0-\7].{8}(.{4})', file.read(), re.DOTALL)
-    return bool(pages) and pages[-1] != serial
+def _promised_samples(path: str, file: Any) -> float:
+    if file.format == 'MP3':
+        with contextlib.ExitStack() as opened:  # without a Xing header, the length is a guess
+            return file.frames if _container(path, 'mp3', opened).streams.audio[0].start_time else 0
+    if sizes := _WRONG_SIZE.search(file.extra_info):
+        stated, real = map(int, sizes.groups())
+        if stated > real + _SLACK_BYTES and stated >> 24 not in _UNKNOWN_SIZES:
+            return math.inf
+    return file.frames if file.frames < _UNKNOWN_FRAMES else 0
 
 
 def _is_longer(path: str, stated: int) -> bool:

@@ -154,6 +154,7 @@ def test_every_planted_stem_fault_is_found_and_nothing_else(songs, check):
     (songs / 'train/c/bass.wav').write_text('no audio')
     write_wav(songs / 'train/d/bass.wav', 1.5 * wave[:, :8000], 8000)
     shutil.copy(songs / 'train/b/voice.wav', songs / 'train/c/voice.wav')
+    (cut := songs / 'train/a/bass.wav').write_bytes(cut.read_bytes()[:-800])
     shutil.copy(songs / 'train/d/voice.wav', songs / 'test/=1+1/voice.wav')
     with h5py.File(songs / 'test/packed.h5', 'w') as file:
         file['bass'] = np.int16(np.clip(wave * 50000, -32768, 32767))
@@ -168,6 +169,7 @@ def test_every_planted_stem_fault_is_found_and_nothing_else(songs, check):
             ('error', 'train', 'undecodable'): ['c/bass.wav'],
             ('warning', 'train', 'silent_stem'): ['a: bass'],
             ('warning', 'train', 'clipped_stem'): ['a: voice'],
+            ('warning', 'train', 'cut_short'): ['a/bass.wav is cut short'],
             ('warning', 'train', 'uneven_stems'): ['d: bass 1.00 s, voice 2.00 s'],
             ('warning', 'train', 'duplicate'): ['c: voice'],
             ('warning', 'test', 'leaked'): ['=1+1: voice'],

@@ -1,5 +1,6 @@
 import io
 import os
+import types
 
 import av
 import numpy as np
@@ -57,6 +58,69 @@ def test_an_mp3_has_no_clicks_between_blocks(tmp_path, xing, variable):
     (path := tmp_path / 'song.mp3').write_bytes(mp3(SONG, xing, variable))
     whole = soundfile.read(path, dtype='float32')[0].T
     np.testing.assert_allclose(read_audio(path)[0], whole, atol=1e-6, rtol=0)
+
+
+def encoded(form, codec, seekable=True, **options):
+    """SONG as FFmpeg writes it to a file, or to a pipe, where it cannot go back to the header."""
+    data = io.BytesIO()
+    target = data if seekable else types.SimpleNamespace(write=data.write)
+    with av.open(target, 'w', form, options) as container:
+        stream = container.add_stream(codec, 48000, layout='stereo')
+        frame = av.AudioFrame.from_ndarray(SONG, 'fltp', 'stereo')
+        frame.rate = 48000
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    return data.getvalue()
+
+
+WHOLE = {
+    'a.wav': lambda: encoded('wav', 'pcm_s16le'),
+    'rf64.wav': lambda: encoded('wav', 'pcm_s16le', rf64='always'),
+    'a.aiff': lambda: encoded('aiff', 'pcm_s16be'),
+    'a.opus': lambda: encoded('ogg', 'libopus'),
+    'a.mp3': lambda: mp3(SONG, xing=True),
+}
+OF_UNSTATED_LENGTH = {
+    'pipe.wav': lambda: encoded('wav', 'pcm_s16le', seekable=False),
+    'pipe.flac': lambda: encoded('flac', 'flac', seekable=False),
+    'constant.mp3': lambda: mp3(SONG, xing=False, variable=False),
+    'quiet start.mp3': lambda: mp3(SONG[:, ::-1].copy(), xing=False),
+}
+
+
+@pytest.mark.parametrize('name', WHOLE)
+@pytest.mark.parametrize('share', [0.6, 0.97])
+def test_a_file_that_is_cut_short_is_named(tmp_path, log, name, share):
+    (path := tmp_path / name).write_bytes(data := WHOLE[name]())
+    whole = read_audio(path)[0]
+    assert 'cut short' not in log.text
+    path.write_bytes(data[: int(share * len(data))])
+    audio, rate = read_audio(path)
+    np.testing.assert_allclose(audio[:, :-2000], whole[:, : audio.shape[1] - 2000], atol=1e-6)
+    assert f'{path} is cut short: it breaks off after {audio.shape[1] / rate:.1f} s' in log.text
+
+
+@pytest.mark.parametrize('name', OF_UNSTATED_LENGTH)
+def test_a_whole_file_that_states_no_length_draws_no_warning(tmp_path, log, name):
+    (path := tmp_path / name).write_bytes(OF_UNSTATED_LENGTH[name]())
+    assert read_audio(path)[0].shape[1] >= SONG.shape[1]
+    assert 'cut short' not in log.text
+
+
+@pytest.mark.parametrize(('form', 'codec'), [('flac', 'flac'), ('mp4', 'aac')])
+def test_a_cut_between_two_frames_is_named(tmp_path, log, form, codec):
+    path = tmp_path / f'a.{form}'
+    with av.open(path, 'w', form, {'movflags': 'faststart'} if form == 'mp4' else {}) as container:
+        stream = container.add_stream(codec, 44100, layout='stereo')
+        frame = av.AudioFrame.from_ndarray(SONG, 'fltp', 'stereo')
+        frame.rate = 44100
+        container.mux([*stream.encode(frame), *stream.encode(None)])
+    read_audio(path)
+    assert 'cut short' not in log.text
+    with av.open(path) as container:
+        starts = [packet.pos for packet in container.demux() if packet.size]
+    path.write_bytes(path.read_bytes()[: starts[len(starts) // 2]])
+    assert read_audio(path)[0].shape[1] == pytest.approx(SONG.shape[1] / 2, rel=0.05)
+    assert f'{path} is cut short' in log.text
 
 
 def test_a_failed_read_from_a_store_is_not_taken_for_the_end(tmp_path, monkeypatch):

@@ -13,7 +13,8 @@ from ...catalog.song_names import may_name_a_sum, names_the_mixture, one_spellin
 from ...datasets import StemDataset
 from ...datasets.stems.sources import stems_behind
 from ...errors import DataError, MissingFileError
-from ...io.audio import fit_length, read_audio, resample
+from ...io.audio import fit_length, resample
+from ...io.audio_files import open_audio
 from ...io.audio_songs import CLIPS, Song, StoredSong, full_scale, missing_stem
 from ..task import SplitToCheck
 from .pixels import content_hash
@@ -39,12 +40,17 @@ def _name_of(song: Song, stem: str) -> str:
     return f'{song.path}{f" ({song.name})" if song.stems else ""}: {stem}'
 
 
-def _blocks(song: Song, stem: str) -> Iterator[tuple[np.ndarray, int | None]]:
+def _read_part(path: str, stream: int, cut_short: list[str]) -> tuple[np.ndarray, int]:
+    with open_audio(path, stream, cut_short.append) as sound:
+        return np.concatenate(list(sound.blocks), axis=1), sound.rate
+
+
+def _blocks(song: Song, stem: str, cut_short: list[str]) -> Iterator[tuple[np.ndarray, int | None]]:
     """A stem whole, or an AudioSet pack some clips at a time; and the rate."""
     if not song.is_packed:
-        total, rate = read_audio(*song.parts()[stem][0])
+        total, rate = _read_part(*song.parts()[stem][0], cut_short)
         for part in song.parts()[stem][1:]:
-            audio = resample(*read_audio(*part), rate)
+            audio = resample(*_read_part(*part, cut_short), rate)
             samples = max(total.shape[1], audio.shape[1])
             total = fit_length(total, samples) + fit_length(audio, samples)
         yield total, rate
@@ -109,13 +115,15 @@ class SongSurvey:
 
     def _read_stem(self, song: Song, stem: str) -> float:
         name, peak, runs, seconds, content = _name_of(song, stem), 0.0, 0, 0.0, b''
-        for audio, rate in _blocks(song, stem):
+        cut_short: list[str] = []
+        for audio, rate in _blocks(song, stem, cut_short):
             peak = max(peak, float(np.abs(audio).max(initial=0)))
             runs += count_clipped(audio)
             content += content_hash(audio)
             seconds += (audio.size if stem == CLIPS else audio.shape[1]) / (
                 rate or self._rate or np.inf
             )
+        self.split.add('warning', 'cut_short', cut_short)
         if peak < SILENT_PEAK:
             self.split.add('warning', 'silent_stem', [name])
         elif not may_name_a_sum(stem):  # a sum may equal its only part
