@@ -91,7 +91,7 @@ def damage_a_file(folder, draw):
 
 def assert_plain(status, output, *causes):
     _, is_ours, message = output.rpartition(': error: ')
-    assert status == 1 and is_ours and 'Traceback' not in message, output
+    assert status == 1 and is_ours and 'Traceback' not in output, output
     assert any(cause in message for cause in causes), output
 
 
