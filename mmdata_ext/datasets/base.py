@@ -45,12 +45,13 @@ class TableDataset(BaseDataset):
     """Promises that ``read_rows`` gives a fresh ``img``, which the pipeline may overwrite."""
     reads_on_threads = True
     """Promises that ``read_rows`` may run on several threads at once."""
+    _NOT_INHERITED: tuple[str, ...] = ('copies_pixels',)  # a subclass may keep its pixels
     _fingerprint_version = FINGERPRINT_VERSION
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # Not inherited: a subclass may hand out pixels that it keeps.
-        cls.copies_pixels = vars(cls).get('copies_pixels', False)
+        for promise in cls._NOT_INHERITED:
+            setattr(cls, promise, vars(cls).get(promise, False))
         if vars(cls).keys() & {'read_rows', 'read_batch', 'prepare_batch'}:
             cls.reads_on_threads = vars(cls).get('reads_on_threads', False)
 

@@ -65,10 +65,7 @@ class ImageFilesDataset(TableDataset):
     reads_stored_rows = False
     """Takes the rows that a large pack has stored. Not inherited: a subclass may read others."""
     reads_on_threads = True
-
-    def __init_subclass__(cls, **kwargs: Any) -> None:
-        super().__init_subclass__(**kwargs)
-        cls.reads_stored_rows = vars(cls).get('reads_stored_rows', False)
+    _NOT_INHERITED = (*TableDataset._NOT_INHERITED, 'reads_stored_rows')
 
     def __init__(
         self,
