@@ -12,6 +12,7 @@ import cv2
 import numpy as np
 
 from ..core.batch import Batch
+from ..core.buffers import reused_empty
 from ..io.audio import fit_length, resample
 from ..io.hdf5 import HDF5Array
 from .audio import segment_columns
@@ -93,8 +94,8 @@ class MixSegments(BatchTransform):
         sources = segment_columns(batch)
         first = next(iter(sources.values()))[0, 0]
         shape = (len(keys), len(first['gain']), int(first['samples']))
-        audio = {name: np.empty(shape, np.float32) for name in sources}
-        mixture = np.empty(shape, np.float32)
+        audio = {name: reused_empty(shape, np.float32) for name in sources}
+        mixture = reused_empty(shape, np.float32)
         for row, total in enumerate(mixture):
             for name, segments in sources.items():
                 _render(segments[row], audio[name][row])
