@@ -27,6 +27,7 @@ WORKER_OPTIONS = (*ProcessOptions._fields, 'prefetch_factor', 'worker_type')
 IDLE_OPTIONS = ('persistent_workers', 'pin_memory_device', 'in_order')
 _MOST_WORKERS = 16
 _SECONDS_TO_FORK, _SECONDS_TO_SPAWN = 0.25, 10.0
+_FORKS_TO_WAIT_FOR = 16  # where 'auto' has threads, a fork seldom gains enough to try it at once
 
 _Batches = Generator[Batch, None, None]
 
@@ -81,7 +82,9 @@ class Reader:
         needed = kind == 'processes' or not suits_threads
         possible = not ways or not multiprocessing.current_process().daemon
         if kind != 'threads' and (needed or forks) and possible:
-            ways.append(Way('processes', count, _SECONDS_TO_FORK if forks else _SECONDS_TO_SPAWN))
+            seconds = _SECONDS_TO_FORK if forks else _SECONDS_TO_SPAWN
+            patience = _FORKS_TO_WAIT_FOR if len(ways) > 1 else 1
+            ways.append(Way('processes', count, patience * seconds))
         return ways
 
     def read(self, stream: Stream, steps: Iterable[int]) -> _Batches:

@@ -78,17 +78,22 @@ class Tuner:
         period = wait + statistics.median(self._uses)  # validation and saving are not a step
         self._periods[self.way] = period * _HANDICAPS[self.way.kind]
         self._stale_at[self.way] = _AGEING * self._clock + 1
-        wanted = min(self._periods, key=self._periods.__getitem__)
-        wants_more = wait > max(_TOO_QUICK, _STARVED * period) and self._leaves_cores_idle()
-        for number, way in enumerate(self.ways):
+        paid_for = [w for w in self.ways if w == self.way or self._waited >= w.start_seconds]
+        best = min(paid_for, key=lambda way: self._periods.get(way, math.inf))
+        is_starved = wait > max(_TOO_QUICK, _STARVED * period)
+        wants_more = is_starved and self.ways.index(best) <= place and self._leaves_cores_idle()
+        # Whatever slowed the earlier trial, such as a cold cache, one thread may do as well now.
+        wants_less = self.way.kind == 'threads' and self._busy_cores() < _CLOSE
+        for way in paid_for:
             is_close = self._periods.get(way, math.inf) < _CLOSE * period
-            is_stale = self._clock > self._stale_at.get(way, 0)
-            if is_stale and (is_close or (wants_more and number > place)):
-                wanted = way
-                break
-        return wanted if self._waited >= wanted.start_seconds else self.way
+            may_win = is_close or (wants_more if self.ways.index(way) > place else wants_less)
+            if may_win and self._clock > self._stale_at.get(way, 0):
+                return way
+        return best
 
     def _leaves_cores_idle(self) -> bool:
         """Threads that keep their cores busy are not held up by the GIL, so processes gain none."""
-        busy = (time.process_time() - self._cpu_before) / self._elapsed
-        return not self.way.kind or busy < 0.75 * min(self.way.workers, self._cores)
+        return not self.way.kind or self._busy_cores() < 0.75 * min(self.way.workers, self._cores)
+
+    def _busy_cores(self) -> float:
+        return (time.process_time() - self._cpu_before) / self._elapsed

@@ -257,11 +257,24 @@ def test_auto_settles_on_the_quickest_way(monkeypatch, waits, model, busy_cores,
     assert history[1000:].count(chosen) > 0.85 * 9000
 
 
-def test_a_way_that_lost_to_a_busy_moment_gets_another_trial():
+def test_a_losing_way_is_left_while_the_next_is_too_dear_to_try(monkeypatch):
+    monkeypatch.setattr(tuning.time, 'process_time', lambda: 0)
+    dear = PROCESSES._replace(start_seconds=4)
+    tuner, history = Tuner([INLINE, THREADS, dear], cores=2), []
+    for _ in range(1000):
+        history.append(tuner.way)
+        tuner.note({INLINE: 0.01, THREADS: 0.02, dear: 0.005}[tuner.way], 0)
+    assert 350 < history.index(dear) < 420 and history[:350].count(INLINE) > 320
+    assert history[500:].count(dear) == 500
+
+
+@pytest.mark.parametrize('at_first', [0.015, 0.1])
+def test_a_way_that_lost_to_a_busy_moment_or_a_cold_cache_gets_another_trial(monkeypatch, at_first):
+    monkeypatch.setattr(tuning.time, 'process_time', lambda: 0)
     tuner, history = Tuner([INLINE, THREADS], cores=2), []
     for step in range(3000):
         history.append(tuner.way)
-        tuner.note(0.012 if tuner.way == THREADS else 0.015 if step < 20 else 0.01, 0)
+        tuner.note(0.012 if tuner.way == THREADS else at_first if step < 20 else 0.01, 0)
     assert history[50] == THREADS and history[500:].count(INLINE) > 0.9 * 2500
 
 
