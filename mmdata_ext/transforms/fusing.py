@@ -63,7 +63,7 @@ class Fused(NamedTuple):
         to_rgb = self.packer.wants_rgb if self.packer else None
         if self.load and 'img' not in batch:
             as_rgb = bool(to_rgb) and not any(rgb) and all(s.suits_either_order for s in self.steps)
-            read = self.load.reader(batch, self.steps[0].top_rows(own_keys[0]), as_rgb)
+            read = self.load.reader(batch, self.steps[0]._top_rows(own_keys[0]), as_rgb)
             rgb = [True] * len(rgb) if as_rgb else rgb
         batch = run_steps(batch, self.steps, own_keys, read, to_rgb, private, rgb)
         return self.packer.apply_to_ordered(batch) if self.packer else batch

@@ -40,7 +40,7 @@ class RandomFlipImages(ImageTransform):
 
         return step
 
-    def mirrored_rows(self, keys: np.ndarray) -> list[bool] | None:
+    def _mirrored_rows(self, keys: np.ndarray) -> list[bool] | None:
         return (uniform(keys) < self.prob).tolist() if self.direction == 'horizontal' else None
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:

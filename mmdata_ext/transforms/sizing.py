@@ -174,7 +174,7 @@ class RandomResizedCropImages(ImageTransform):
 
         return step
 
-    def top_rows(self, keys: np.ndarray) -> TopRows:
+    def _top_rows(self, keys: np.ndarray) -> TopRows:
         rectangle = self._rectangles(keys)
         return lambda row, height, width: rectangle(row, height, width)[0].stop
 

@@ -19,6 +19,8 @@ from ..errors import DataError, MissingFileError
 from ..io.images import is_out_of_memory, out_of_memory
 from .base import BatchTransform, Images, images_of, is_rgb
 
+_SHORTCUTS = {'_top_rows', '_mirrored_rows', 'suits_either_order'}
+
 Step = Callable[[int, np.ndarray], np.ndarray]
 TopRows = Callable[[int, int, int], int]
 Reader = Callable[[int], np.ndarray]
@@ -39,7 +41,7 @@ class ImageTransform(BatchTransform):
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if 'plan' in vars(cls):  # inherited shortcuts describe the parent's plan
-            for shortcut in {'top_rows', 'mirrored_rows', 'suits_either_order'} - vars(cls).keys():
+            for shortcut in _SHORTCUTS - vars(cls).keys():
                 setattr(cls, shortcut, getattr(ImageTransform, shortcut))
 
     @abstractmethod
@@ -51,11 +53,11 @@ class ImageTransform(BatchTransform):
         only if ``image.flags.writeable``. An array that the step keeps must be returned read-only.
         """
 
-    def top_rows(self, keys: np.ndarray) -> TopRows | None:
+    def _top_rows(self, keys: np.ndarray) -> TopRows | None:
         """From (row, height, width) to how many lines the step reads, if it may leave some out."""
         return None
 
-    def mirrored_rows(self, keys: np.ndarray) -> list[bool] | None:
+    def _mirrored_rows(self, keys: np.ndarray) -> list[bool] | None:
         """For each row, whether it is mirrored left to right, if the step does nothing else."""
         return None
 
@@ -86,7 +88,7 @@ def run_steps(
     """
     rgb = is_rgb(batch) if rgb is None else rgb
     # A last step that only mirrors is left to the copy into the batch.
-    mirrored = transforms[-1].mirrored_rows(keys[-1]) if transforms else None
+    mirrored = transforms[-1]._mirrored_rows(keys[-1]) if transforms else None
     planned = transforms if mirrored is None else transforms[:-1]
     steps = [transform.plan(own, rgb) for transform, own in zip(planned, keys)]
     one_size = isinstance(batch.get('img'), np.ndarray) or any(t.fixes_size for t in transforms)
