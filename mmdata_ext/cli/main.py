@@ -78,9 +78,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS).parse_args(argv)
     try:
-        with sharing_the_machine():
+        with sharing_the_machine(), _brief_side_errors(args.traceback):
             _import_everything()
-        with _brief_side_errors(args.traceback):
             return args.run(args) or 0
     except KeyboardInterrupt:
         return 130
