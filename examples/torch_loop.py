@@ -68,6 +68,7 @@ def main(work_dir, data_root='generated:pedestrians'):
             print(f'epoch {epoch + 1}, step {loader.step}: loss {loss.item():.3f}')
     save()
     if dist.is_initialized():
+        del parallel  # if the wrapper outlives the group, gloo can hang as it is freed
         dist.destroy_process_group()
 
 
