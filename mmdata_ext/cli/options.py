@@ -91,14 +91,12 @@ def require_keys(cfg: Config, *keys: str) -> None:
 
 @contextlib.contextmanager
 def running(cfg: Config) -> Iterator[StreamRunner]:
-    import torch.distributed as dist
-
     from ..engine import StreamRunner
+    from ..engine.distributed import end_process_group
     from ..registry import RUNNERS
 
     runner = RUNNERS.build(cfg) if 'runner_type' in cfg else StreamRunner.from_cfg(cfg)
     yield runner
     runner.visualizer.close()
     if runner.distributed:
-        dist.barrier()  # rank 0 may host the store, and the others may still be using it
-        dist.destroy_process_group()
+        end_process_group(runner)

@@ -1,8 +1,9 @@
-"""Start the process group."""
+"""Start and end the process group."""
 
 from __future__ import annotations
 
 import datetime
+import gc
 import os
 from collections.abc import Mapping
 from typing import Any
@@ -10,6 +11,8 @@ from typing import Any
 import torch
 import torch.distributed as dist
 from mmengine.dist import init_dist
+from mmengine.model import is_model_wrapper
+from mmengine.runner import Runner
 
 from ..errors import ConfigError
 
@@ -58,3 +61,14 @@ def start_process_group(launcher: str, dist_cfg: Mapping[str, Any]) -> None:
         raise ConfigError(
             f'--launcher {launcher} needs CUDA. On the CPU, start the job with torchrun.'
         )
+
+
+def end_process_group(runner: Runner) -> None:
+    """Let go of the model's wrapper first, as it would keep gloo's threads alive. On a busy machine
+    one of them can be late in freeing a tensor, which aborts or hangs a process that is exiting.
+    """
+    dist.barrier()  # rank 0 may host the store, and the others may still be using it
+    if is_model_wrapper(runner.model):
+        runner.model = runner.model.module
+    gc.collect()
+    dist.destroy_process_group()

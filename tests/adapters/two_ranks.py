@@ -9,6 +9,7 @@ from mmengine.dist import barrier
 from mmengine.hooks import Hook
 
 from mmdata_ext.engine import StreamRunner
+from mmdata_ext.engine.distributed import end_process_group
 from tests.adapters import sources
 
 
@@ -53,10 +54,12 @@ def train(kind, work_dir, resume=False):
     runner.train()
     (work_dir / f'seen{runner.rank}.json').write_text(json.dumps(vars(recorder)))
     barrier()
+    return runner
 
 
 if __name__ == '__main__':
     for kind in sys.argv[2:]:
         folder = Path(sys.argv[1], kind)
         train(kind, folder / 'whole')
-        train(kind, folder / 'resumed', str(folder / 'whole' / 'iter_6.pth'))
+        runner = train(kind, folder / 'resumed', str(folder / 'whole' / 'iter_6.pth'))
+    end_process_group(runner)

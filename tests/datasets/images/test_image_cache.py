@@ -91,6 +91,7 @@ def test_two_ranks_build_it_once(folder, tmp_path):
         'dist.init_process_group("gloo")\n'
         f'mmdata_ext.datasets.ReIDDataset(data_root={str(folder)!r}, cache=True, '
         f'pipeline={PIPELINE})[0]\n'
+        'dist.destroy_process_group()\n'
     )
     assert run(script, ranks=2).stdout.count('Caching 54 decoded images') == 1
 
