@@ -62,6 +62,8 @@ def main(work_dir, data_root='generated:pedestrians', processes=1):
     checkpoint = Path(work_dir, 'last.ckpt')  # Lightning keeps the loader's state in it
     trainer.fit(model, loader, ckpt_path=checkpoint if checkpoint.exists() else None)
     trainer.save_checkpoint(Path(work_dir, 'final.ckpt'))
+    if torch.distributed.is_initialized():  # or gloo's threads can abort the exit
+        torch.distributed.destroy_process_group()
 
 
 if __name__ == '__main__':

@@ -5,13 +5,18 @@ import shutil
 import torch
 
 from mmdata_ext.io.checkpoints import load_checkpoint
-from tests.support import ROOT, mmdata
+from tests.support import ROOT, mmdata, run
 
 TRAIN = ROOT / 'tools' / 'train.py'
 
 
 def train(config, folder, *more):
     return mmdata('train', config, '--work-dir', folder, *more)
+
+
+def ranks_that_end_their_threads(*script):
+    done = run(ROOT / 'tests/engine/ends_its_threads.py', *script, ranks=2)
+    return done.stdout.count('threads ended')
 
 
 def assert_same_end(left, right, name='iter_21.pth'):

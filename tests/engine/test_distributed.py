@@ -1,12 +1,7 @@
 """A gloo thread that outlives its group can abort or hang the exit, but only when it is late."""
 
-from tests.engine.jobs import TRAIN
-from tests.support import ROOT, run, write_identities
-
-
-def ranks_that_end_their_threads(*script):
-    done = run(ROOT / 'tests/engine/ends_its_threads.py', *script, ranks=2)
-    return done.stdout.count('threads ended')
+from tests.engine.jobs import TRAIN, ranks_that_end_their_threads
+from tests.support import ROOT, write_identities
 
 
 def test_our_commands_leave_no_gloo_thread_to_race_the_exit(config, tmp_path):

@@ -14,6 +14,7 @@ from torchdata.stateful_dataloader import StatefulDataLoader
 from mmdata_ext.engine import StreamRunner, load_config
 from mmdata_ext.engine.loaders import build_loader, with_stock_collate
 from mmdata_ext.stream import Stream, StreamLoader
+from tests.engine.jobs import ranks_that_end_their_threads
 from tests.interop import mmcv_ops
 from tests.stream.parts import Rows
 from tests.support import ROOT, run, write_identities
@@ -92,6 +93,11 @@ def test_the_lightning_example_on_two_processes_resumes_to_the_same_weights(tmp_
     assert train('broken', killed=True)['global_step'] == 5
     resumed, whole = train('broken')['state_dict'], train('whole')['state_dict']
     torch.testing.assert_close(resumed, whole, rtol=0, atol=0)
+
+
+def test_the_lightning_example_leaves_no_gloo_thread_to_race_the_exit(tmp_path):
+    script, data = ROOT / 'examples/lightning_loop.py', write_identities(tmp_path / 'data', 16, 6)
+    assert ranks_that_end_their_threads(script, tmp_path / 'run', data, 2) == 2
 
 
 REPEATED = """
