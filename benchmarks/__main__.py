@@ -26,7 +26,7 @@ from pathlib import Path
 import cv2
 from mmengine.logging import MMLogger
 
-from mmdata_ext.io.files import write_text
+from mmdata_ext.storage.files import write_text
 
 from . import growth, loaders, measure, photographs, report
 from .measure import Row, Skipped

@@ -14,7 +14,7 @@ import cv2
 import numpy as np
 import simplejpeg
 
-from mmdata_ext.io.images import read_image
+from mmdata_ext.codecs.images import read_image
 from mmdata_ext.registry import DATASETS
 
 from . import fast_peers, workloads

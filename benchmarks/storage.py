@@ -36,8 +36,8 @@ from mmdata_ext.core.threads import usable_cores
 from mmdata_ext.datasets import ClassificationDataset
 from mmdata_ext.datasets.packed import stored_rows
 from mmdata_ext.datasets.packing import pack_images
-from mmdata_ext.io.backends.shard_writing import finish
-from mmdata_ext.io.backends.tree import Tree
+from mmdata_ext.storage.shard_writing import finish
+from mmdata_ext.storage.tree import Tree
 from mmdata_ext.stream import Stream, StreamLoader
 
 from . import bucket, report

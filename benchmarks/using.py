@@ -22,7 +22,7 @@ from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
 from mmdata_ext.inference import Embedder, Embeddings, Gallery, cluster, export_onnx, search
-from mmdata_ext.io.files import cache_dir, digest
+from mmdata_ext.storage.files import cache_dir, digest
 
 from .measure import Row
 from .report import table

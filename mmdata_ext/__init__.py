@@ -49,7 +49,6 @@ def _import_everything() -> None:
     for name in __all__:
         if name not in globals():
             importlib.import_module(f'.{name}', __name__)
-    importlib.import_module('.moved', __name__)
 
 
 def _started_as_the_command() -> bool:

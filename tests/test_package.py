@@ -66,8 +66,9 @@ def test_registering_a_name_again_replaces_the_class(log):
 
 
 def test_import_paths_of_earlier_releases_work():
-    from mmdata_ext.datasets.reid import ReIDDataset
     from mmdata_ext.io.ranks import prepare_once
+
+    from mmdata_ext.datasets.reid import ReIDDataset
 
     assert ReIDDataset is mmdata_ext.datasets.ReIDDataset
     assert prepare_once is mmdata_ext.core.ranks.prepare_once

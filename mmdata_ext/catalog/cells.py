@@ -19,9 +19,9 @@ from xml.etree import ElementTree
 
 import numpy as np
 
+from ..codecs.images import IMAGE_SUFFIXES, is_image_name
 from ..errors import DataError
-from ..io.images import IMAGE_SUFFIXES, is_image_name
-from ..io.text import read_lines, read_text
+from ..storage.text import read_lines, read_text
 from .files import ListedFiles
 from .rows import Coded, Coder
 

@@ -10,8 +10,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import ConfigError, DataError
-from ..io import paths
-from ..io.stores import list_folder
+from ..storage import paths
+from ..storage.stores import list_folder
 from .families import family_of
 from .folders import split_folders
 from .labels import number_names, tidy

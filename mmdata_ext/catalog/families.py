@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping
 
 from ..errors import DataError, MissingFileError
-from ..io import paths
-from ..io.stores import is_folder, list_folder
+from ..storage import paths
+from ..storage.stores import is_folder, list_folder
 from .files import ListedFiles
 from .lists import Unlabelled, read_list, split_of_list
 from .patterns import (

@@ -8,10 +8,10 @@ import posixpath
 import unicodedata
 from collections.abc import Callable, Iterable
 
+from ..codecs.images import is_image_name
 from ..errors import DataError
-from ..io import paths
-from ..io.images import is_image_name
-from ..io.stores import is_file, is_folder, list_folder, walk_files
+from ..storage import paths
+from ..storage.stores import is_file, is_folder, list_folder, walk_files
 
 
 def _stem(name: str) -> str:

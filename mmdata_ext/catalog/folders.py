@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 from ..errors import DataError
-from ..io.stores import list_folder
+from ..storage.stores import list_folder
 from .known import misnamed
 from .labels import camera_number
 from .levels import CAMERA_FOLDER, OCCASION, WRAPPER, Choice, Levels, class_level, identity_level

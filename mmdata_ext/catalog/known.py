@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from ..errors import DataError, MissingFileError
-from ..io import paths
+from ..storage import paths
 from .cells import NotAList
 from .labels import camera_number
 from .lists import read_list

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from ..io.paths import is_url
+from ..storage.paths import is_url
 from .labels import PLACEHOLDERS, number_names
 from .recognition import recognise
 from .rows import Annotations, Reading, Request, select

@@ -8,8 +8,8 @@ from typing import TypeVar
 
 import numpy as np
 
-from ..io import paths
-from ..io.images import is_image_name
+from ..codecs.images import is_image_name
+from ..storage import paths
 from .cells import Cells, all_have_suffixes
 from .files import ListedFiles
 from .patterns import splits_mentioned

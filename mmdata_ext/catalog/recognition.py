@@ -11,8 +11,8 @@ from collections.abc import Iterator
 import numpy as np
 
 from ..errors import ConfigError, DataError, suggest
-from ..io import paths
-from ..io.stores import is_file, list_folder, require_folder
+from ..storage import paths
+from ..storage.stores import is_file, list_folder, require_folder
 from .cells import NotAList
 from .families import declared_split, families_among, family_of, read_family
 from .files import ListedFiles

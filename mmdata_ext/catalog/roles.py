@@ -6,8 +6,8 @@ import re
 
 import numpy as np
 
+from ..codecs.images import is_image_name
 from ..errors import ConfigError, DataError
-from ..io.images import is_image_name
 from . import headings
 from .boxes import find_box_columns, looks_like_box
 from .cells import EXPECTED, Cells

@@ -9,9 +9,9 @@ import re
 from collections.abc import Callable, Mapping
 from typing import Any
 
+from ..codecs.images import is_image_name
 from ..errors import DataError
-from ..io.images import is_image_name
-from ..io.paths import is_url
+from ..storage.paths import is_url
 from . import headings
 from .cells import (
     CHUNK_LINES,

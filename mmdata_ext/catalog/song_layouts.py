@@ -12,7 +12,7 @@ from dataclasses import dataclass
 import yaml
 
 from ..errors import DataError
-from ..io.stores import read_bytes
+from ..storage.stores import read_bytes
 from .song_names import last_word_as_file, without_shared_words
 
 

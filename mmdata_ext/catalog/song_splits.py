@@ -6,8 +6,8 @@ import collections
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..codecs.audio_songs import Song
 from ..errors import ConfigError, DataError, MissingFileError
-from ..io.audio_songs import Song
 from .patterns import Pattern, split_named, splits_mentioned
 from .splits import SplitPlan, hold_out
 

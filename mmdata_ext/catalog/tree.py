@@ -6,9 +6,9 @@ import collections
 import itertools
 from collections.abc import Iterator
 
-from ..io import paths
-from ..io.images import is_image_name
-from ..io.stores import walk_files
+from ..codecs.images import is_image_name
+from ..storage import paths
+from ..storage.stores import walk_files
 
 
 class Tree:

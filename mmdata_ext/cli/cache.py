@@ -24,8 +24,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..io import caches
-    from ..io.files import cache_root
+    from ..storage import caches
+    from ..storage.files import cache_root
 
     found = caches.survey(args.kinds, args.unused_for)
     total = caches.format_size(sum(entry.size for entries in found.values() for entry in entries))

@@ -91,7 +91,7 @@ def _holds_model(path: str) -> bool:
 
 def check_outputs(outputs: Sequence[str | None], inputs: Sequence[str | None] = ()) -> None:
     """Before the work starts: no output may replace an input or another output."""
-    from ..io.paths import canonical, is_url
+    from ..storage.paths import canonical, is_url
 
     taken = {canonical(path) for path in inputs if path}
     for path in filter(None, outputs):

@@ -41,9 +41,9 @@ def run(args: argparse.Namespace) -> None:
     from ..catalog.songs import holds_songs
     from ..datasets.packing import pack_images
     from ..datasets.stems.packing import pack_stems
-    from ..io.paths import is_url
-    from ..io.storage import locate
-    from ..io.stores import require_folder
+    from ..storage.paths import is_url
+    from ..storage.storage import locate
+    from ..storage.stores import require_folder
 
     if args.out and is_url(args.out):
         raise ConfigError('--out must be on this machine. Copy it to the bucket afterwards.')

@@ -2,15 +2,15 @@
 
 from ..core.table import Constant, Table, TextColumn
 from .base import TableDataset
-from .images import (
-    ClassificationDataset,
-    FolderReading,
-    ImageFilesDataset,
-    ReIDDataset,
-    recognise_folder,
-)
+from .classification import ClassificationDataset
+from .image_files import ImageFilesDataset
 from .mixed import MixedDataset
-from .published import MNIST, PCAM, FashionMNIST, Omniglot, PublishedDataset, idx_files
+from .mnist import MNIST, FashionMNIST, idx_files
+from .omniglot import Omniglot
+from .pcam import PCAM
+from .published import PublishedDataset
+from .recognition import FolderReading, recognise_folder
+from .reid import ReIDDataset
 from .stems import MUSDB18, StemDataset
 
 __all__ = [

@@ -16,19 +16,19 @@ import numpy as np
 
 from ..catalog.labels import number_names
 from ..catalog.rows import Annotations, Reading, Request
+from ..codecs.images import MAX_IMAGE_BYTES, is_image_name
+from ..codecs.shrinking import JPEG_QUALITY, shrink
 from ..core.protocols import Entry
 from ..errors import ConfigError, DataError, MissingFileError, MMDataError, check_count, warn
-from ..io import paths
-from ..io.backends.shard_writing import Content, Item, Shard, write_shards
-from ..io.backends.shards import FORMAT_VERSION
-from ..io.caches import format_size
-from ..io.files import digest
-from ..io.images import MAX_IMAGE_BYTES, is_image_name
-from ..io.shrinking import JPEG_QUALITY, shrink
-from ..io.storage import Storage, locate
-from ..io.stores import read_bytes, require_folder, stat_of, walk_files
 from ..keys import make_key
-from .images import ClassificationDataset, ImageFilesDataset, ReIDDataset
+from ..storage import paths
+from ..storage.caches import format_size
+from ..storage.files import digest
+from ..storage.shard_writing import Content, Item, Shard, write_shards
+from ..storage.shards import FORMAT_VERSION
+from ..storage.storage import Storage, locate
+from ..storage.stores import read_bytes, require_folder, stat_of, walk_files
+from . import ClassificationDataset, ImageFilesDataset, ReIDDataset
 from .packed import stored_rows
 from .packed.recognising import FORMATS
 

@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core.ranks import prepare_once
 from ..errors import inform
-from ..io.files import atomic_path, cache_dir, lock
+from ..storage.files import atomic_path, cache_dir, lock
 
 # Raise the number whenever the pictures change, so that older caches are left behind.
 _FOLDER = 'pedestrians-v1'

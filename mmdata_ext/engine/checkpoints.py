@@ -12,9 +12,9 @@ from mmengine.config import Config
 from mmengine.model import revert_sync_batchnorm
 from mmengine.registry import MODELS, DefaultScope
 
+from ..codecs.checkpoints import load_checkpoint, locate_weights, require_intact, run_record
 from ..core.device import default_device
 from ..errors import DataError, MissingFileError, inform, warn
-from ..io.checkpoints import load_checkpoint, locate_weights, require_intact, run_record
 from ..models.base import with_stored_description
 from ..models.weights import load_all_weights
 from .work_folder import mention_of_earlier_runs

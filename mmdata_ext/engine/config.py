@@ -14,8 +14,8 @@ from mmengine.config import Config
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
 
 from ..errors import ConfigError, MissingFileError, check_count, import_extra, suggest
-from ..io.secrets import without_secrets
 from ..registry import LOOPS, type_of
+from ..storage.secrets import without_secrets
 from .input_size import fill_input_size
 
 DATALOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')

@@ -17,9 +17,9 @@ import numpy as np
 import torch
 
 from ..errors import MMDataError, warn
-from ..io import caches, files
 from ..models.base import Backbone
 from ..models.photos import PhotoModel
+from ..storage import caches, files
 
 FORMAT_VERSION = 1
 

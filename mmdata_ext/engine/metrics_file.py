@@ -12,7 +12,7 @@ from typing import Any
 import torch
 
 from ..errors import TrainingError, inform, warn
-from ..io.files import write_text
+from ..storage.files import write_text
 
 
 def write_metrics(path: Path, metrics: Mapping[str, Any]) -> None:

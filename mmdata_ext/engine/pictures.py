@@ -8,9 +8,9 @@ from typing import Any
 
 import numpy as np
 
+from ..codecs.images import is_image_name
 from ..errors import DataError, warn
-from ..io.images import is_image_name
-from ..io.stores import is_remote, stat_of, store_of
+from ..storage.stores import is_remote, stat_of, store_of
 from ..stream import StreamLoader
 
 SIZES_READ, CONTENTS_READ, CONTENT_BYTES = 20_000, 2_000, 4096

@@ -16,15 +16,15 @@ import numpy as np
 from mmengine.registry import Registry
 from torch import nn
 
+from ..codecs.checkpoints import run_record
 from ..core.protocols import BatchSource
 from ..errors import ConfigError, DataError, import_extra, warn
-from ..io.checkpoints import run_record
-from ..io.files import StrPath
 from ..keys import borrowed_globals
 from ..models import portable_config
 from ..registry import MODELS, TRANSFORMS
+from ..storage.files import StrPath
 from ..stream.foreign import adapt
-from ..stream.leaves import Source
+from ..stream.source import Source
 from .checkpoints import fill_in
 from .config import leaf_datasets
 

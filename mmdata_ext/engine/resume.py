@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from typing import Any
 
+from ..codecs.checkpoints import run_record
 from ..core.protocols import TrainingLoader
 from ..errors import ConfigError
-from ..io.checkpoints import run_record
 from ..models.weights import load_all_weights
 from .pictures import warn_of_replaced_pictures
 

@@ -27,23 +27,17 @@ from mmengine.runner import (
 )
 from mmengine.runner.checkpoint import load_state_dict
 
+from ..codecs.checkpoints import FORMAT_VERSION, META_KEY, load_checkpoint, run_record, weights_of
 from ..core.protocols import TrainingLoader
 from ..core.ranks import from_rank_zero
 from ..datasets.labels import classes_of
 from ..errors import ConfigError, MMDataError
 from ..evaluation import BriefLogProcessor
-from ..io.checkpoints import (
-    FORMAT_VERSION,
-    META_KEY,
-    load_checkpoint,
-    run_record,
-    weights_of,
-)
-from ..io.files import atomic_path
 from ..models.weights import load_all_weights, pretrained_last
 from ..registry import HOOKS, LOOPS, RUNNERS, register, type_of
+from ..storage.files import atomic_path
 from ..stream.config import build_dataset
-from ..stream.leaves import facts_of
+from ..stream.source import facts_of
 from . import loaders
 from .checkpoints import (
     as_trained,
@@ -56,15 +50,15 @@ from .classes import compare_classes
 from .config import check_length, give_optimizer, safe_to_save, set_formatting
 from .distributed import start_process_group
 from .divergence import config_name
-from .guard import RunGuard
 from .hooks import saving_hooks
 from .input_size import fill_input_size
+from .log_filter import QuietFilter
 from .metrics_file import write_metrics
 from .pictures import mark_pictures
-from .quiet import QuietFilter
 from .recipe import point_out_differences, record_recipe
 from .resume import resume
 from .starting import Start, choose_start
+from .stopping import RunGuard
 from .work_folder import clear_unfinished_saves, occupying, set_aside
 
 _STREAM_LOOPS = {

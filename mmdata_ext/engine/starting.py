@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 from mmengine.dist import get_world_size
 
+from ..codecs.checkpoints import load_checkpoint
 from ..core.ranks import from_rank_zero
-from ..io.checkpoints import load_checkpoint
 from .checkpoints import find_checkpoint, latest_checkpoint
 
 LATEST = 'auto'

@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 
 from ..errors import TrainingError, inform
-from ..io.files import lock, remove
+from ..storage.files import lock, remove
 
 EARLIER = 'earlier'
 PATIENCE_SECONDS = 8.0  # the workers of a killed run hold its lock until they notice

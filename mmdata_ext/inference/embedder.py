@@ -11,12 +11,12 @@ import numpy as np
 import torch
 from mmengine.config import Config
 
+from ..codecs.images import is_image_name
 from ..core.batch import Batch
 from ..errors import ConfigError, DataError, MissingFileError, check_count, inform, warn
 from ..evaluation import Reranking
-from ..io.files import StrPath
-from ..io.images import is_image_name
-from ..io.stores import is_folder
+from ..storage.files import StrPath
+from ..storage.stores import is_folder
 from .embeddings import Embeddings, check_comparable
 from .matches import Match, search
 from .model_file import Output, TrainedModel

@@ -15,9 +15,9 @@ import numpy as np
 from ..core.threads import map_in_threads
 from ..engine.recipe import differing_steps
 from ..errors import ConfigError, DataError, MissingFileError, MMDataError, warn
-from ..io.files import StrPath, atomic_path
-from ..io.paths import is_url
-from ..io.stores import is_file, open_file
+from ..storage.files import StrPath, atomic_path
+from ..storage.paths import is_url
+from ..storage.stores import is_file, open_file
 from .photos import Photo, digest_of, is_in_memory
 
 FORMAT_VERSION = 1

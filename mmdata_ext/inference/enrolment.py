@@ -13,7 +13,7 @@ import numpy as np
 
 from ..catalog.patterns import Pattern
 from ..errors import ConfigError, warn
-from ..io.stores import is_file
+from ..storage.stores import is_file
 from .embeddings import Embeddings
 from .photos import Images, Photo, folder_name, is_in_memory, list_photos, photos_in, split_images
 

@@ -19,8 +19,8 @@ from torch import nn
 
 from ..core.batch import concatenate
 from ..errors import ConfigError, DataError, import_extra, warn
-from ..io.files import StrPath, atomic_path
 from ..models import ImagePreprocessor
+from ..storage.files import StrPath, atomic_path
 from .embedder import Embedder
 from .gallery import Gallery
 from .model_file import TrainedModel, trial_photo

@@ -14,10 +14,10 @@ import numpy as np
 
 from ..errors import ConfigError, DataError, MissingFileError, suggest
 from ..evaluation.similarity import nearest
-from ..io.files import StrPath, lock
-from ..io.paths import absolute, canonical, is_url
-from ..io.storage import locate
-from ..io.stores import stat_of
+from ..storage.files import StrPath, lock
+from ..storage.paths import absolute, canonical, is_url
+from ..storage.storage import locate
+from ..storage.stores import stat_of
 from .embedder import Embedder
 from .embeddings import Embeddings, check_comparable
 from .enrolment import Enrolment, Entry, clean_name, merge, name_photos

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from ..errors import ConfigError, DataError, check_count
 from ..evaluation import Reranking, nearest_reranked
 from ..evaluation.similarity import nearest
-from ..io.paths import canonical
+from ..storage.paths import canonical
 from .embeddings import Embeddings, check_comparable
 from .photos import is_in_memory
 

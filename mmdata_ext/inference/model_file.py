@@ -19,9 +19,10 @@ from mmengine.registry import DefaultScope
 from scipy.special import softmax
 from tqdm import tqdm
 
+from ..codecs.checkpoints import load_checkpoint, run_record
 from ..core.batch import Batch, RowsDropped, concatenate
 from ..core.threads import map_in_threads
-from ..datasets.published.base import PublishedDataset
+from ..datasets.published import PublishedDataset
 from ..engine import load_config, load_model
 from ..engine.checkpoints import find_checkpoint
 from ..engine.recipe import (
@@ -32,10 +33,9 @@ from ..engine.recipe import (
     point_out_differences,
 )
 from ..errors import ConfigError, DataError, MissingFileError, check_count, warn
-from ..io.checkpoints import load_checkpoint, run_record
-from ..io.files import StrPath
 from ..models import ImagePreprocessor
 from ..registry import DATASETS, type_of
+from ..storage.files import StrPath
 from ..stream.config import build_dataset
 from ..stream.foreign import adapt
 from ..transforms import LoadImages, Pipeline

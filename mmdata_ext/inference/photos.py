@@ -14,12 +14,12 @@ import numpy as np
 import torch
 from PIL import Image, ImageOps
 
+from ..codecs.images import MAX_IMAGE_BYTES, find_images
 from ..errors import ConfigError, DataError, MissingFileError
-from ..io.files import StrPath
-from ..io.images import MAX_IMAGE_BYTES, find_images
-from ..io.paths import absolute, join
-from ..io.storage import Storage, locate
-from ..io.stores import is_folder, read_bytes, stat_of
+from ..storage.files import StrPath
+from ..storage.paths import absolute, join
+from ..storage.storage import Storage, locate
+from ..storage.stores import is_folder, read_bytes, stat_of
 
 OneImage = StrPath | bytes | np.ndarray | torch.Tensor | Image.Image
 Images = OneImage | Iterable[OneImage]

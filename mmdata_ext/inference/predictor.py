@@ -11,7 +11,7 @@ from scipy.optimize import minimize_scalar
 from scipy.special import log_softmax
 
 from ..errors import ConfigError, DataError, inform, suggest, warn
-from ..io.files import StrPath
+from ..storage.files import StrPath
 from .enrolment import clean_name, name_photos
 from .model_file import TrainedModel
 from .photos import Images, list_photos

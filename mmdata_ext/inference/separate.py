@@ -15,13 +15,19 @@ import numpy as np
 import torch
 from tqdm import tqdm
 
+from ..codecs.audio import (
+    AUDIO_SUFFIXES,
+    check_channels,
+    fit_length,
+    match_channels,
+    resample_blocks,
+)
+from ..codecs.audio_files import Sound, open_audio
+from ..codecs.audio_wav import writing_wav
 from ..errors import ConfigError, DataError, MissingFileError
-from ..io.audio import AUDIO_SUFFIXES, check_channels, fit_length, match_channels, resample_blocks
-from ..io.audio_files import Sound, open_audio
-from ..io.audio_wav import writing_wav
-from ..io.files import StrPath
-from ..io.paths import absolute, canonical, join
-from ..io.stores import is_folder, is_local, walk_files
+from ..storage.files import StrPath
+from ..storage.paths import absolute, canonical, join
+from ..storage.stores import is_folder, is_local, walk_files
 
 _CORE_SECONDS = 10
 _OVERLAP_SECONDS = 1

@@ -8,10 +8,10 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..codecs.images import read_image
 from ..core.threads import map_in_threads
 from ..errors import DataError, MissingFileError, warn
-from ..io.files import StrPath
-from ..io.images import read_image
+from ..storage.files import StrPath
 from ..visualization import Row, Tile, contact_sheet, save_picture
 from ..visualization.sheets import TILE_SIDE, thumbnail
 from .gallery import Identification

@@ -9,9 +9,9 @@ from mmengine.registry import DefaultScope
 
 from ..engine.loaders import build_loader, custom_part
 from ..errors import ConfigError, check_count
-from ..io.files import StrPath
+from ..storage.files import StrPath
 from ..stream import StreamLoader
-from ..stream.leaves import traits_of
+from ..stream.source import traits_of
 from ..visualization.sheets import picture_format
 from .task import task_named
 

@@ -13,7 +13,7 @@ from typing import Any
 from mmengine.logging import MMLogger
 
 from ..errors import MMDataError
-from ..io.files import StrPath
+from ..storage.files import StrPath
 from ..visualization import Row, Tile, contact_sheet, printable, save_picture
 from ..visualization.sheets import picture_format
 

@@ -10,8 +10,8 @@ from ..engine.config import leaf_datasets
 from ..evaluation import SampleMetric
 from ..evaluation.classification import is_of_one_class
 from ..evaluation.intervals import with_bounds
-from ..io.files import StrPath
-from ..stream.leaves import traits_of
+from ..storage.files import StrPath
+from ..stream.source import traits_of
 from ..visualization import Page
 from .task import Evaluation, task_named
 

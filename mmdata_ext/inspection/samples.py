@@ -10,13 +10,13 @@ from typing import Any
 
 import numpy as np
 
+from ..codecs.images import Size, decode_image, read_encoded
 from ..core.batch import Batch
 from ..core.protocols import BatchSource, OwnLoaders
 from ..datasets import TableDataset
 from ..errors import ConfigError
-from ..io.images import Size, decode_image, read_encoded
 from ..stream import adapt
-from ..stream.leaves import Source
+from ..stream.source import Source
 from ..transforms import LoadImages, PackDataSamples
 from ..transforms.base import is_rgb
 from ..visualization import Row, Tile, contact_sheet, save_picture

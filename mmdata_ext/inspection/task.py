@@ -11,7 +11,7 @@ from ..core.batch import Batch
 from ..errors import check_choice
 from ..registry import TASKS
 from ..stream.config import build_dataset
-from ..stream.leaves import Source
+from ..stream.source import Source
 from ..visualization import Page
 from .findings import DataReport
 

@@ -1,6 +1,6 @@
-"""Bytes and file formats: the stores that hold them, their readers and writers, and downloads."""
+"""What a dataset of your own needs in order to fetch and read its files."""
 
-from .download import RemoteFile
-from .idx import read_idx
+from ..codecs.idx import read_idx
+from . import download
 
-__all__ = ['RemoteFile', 'read_idx']
+__all__ = ['download', 'read_idx']

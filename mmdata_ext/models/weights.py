@@ -12,9 +12,9 @@ from mmengine.model import PretrainedInit
 from mmengine.runner.checkpoint import load_state_dict
 from torch import nn
 
+from ..codecs.checkpoints import load_checkpoint, locate_weights, weights_of
+from ..codecs.legacy_tar import is_legacy_tar, read_legacy_tar
 from ..errors import ConfigError, DataError, inform, warn
-from ..io.checkpoints import load_checkpoint, locate_weights, weights_of
-from ..io.legacy_tar import is_legacy_tar, read_legacy_tar
 
 
 def read_weights(source: str) -> dict[str, torch.Tensor]:

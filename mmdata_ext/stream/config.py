@@ -13,8 +13,8 @@ from ..errors import ConfigError, check_count
 from ..registry import DATASETS
 from .foreign import initialised
 from .foreign_samplers import resolved
-from .leaves import Source, traits_of
 from .sampling import stated_draws
+from .source import Source, traits_of
 
 _STOCK_PARTS: dict[str, tuple[Registry, tuple]] = {
     'sampler': (DATA_SAMPLERS, (DefaultSampler, InfiniteSampler)),

@@ -12,7 +12,7 @@ import numpy as np
 from ..core.table import Groups
 from ..errors import ConfigError, check_choice, check_count
 from ..keys import make_key, permutation, spread, uniform
-from .leaves import Source
+from .source import Source
 
 
 def fractions(key: int, count: int) -> np.ndarray:

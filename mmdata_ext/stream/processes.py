@@ -26,7 +26,7 @@ from torch.utils.data._utils import worker as torch_worker
 from ..core.batch import Batch
 from ..errors import MMDataError
 from ..keys import make_key, seed_globals
-from .handover import Parcel, Receiver, Sender
+from .shared_buffers import Parcel, Receiver, Sender
 from .stream import Stream
 
 _PULSE_SECONDS = 0.5

@@ -21,8 +21,8 @@ from ..keys import make_key
 from ..registry import register
 from .draws import Draws
 from .foreign_samplers import ForeignSampler, resolved
-from .leaves import Source
 from .samplers import RowSampler, TripletSampler
+from .source import Source
 from .triplet_draws import WeightedTripletSampler, WindowTripletSampler
 
 DRAW_OPTIONS = ('weights', 'balance_classes', 'epoch_size', 'shuffle_window')

@@ -18,8 +18,8 @@ from ..errors import ConfigError, DataError, check_count
 from ..keys import borrowed_globals, make_key, seed_globals, spread
 from ..registry import DATASETS
 from .foreign_samplers import resolved
-from .leaves import Source
 from .sampling import Sampling
+from .source import Source
 
 SKIPPED = 'num_skipped'
 

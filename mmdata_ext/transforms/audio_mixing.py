@@ -11,10 +11,10 @@ from dataclasses import dataclass
 import cv2
 import numpy as np
 
+from ..codecs.audio import fit_length, resample
+from ..codecs.hdf5 import HDF5Array
 from ..core.batch import Batch
 from ..core.buffers import reused_empty
-from ..io.audio import fit_length, resample
-from ..io.hdf5 import HDF5Array
 from .audio import segment_columns
 from .base import BatchTransform
 

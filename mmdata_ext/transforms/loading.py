@@ -7,9 +7,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..codecs.images import Size, decode_image, read_encoded
 from ..core.batch import Batch, to_list
 from ..errors import ConfigError, check_choice, check_count
-from ..io.images import Size, decode_image, read_encoded
 from ..registry import TRANSFORMS, register
 from .base import BatchTransform
 from .stepwise import Reader, TopRows, run_steps

@@ -8,9 +8,9 @@ from collections.abc import Callable, Sequence
 import cv2
 import numpy as np
 
+from ..codecs.images import MAX_IMAGE_PIXELS, Size
 from ..core.batch import Batch
 from ..errors import ConfigError, DataError, check_choice, check_count
-from ..io.images import MAX_IMAGE_PIXELS, Size
 from ..keys import fold_each, uniform
 from ..registry import TRANSFORMS, register
 from .base import as_range, between, check_fill, images_of

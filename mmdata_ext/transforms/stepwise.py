@@ -14,9 +14,9 @@ from typing import Any
 import cv2
 import numpy as np
 
+from ..codecs.images import is_out_of_memory, out_of_memory
 from ..core.batch import Batch, RowsDropped, SharedImages, to_column
 from ..errors import DataError, MissingFileError
-from ..io.images import is_out_of_memory, out_of_memory
 from .base import BatchTransform, Images, images_of, is_rgb
 
 _SHORTCUTS = {'_top_rows', '_mirrored_rows', 'suits_either_order'}

@@ -13,7 +13,7 @@ import numpy as np
 from markupsafe import Markup
 from PIL import Image
 
-from ..io.files import StrPath, write_text
+from ..storage.files import StrPath, write_text
 from .sheets import PAGE_SIDE, Row, Tile, thumbnail
 from .tables import printable
 

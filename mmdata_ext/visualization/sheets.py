@@ -11,7 +11,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from ..errors import ConfigError
-from ..io.files import StrPath, atomic_path
+from ..storage.files import StrPath, atomic_path
 from .tables import printable
 
 TILE_SIDE, PAGE_SIDE = 128, 192

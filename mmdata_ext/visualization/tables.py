@@ -8,7 +8,7 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
-from ..io.files import StrPath, write_text
+from ..storage.files import StrPath, write_text
 
 _UNPRINTABLE = re.compile('[\x00-\x1f\x7f-\x9f\ud800-\udfff]')
 _FORMULA = re.compile(r'\s*[=+\-@\uff1d\uff0b\uff0d\uff20]')

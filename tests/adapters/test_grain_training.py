@@ -3,7 +3,7 @@ import json
 import pytest
 import torch
 
-from mmdata_ext.io.checkpoints import load_checkpoint
+from mmdata_ext.codecs.checkpoints import load_checkpoint
 from tests.adapters import sources
 from tests.support import ROOT, run
 

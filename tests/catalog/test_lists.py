@@ -10,7 +10,7 @@ from hypothesis import strategies as st
 from mmdata_ext.catalog.cells import CHUNK_LINES
 from mmdata_ext.catalog.lists import read_annotations
 from mmdata_ext.errors import DataError, MissingFileError
-from mmdata_ext.io.text import MAX_LINE_CHARS
+from mmdata_ext.storage.text import MAX_LINE_CHARS
 
 ROWS = [('cam1/0001.jpg', 12, 1), ('my cam/é 2.JPG', 12, 2), ('c/3.jpg.jpg', 1007, 1)]
 quick = settings(derandomize=True, deadline=None, max_examples=200, database=None)

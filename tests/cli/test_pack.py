@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 
 from mmdata_ext.datasets import MUSDB18, StemDataset
-from mmdata_ext.io.files import stamp
+from mmdata_ext.storage.files import stamp
 from tests.audio_support import RATE, noise, sine, write_h5, write_stem, write_tone_songs
 from tests.support import mmdata
 

@@ -3,9 +3,9 @@ import shutil
 
 import torch
 
+from mmdata_ext.codecs.checkpoints import load_checkpoint
 from mmdata_ext.datasets.pedestrians import generated_root
 from mmdata_ext.engine.checkpoints import find_checkpoint
-from mmdata_ext.io.checkpoints import load_checkpoint
 from mmdata_ext.models import ResNet
 from tests.support import mmdata, write_identities
 

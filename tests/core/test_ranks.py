@@ -13,8 +13,8 @@ from torch.utils.data import DataLoader
 
 from mmdata_ext.core import ranks
 from mmdata_ext.datasets import MNIST
+from mmdata_ext.download import Downloader
 from mmdata_ext.errors import DownloadError, MMDataError
-from mmdata_ext.io.download import Downloader
 from tests.io.mirror import BLOB, CONTENT, PACKED, files_in, idx_bytes, serve
 from tests.support import free_port, run
 

@@ -1,6 +1,6 @@
+from mmdata_ext.codecs.images import read_image
 from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.datasets.pedestrians import generated_root
-from mmdata_ext.io.images import read_image
 
 
 def test_the_set_is_laid_out_like_market_1501_and_says_it_is_generated():

@@ -4,7 +4,7 @@ import shutil
 
 import torch
 
-from mmdata_ext.io.checkpoints import load_checkpoint
+from mmdata_ext.codecs.checkpoints import load_checkpoint
 from tests.support import ROOT, mmdata, run
 
 TRAIN = ROOT / 'tools' / 'train.py'

@@ -1,8 +1,8 @@
 import pytest
 
+from mmdata_ext.codecs.checkpoints import locate_weights
 from mmdata_ext.engine import load_config
 from mmdata_ext.errors import ConfigError
-from mmdata_ext.io.checkpoints import locate_weights
 from tests.io.mirror import serve
 
 

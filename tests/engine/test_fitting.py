@@ -10,9 +10,9 @@ import pytest
 import torch
 from PIL import Image
 
+from mmdata_ext.codecs.checkpoints import load_checkpoint, weights_of
 from mmdata_ext.datasets.base import TableDataset
 from mmdata_ext.engine import load_config
-from mmdata_ext.io.checkpoints import load_checkpoint, weights_of
 from mmdata_ext.registry import DATASETS, register
 from tests.photo_support import SIZE, TINY, tiny_backbone
 from tests.support import mmdata, run, write_identities

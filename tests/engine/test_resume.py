@@ -3,7 +3,7 @@ import shutil
 
 import pytest
 
-from mmdata_ext.io.checkpoints import load_checkpoint
+from mmdata_ext.codecs.checkpoints import load_checkpoint
 from tests.engine.jobs import TRAIN, assert_same_end, stopped_at, train
 from tests.support import run, write_identities
 

@@ -6,9 +6,9 @@ import pytest
 import torch
 from mmengine.runner import Runner
 
+from mmdata_ext.codecs.checkpoints import load_checkpoint
 from mmdata_ext.engine import StreamRunner, load_config, load_model
 from mmdata_ext.errors import ConfigError, DataError
-from mmdata_ext.io.checkpoints import load_checkpoint
 from tests.support import ROOT, command, environment, free_port, mmdata, run, write_identities
 
 

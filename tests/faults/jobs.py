@@ -8,9 +8,9 @@ import numpy as np
 
 from mmdata_ext import Stream
 from mmdata_ext.cli import main
+from mmdata_ext.codecs.checkpoints import load_checkpoint
 from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.inference import Embeddings
-from mmdata_ext.io.checkpoints import load_checkpoint
 
 
 def run_command(arguments, cache, output):

@@ -5,8 +5,8 @@ import numpy as np
 import torch
 
 from mmdata_ext.cli import main
+from mmdata_ext.codecs.checkpoints import load_checkpoint, run_record
 from mmdata_ext.inference import gallery
-from mmdata_ext.io.checkpoints import load_checkpoint, run_record
 
 
 def read_csv(path):

@@ -5,10 +5,10 @@ import pytest
 import torch
 from PIL import Image
 
+from mmdata_ext.codecs.checkpoints import load_checkpoint
 from mmdata_ext.engine import load_config
 from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.inference import Embedder, Embeddings, TrainedModel
-from mmdata_ext.io.checkpoints import load_checkpoint
 from tests.inference.support import as_released, edited_checkpoint, read_csv
 from tests.support import mmdata
 

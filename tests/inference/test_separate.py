@@ -9,10 +9,10 @@ import soundfile
 import soxr
 import torch
 
+from mmdata_ext.codecs.audio_packs import pack_songs
+from mmdata_ext.codecs.audio_songs import find_songs
 from mmdata_ext.errors import ConfigError, DataError, MMDataError
 from mmdata_ext.inference.separate import separate_file, separate_files
-from mmdata_ext.io.audio_packs import pack_songs
-from mmdata_ext.io.audio_songs import find_songs
 from mmdata_ext.models import MaskSeparator
 from tests.audio_support import noise, write_stem
 

@@ -3,7 +3,7 @@ import json
 import numpy as np
 import pytest
 
-from mmdata_ext.io.audio import write_wav
+from mmdata_ext.codecs.audio import write_wav
 from tests.support import mmdata
 
 

@@ -8,8 +8,8 @@ import pytest
 import soundfile
 from PIL import Image
 
+from mmdata_ext.codecs.audio import write_wav
 from mmdata_ext.inspection.checks.songs import count_clipped
-from mmdata_ext.io.audio import write_wav
 from tests.support import mmdata, run, write_identities
 
 

@@ -5,9 +5,9 @@ import zipfile
 
 import pytest
 
+from mmdata_ext.download import archives
+from mmdata_ext.download.archives import decompress, extract
 from mmdata_ext.errors import DataError
-from mmdata_ext.io.download import archives
-from mmdata_ext.io.download.archives import decompress, extract
 
 
 def write_zip(path, members):

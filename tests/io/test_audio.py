@@ -8,9 +8,9 @@ import pytest
 import soundfile
 from scipy.io import wavfile
 
+from mmdata_ext.codecs import audio_files, audio_wav
+from mmdata_ext.codecs.audio import read_audio, resample, resample_blocks, write_wav
 from mmdata_ext.errors import DataError
-from mmdata_ext.io import audio_files, audio_wav
-from mmdata_ext.io.audio import read_audio, resample, resample_blocks, write_wav
 from tests.audio_support import RATE, loudest_hertz, noise, sine, write_stem
 
 # The first frame is large, so a length that is guessed from it falls short.

@@ -1,7 +1,7 @@
 import pytest
 
+from mmdata_ext.codecs.audio_songs import find_songs
 from mmdata_ext.errors import DataError, MissingFileError
-from mmdata_ext.io.audio_songs import find_songs
 from tests.audio_support import RATE, noise, sine, write_h5, write_stem
 
 

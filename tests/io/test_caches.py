@@ -6,7 +6,7 @@ import time
 import pytest
 
 from mmdata_ext.errors import ConfigError
-from mmdata_ext.io import caches, files
+from mmdata_ext.storage import caches, files
 from tests.support import mmdata
 
 

@@ -14,8 +14,8 @@ from concurrent.futures import ProcessPoolExecutor
 import pytest
 
 from mmdata_ext.datasets import FashionMNIST
+from mmdata_ext.download import Downloader, RemoteFile, transfer
 from mmdata_ext.errors import DataError, DownloadError, MissingFileError
-from mmdata_ext.io.download import Downloader, RemoteFile, transfer
 from tests.io.mirror import BLOB, CONTENT, PACKED, PAGE, files_in, serve
 from tests.support import free_port
 

@@ -4,7 +4,7 @@ from pathlib import Path
 import pytest
 
 from mmdata_ext.errors import ConfigError, DataError
-from mmdata_ext.io import files, stores
+from mmdata_ext.storage import files, stores
 
 
 def test_a_failed_write_leaves_the_old_file(tmp_path):

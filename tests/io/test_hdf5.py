@@ -4,8 +4,8 @@ import h5py
 import numpy as np
 import pytest
 
+from mmdata_ext.codecs.hdf5 import HDF5Array
 from mmdata_ext.errors import MissingFileError
-from mmdata_ext.io.hdf5 import HDF5Array
 from tests.support import run
 
 VALUES = np.random.default_rng(0).integers(0, 2000, (8, 5), np.int16)
@@ -73,6 +73,6 @@ def test_a_missing_part_is_named_and_a_changed_one_noticed(index, key):
 
 @pytest.mark.slow
 def test_a_process_that_read_a_virtual_array_ends_cleanly(index):
-    code = 'import sys; from mmdata_ext.io.hdf5 import HDF5Array as A; '
+    code = 'import sys; from mmdata_ext.codecs.hdf5 import HDF5Array as A; '
     code += 'kept = A.open(sys.argv[1], "virtual"); print(kept[:].sum())'
     assert int(run('-c', code, index).stdout) == VALUES.sum()

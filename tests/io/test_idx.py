@@ -4,8 +4,8 @@ import struct
 import numpy as np
 import pytest
 
+from mmdata_ext.codecs.idx import IDXArray, read_idx
 from mmdata_ext.errors import DataError
-from mmdata_ext.io.idx import IDXArray, read_idx
 from tests.io.mirror import idx_bytes
 
 

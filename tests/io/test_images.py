@@ -11,8 +11,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from mmdata_ext.codecs.images import find_images, read_image
 from mmdata_ext.errors import DataError, MissingFileError
-from mmdata_ext.io.images import find_images, read_image
 
 RGB = np.zeros((32, 48, 3), np.uint8)
 RGB[:16, :16], RGB[16:, 16:] = (204, 51, 0), (0, 102, 255)

@@ -7,8 +7,8 @@ from collections import OrderedDict
 import pytest
 import torch
 
+from mmdata_ext.codecs.legacy_tar import is_legacy_tar, read_legacy_tar
 from mmdata_ext.errors import DataError
-from mmdata_ext.io.legacy_tar import is_legacy_tar, read_legacy_tar
 from mmdata_ext.models import ResNet
 
 

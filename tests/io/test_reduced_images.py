@@ -13,9 +13,9 @@ from hypothesis import strategies as st
 from PIL import Image, ImageOps
 from PIL.PngImagePlugin import PngInfo
 
+from mmdata_ext.codecs import jpeg, png
+from mmdata_ext.codecs.images import decode_image, read_image
 from mmdata_ext.errors import DataError
-from mmdata_ext.io import jpeg, png
-from mmdata_ext.io.images import decode_image, read_image
 from tests.support import run
 
 NOISE = np.random.default_rng(0).integers(0, 256, (7, 9, 3), np.uint8)
@@ -196,7 +196,7 @@ def test_running_out_of_memory_does_not_blame_the_picture(tmp_path):
     script = """
 import resource, sys
 from mmdata_ext.errors import DataError, MMDataError
-from mmdata_ext.io.images import Image, read_image
+from mmdata_ext.codecs.images import Image, read_image
 Image.init()
 used = int(open('/proc/self/statm').read().split()[0]) * resource.getpagesize()
 resource.setrlimit(resource.RLIMIT_AS, (used + 40_000_000, -1))

@@ -28,7 +28,7 @@ def proxy(s3, monkeypatch):
     proxy.reset()
     for name, value in client_environment(proxy.endpoint).items():
         monkeypatch.setenv(name, value)
-    monkeypatch.setattr('mmdata_ext.io.backends.remote._stores', {})
+    monkeypatch.setattr('mmdata_ext.storage.remote._stores', {})
     yield proxy
     proxy.reset()
 
@@ -41,4 +41,4 @@ def upload(s3, proxy):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr('mmdata_ext.io.backends.connections.PATIENCE_SECONDS', 0.3)
+    monkeypatch.setattr('mmdata_ext.storage.connections.PATIENCE_SECONDS', 0.3)

@@ -4,7 +4,7 @@ import shutil
 
 import numpy as np
 
-from mmdata_ext.io.stores import read_bytes, walk_files
+from mmdata_ext.storage.stores import read_bytes, walk_files
 from mmdata_ext.stream import Stream
 
 

@@ -6,8 +6,8 @@ import zipfile
 import pytest
 
 from mmdata_ext.errors import DataError, MissingFileError
-from mmdata_ext.io import stores
-from mmdata_ext.io.storage import Storage
+from mmdata_ext.storage import stores
+from mmdata_ext.storage.storage import Storage
 from tests.storage.files import archived, read, read_all, write_files
 
 

@@ -12,8 +12,8 @@ import pytest
 from benchmarks.bucket import KEY, SECRET
 from mmdata_ext.core.table import Table
 from mmdata_ext.errors import ConfigError, DownloadError, MissingExtraError, MissingFileError
-from mmdata_ext.io import stores
-from mmdata_ext.io.storage import Storage, locate
+from mmdata_ext.storage import stores
+from mmdata_ext.storage.storage import Storage, locate
 from tests.storage.files import archived, read, read_all, write_files
 
 
@@ -34,7 +34,7 @@ def fetch_all(storage, url, files):
 def test_a_bucket_reads_as_the_folder_and_then_from_the_cache(
     tmp_path, files, upload, proxy, kind, monkeypatch
 ):
-    monkeypatch.setattr('mmdata_ext.io.backends.remote.BLOCK_BYTES', 2**13)
+    monkeypatch.setattr('mmdata_ext.storage.remote.BLOCK_BYTES', 2**13)
     url = upload(source(tmp_path, kind))
     storage = Storage([url + '/'])
     assert fetch_all(storage, url, files) == files
@@ -61,7 +61,7 @@ def test_another_fsspec_file_system(tmp_path, files, kind):
 
 
 def test_a_long_listing_serves_the_next_dataset(tmp_path, files, upload, proxy, monkeypatch):
-    monkeypatch.setattr('mmdata_ext.io.backends.remote._LONG_LISTING', len(files))
+    monkeypatch.setattr('mmdata_ext.storage.remote._LONG_LISTING', len(files))
     url = upload(tmp_path / 'set')
     held = Storage([url]), Storage([url])
     assert len(proxy.requests) == 1
@@ -117,7 +117,7 @@ def test_a_bucket_that_stays_down_is_not_a_missing_file(
 ):
     url = upload(tmp_path / 'set')
     if fault == 'silence':
-        monkeypatch.setattr('mmdata_ext.io.backends.connections.SILENCE_SECONDS', 0.2)
+        monkeypatch.setattr('mmdata_ext.storage.connections.SILENCE_SECONDS', 0.2)
     proxy.fault = lambda number, line: fault
     with pytest.raises(DownloadError, match=f'Cannot reach {url}'):
         Storage([url])

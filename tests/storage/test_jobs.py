@@ -9,8 +9,8 @@ import pytest
 import torch
 
 from benchmarks.bucket import KEY, SECRET, Proxy, client_environment
+from mmdata_ext.codecs.checkpoints import load_checkpoint
 from mmdata_ext.datasets import ReIDDataset
-from mmdata_ext.io.checkpoints import load_checkpoint
 from tests.storage.files import PIPELINE, archived, assert_same_data
 from tests.storage.test_other_formats import WRITERS, write_set
 from tests.support import command, environment, free_port, mmdata, write_identities

@@ -10,9 +10,9 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mmdata_ext.codecs.images import read_image
 from mmdata_ext.datasets import ClassificationDataset, ReIDDataset
 from mmdata_ext.errors import ConfigError, DataError, MissingFileError
-from mmdata_ext.io.images import read_image
 from mmdata_ext.stream import Stream, StreamLoader
 from tests.storage.files import PIPELINE
 

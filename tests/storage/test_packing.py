@@ -12,10 +12,10 @@ import numpy as np
 import pytest
 from PIL import Image
 
+from mmdata_ext.codecs.images import read_image
 from mmdata_ext.datasets import ClassificationDataset, ReIDDataset, packing
 from mmdata_ext.errors import DataError
-from mmdata_ext.io.backends import shard_writing
-from mmdata_ext.io.images import read_image
+from mmdata_ext.storage import shard_writing
 from mmdata_ext.stream import Stream, StreamLoader
 from tests.storage.files import PIPELINE, archived, assert_same_data, batches_of, read_all
 from tests.support import mmdata, write_identities
@@ -82,7 +82,7 @@ def test_a_pack_and_a_list_on_a_web_server(people, tmp_path):
 
 def test_a_set_too_large_to_cache_is_not_asked_about_file_by_file(packed, monkeypatch, log):
     monkeypatch.setenv('MMDATA_CACHE_LIMIT', '10k')
-    monkeypatch.delattr('mmdata_ext.datasets.images.cache.stamp_of')
+    monkeypatch.delattr('mmdata_ext.datasets.image_cache.stamp_of')
     ReIDDataset(data_root=packed, pipeline=PIPELINE, cache='auto')
     assert 'Not caching images' in log.text
 
@@ -117,7 +117,7 @@ def test_a_large_pack_opens_from_its_stored_rows(people, monkeypatch):
     expected = {split: list(both_tasks(by_paths, split)) for split in ('train', 'test')}
     other_share = ClassificationDataset(large, 'test', test_share=0.5)
     assert len(other_share) == len(ClassificationDataset(people, 'test', test_share=0.5))
-    monkeypatch.delattr('mmdata_ext.io.backends.containers.Container.list')
+    monkeypatch.delattr('mmdata_ext.storage.containers.Container.list')
     monkeypatch.delattr('mmdata_ext.core.protocols.Store.list')
     for split, datasets in expected.items():
         for slow, quick in zip(datasets, both_tasks(large, split)):

@@ -3,7 +3,7 @@ import copy
 import pytest
 from mmengine import Config
 
-from mmdata_ext.io.secrets import hide_secrets, without_secrets
+from mmdata_ext.storage.secrets import hide_secrets, without_secrets
 
 
 def test_a_config_loses_its_credentials_and_nothing_else():

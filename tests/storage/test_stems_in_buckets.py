@@ -5,10 +5,10 @@ import h5py
 import numpy as np
 import pytest
 
+from mmdata_ext.codecs.hdf5 import HDF5Array
 from mmdata_ext.datasets import StemDataset
 from mmdata_ext.datasets.stems.packing import pack_stems
 from mmdata_ext.errors import DataError
-from mmdata_ext.io.hdf5 import HDF5Array
 from mmdata_ext.stream import Stream
 from tests.audio_support import noise, write_h5, write_tone_songs
 from tests.support import assert_batches_equal

@@ -3,8 +3,8 @@ import os
 import pytest
 
 from mmdata_ext.errors import DataError
-from mmdata_ext.io import paths
-from mmdata_ext.io.stores import list_folder, walk_files
+from mmdata_ext.storage import paths
+from mmdata_ext.storage.stores import list_folder, walk_files
 
 
 def touch(root, *names):
@@ -54,7 +54,7 @@ def test_a_very_deep_folder_is_refused(tmp_path):
 
 
 def test_links_that_multiply_are_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr('mmdata_ext.io.stores._MOST_ROUTES', 20)
+    monkeypatch.setattr('mmdata_ext.storage.stores._MOST_ROUTES', 20)
     for level in range(12):
         (tmp_path / str(level)).mkdir()
         for name in 'ab':

@@ -2,7 +2,7 @@ from pathlib import Path
 
 import numpy as np
 
-from mmdata_ext.io.pixel_files import PixelFile
+from mmdata_ext.codecs.pixel_files import PixelFile
 
 
 def test_an_image_cache_of_version_1_opens():

@@ -18,7 +18,7 @@ import torch
 from mmdata_ext import Stream
 from mmdata_ext.errors import ConfigError
 from mmdata_ext.stream import StreamLoader, WorkerError, reader, tuning
-from mmdata_ext.stream.handover import Receiver, Sender
+from mmdata_ext.stream.shared_buffers import Receiver, Sender
 from mmdata_ext.stream.tuning import Tuner, Way
 from tests.stream.parts import Pictures, Rows
 from tests.support import assert_batches_equal, command, environment

@@ -11,9 +11,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from PIL import Image
 
+from mmdata_ext.codecs import jpeg
 from mmdata_ext.core.batch import RowsDropped, to_column
 from mmdata_ext.errors import ConfigError
-from mmdata_ext.io import jpeg
 from mmdata_ext.keys import fold, spread, uniform
 from mmdata_ext.transforms import (
     BatchTransform,

@@ -13,13 +13,13 @@ import numpy as np
 
 from ...catalog.patterns import with_split_field
 from ...catalog.rows import Coded
+from ...codecs.hdf5 import HDF5Array, entry_of, open_hdf5
 from ...core.batch import Batch
 from ...core.table import Table
 from ...errors import DataError, warn
-from ...io.backends.byte_cache import byte_cache
-from ...io.backends.row_files import HDF5_SUFFIXES, as_files, image_axes
-from ...io.hdf5 import HDF5Array, entry_of, open_hdf5
-from ...io.stores import blob_of
+from ...storage.byte_cache import byte_cache
+from ...storage.row_files import HDF5_SUFFIXES, as_files, image_axes
+from ...storage.stores import blob_of
 from .source import PackedSource, Part, as_coded, split_of
 
 _MOST_ENTRIES = 10_000

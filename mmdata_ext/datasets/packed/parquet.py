@@ -16,11 +16,11 @@ from ...core.batch import Batch
 from ...core.table import Table
 from ...core.threads import map_in_threads
 from ...errors import DataError, import_extra, warn
-from ...io.backends.blobs import changed
-from ...io.backends.byte_cache import LARGE_FETCHES, byte_cache
-from ...io.backends.row_files import PARQUET_SUFFIXES, ParquetFile
-from ...io.caches import format_size
-from ...io.stores import blob_of
+from ...storage.blobs import changed
+from ...storage.byte_cache import LARGE_FETCHES, byte_cache
+from ...storage.caches import format_size
+from ...storage.row_files import PARQUET_SUFFIXES, ParquetFile
+from ...storage.stores import blob_of
 from .source import PackedSource, Part, as_coded, split_of
 
 

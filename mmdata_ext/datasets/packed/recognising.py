@@ -9,11 +9,11 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ...catalog.rows import Request
+from ...codecs.images import is_image_name
 from ...errors import ConfigError, DataError, MissingFileError
-from ...io import paths
-from ...io.images import is_image_name
-from ...io.storage import Storage
-from ...io.stores import ARCHIVES, require_folder, stat_of, walk_files
+from ...storage import paths
+from ...storage.storage import Storage
+from ...storage.stores import ARCHIVES, require_folder, stat_of, walk_files
 from .hdf5 import HDF5Images
 from .parquet import ParquetImages
 from .source import PackedSource

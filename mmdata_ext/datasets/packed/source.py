@@ -15,8 +15,8 @@ from ...catalog.rows import NO_CAMERA, Annotations, Coded, Reading, Request, joi
 from ...core.batch import Batch
 from ...core.table import Table
 from ...errors import ConfigError, DataError, MMDataError, suggest
-from ...io import paths
-from ...io.storage import Storage
+from ...storage import paths
+from ...storage.storage import Storage
 
 ROLES = ('path', 'label', 'identity', 'camera')
 _KEYS = {'image': ('path',), 'label': ('label', 'identity'), 'camera': ('camera',)}

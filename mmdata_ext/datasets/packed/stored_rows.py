@@ -12,11 +12,11 @@ import numpy as np
 from ...catalog.rows import Annotations, Coded, Request
 from ...core.table import TextColumn
 from ...errors import inform
-from ...io import paths
-from ...io.backends.columns import column_chunks
-from ...io.backends.shards import Shards
-from ...io.backends.tree import encode_name, text_arrays
-from ...io.files import digest
+from ...storage import paths
+from ...storage.columns import column_chunks
+from ...storage.files import digest
+from ...storage.shards import Shards
+from ...storage.tree import encode_name, text_arrays
 
 
 class StoredPaths(Sequence[str]):

@@ -11,18 +11,18 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...catalog.rows import Coded, some_of
+from ...codecs.images import is_image_name
 from ...core.batch import Batch
 from ...core.table import Table
 from ...core.threads import map_in_threads
 from ...errors import DataError, inform
-from ...io.backends.archive_index import Found, scan_tar
-from ...io.backends.blobs import Blob
-from ...io.backends.byte_cache import byte_cache
-from ...io.backends.tree import Tree
-from ...io.files import digest
-from ...io.images import is_image_name
-from ...io.sharing import share
-from ...io.stores import blob_of, is_clutter
+from ...storage.archive_index import Found, scan_tar
+from ...storage.blobs import Blob
+from ...storage.byte_cache import byte_cache
+from ...storage.files import digest
+from ...storage.sharing import share
+from ...storage.stores import blob_of, is_clutter
+from ...storage.tree import Tree
 from .source import PackedSource, Part, as_text
 
 _INDEX_VERSION = 1

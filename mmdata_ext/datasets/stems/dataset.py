@@ -11,14 +11,14 @@ from typing import Any
 import numpy as np
 
 from ...catalog.splits import SplitPlan
+from ...codecs.audio_songs import Song, as_path
 from ...core.batch import Batch
 from ...core.table import Table
 from ...errors import ConfigError, DataError, check_choice, check_count
-from ...io.audio_songs import Song, as_path
-from ...io.files import digest
-from ...io.storage import locate
 from ...keys import draw_keys, fold, integers, uniform
 from ...registry import DATASETS, register
+from ...storage.files import digest
+from ...storage.storage import locate
 from ...transforms.audio import SegmentTransform, blank_segments, segment_keys
 from ...transforms.audio_mixing import MixSegments, SumSources
 from ...transforms.packing import PackAudio

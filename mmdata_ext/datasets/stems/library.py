@@ -11,11 +11,11 @@ from ...catalog.song_readings import some
 from ...catalog.song_splits import SIDES, Listing, choose_songs, groups_in_several_folders
 from ...catalog.songs import read_songs
 from ...catalog.splits import SplitPlan
+from ...codecs.audio_songs import Song, as_path
 from ...errors import MissingFileError, inform, warn
-from ...io.audio_songs import Song, as_path
-from ...io.paths import join
-from ...io.storage import Storage, locate
-from ...io.stores import is_folder
+from ...storage.paths import join
+from ...storage.storage import Storage, locate
+from ...storage.stores import is_folder
 from .sources import SourceSpec
 
 

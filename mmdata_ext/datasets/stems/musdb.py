@@ -7,11 +7,11 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from ...codecs.audio_songs import Song, as_path
 from ...errors import DataError, MissingFileError, check_choice
-from ...io.audio_songs import Song, as_path
-from ...io.paths import join
-from ...io.stores import require_folder
 from ...registry import DATASETS, register
+from ...storage.paths import join
+from ...storage.stores import require_folder
 from .dataset import StemDataset
 
 __all__ = ['MUSDB18']

@@ -12,12 +12,12 @@ from ...catalog.song_names import one_spelling, spelt_as
 from ...catalog.song_readings import some
 from ...catalog.song_splits import Listing
 from ...catalog.songs import read_songs
+from ...codecs.audio_packs import pack_songs
+from ...codecs.audio_songs import ACCOMPANIMENT, Song, StoredSong, find_songs, with_sums
 from ...errors import ConfigError, DataError, check_count, warn
-from ...io.audio_packs import pack_songs
-from ...io.audio_songs import ACCOMPANIMENT, Song, StoredSong, find_songs, with_sums
-from ...io.files import cache_dir
-from ...io.paths import canonical
-from ...io.storage import Storage, locate
+from ...storage.files import cache_dir
+from ...storage.paths import canonical
+from ...storage.storage import Storage, locate
 from .roster import usual_format
 from .sums import SumFinder
 

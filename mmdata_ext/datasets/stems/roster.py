@@ -8,14 +8,14 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from ...catalog.song_names import is_only_a_number, names_the_mixture, one_spelling, spelt_as
 from ...catalog.song_readings import some
+from ...codecs.audio_packs import pack_songs
+from ...codecs.audio_songs import CLIPS, Song, StoredSong, common_format, missing_stem
 from ...core.ranks import prepare_once
 from ...core.threads import map_in_threads
 from ...errors import DataError
-from ...io import caches
-from ...io.audio_packs import pack_songs
-from ...io.audio_songs import CLIPS, Song, StoredSong, common_format, missing_stem
-from ...io.files import cache_root
-from ...io.stores import is_local
+from ...storage import caches
+from ...storage.files import cache_root
+from ...storage.stores import is_local
 from .sources import SourcePool, SourceSpec, make_track, stems_behind
 from .sums import MIXTURES_TO_HEAR, SumFinder, mixture_differs
 

@@ -11,9 +11,9 @@ from typing import Any
 import numpy as np
 
 from ...catalog.song_names import spelt_as
+from ...codecs.audio import check_channels
+from ...codecs.audio_songs import ACCOMPANIMENT, CLIPS, Song, StoredSong, full_scale, missing_stem
 from ...errors import ConfigError, DataError, check_choice
-from ...io.audio import check_channels
-from ...io.audio_songs import ACCOMPANIMENT, CLIPS, Song, StoredSong, full_scale, missing_stem
 from ...keys import integers
 from ...transforms.audio_mixing import Track
 

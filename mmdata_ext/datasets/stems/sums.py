@@ -9,7 +9,7 @@ import numpy as np
 from scipy import fft, optimize
 
 from ...catalog.song_names import may_name_a_sum, names_the_mixture
-from ...io.audio_songs import CLIPS, Song, StoredSong, full_scale, separable
+from ...codecs.audio_songs import CLIPS, Song, StoredSong, full_scale, separable
 
 EXCERPTS, EXCERPT_SECONDS = 8, 0.3
 SONGS_TO_HEAR = 3

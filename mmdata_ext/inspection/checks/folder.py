@@ -11,13 +11,13 @@ from typing import Any, NamedTuple
 from mmengine.config import Config
 
 from ...catalog.songs import read_songs, recognise_stems
-from ...datasets.images import recognise_folder
+from ...datasets.recognition import recognise_folder
 from ...engine.config import shipped_configs
 from ...errors import ConfigError, check_choice
-from ...io.files import StrPath
-from ...io.paths import is_url
-from ...io.storage import Storage, locate
-from ...io.stores import list_folder, require_folder, stat_of
+from ...storage.files import StrPath
+from ...storage.paths import is_url
+from ...storage.storage import Storage, locate
+from ...storage.stores import list_folder, require_folder, stat_of
 from ...visualization import printable
 from ..findings import DataReport, diverting
 from .config import check_data

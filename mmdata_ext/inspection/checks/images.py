@@ -16,7 +16,7 @@ from ...core.batch import RowsDropped, to_list
 from ...core.protocols import BatchSource, OwnLoaders
 from ...datasets import TableDataset
 from ...errors import MissingFileError
-from ...stream.leaves import Source
+from ...stream.source import Source
 from ...visualization import Tile
 from ..findings import recording
 from ..samples import picture

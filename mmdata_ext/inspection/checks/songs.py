@@ -10,12 +10,12 @@ import numpy as np
 from tqdm import tqdm
 
 from ...catalog.song_names import may_name_a_sum, names_the_mixture, one_spelling
+from ...codecs.audio import fit_length, resample
+from ...codecs.audio_files import open_audio
+from ...codecs.audio_songs import CLIPS, Song, StoredSong, full_scale, missing_stem
 from ...datasets import StemDataset
 from ...datasets.stems.sources import stems_behind
 from ...errors import DataError, MissingFileError
-from ...io.audio import fit_length, resample
-from ...io.audio_files import open_audio
-from ...io.audio_songs import CLIPS, Song, StoredSong, full_scale, missing_stem
 from ..task import SplitToCheck
 from .pixels import content_hash
 

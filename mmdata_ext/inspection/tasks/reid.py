@@ -18,7 +18,7 @@ from ...evaluation.open_set import NamingTrade, naming_trade
 from ...evaluation.similarity import nearest
 from ...registry import TASKS, register
 from ...stream.config import global_batch_size
-from ...stream.leaves import Source
+from ...stream.source import Source
 from ...visualization import (
     Page,
     Row,

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from ...codecs.audio import write_wav
 from ...core.batch import Batch
 from ...engine.config import leaf_datasets
 from ...evaluation import SDRMetric
-from ...io.audio import write_wav
 from ...registry import DATASETS, TASKS, register
-from ...stream.leaves import Source
+from ...stream.source import Source
 from ...visualization import (
     Page,
     Row,

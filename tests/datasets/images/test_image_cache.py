@@ -11,9 +11,9 @@ from PIL import Image
 from mmdata_ext import Stream
 from mmdata_ext.core.table import Table
 from mmdata_ext.datasets import ReIDDataset
-from mmdata_ext.datasets.images import cache as cache_module
+from mmdata_ext.datasets import image_cache as cache_module
 from mmdata_ext.errors import ConfigError, DataError, MMDataError
-from mmdata_ext.io import files
+from mmdata_ext.storage import files
 from mmdata_ext.transforms import Pipeline
 from tests.support import assert_batches_equal, run, write_identities
 

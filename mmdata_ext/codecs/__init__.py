@@ -1,0 +1,1 @@
+"""What bytes mean: images, audio, IDX, HDF5 and checkpoints."""

@@ -1,0 +1,73 @@
+"""Decode, resample and write audio, as float32 arrays of (channels, samples)."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+
+from ..errors import DataError, import_extra
+from ..storage.files import StrPath
+from .audio_files import open_audio
+from .audio_wav import writing_wav
+
+__all__ = ['AUDIO_SUFFIXES', 'match_channels', 'probe', 'read_audio', 'resample', 'write_wav']
+
+AUDIO_SUFFIXES = ('.wav', '.flac', '.ogg', '.oga', '.opus', '.mp3', '.aif', '.aiff', '.m4a')
+
+
+def probe(path: StrPath, stream: int = 0) -> tuple[int, int]:
+    """The sample rate and the number of channels, without decoding."""
+    with open_audio(path, stream) as sound:
+        return sound.rate, sound.channels
+
+
+def read_audio(path: StrPath, stream: int = 0) -> tuple[np.ndarray, int]:
+    """All samples of one audio stream, and their rate. Nothing is clipped."""
+    with open_audio(path, stream) as sound:
+        return np.concatenate(list(sound.blocks), axis=1), sound.rate
+
+
+def resample(audio: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
+    """The same sound at another sample rate."""
+    if rate == new_rate:
+        return audio
+    return import_extra('soxr', 'audio').resample(audio.T, rate, new_rate).T
+
+
+def resample_blocks(
+    blocks: Iterable[np.ndarray], channels: int, rate: float, new_rate: float
+) -> Iterator[np.ndarray]:
+    """The samples that :func:`resample` gives for the blocks joined. A block may be empty."""
+    if rate == new_rate:
+        yield from blocks
+        return
+    stream = import_extra('soxr', 'audio').ResampleStream(rate, new_rate, channels)
+    for block in blocks:
+        yield stream.resample_chunk(np.ascontiguousarray(block.T)).T
+    yield stream.resample_chunk(np.empty((0, channels), np.float32), last=True).T
+
+
+def check_channels(found: int, wanted: int, what: object) -> None:
+    if found != wanted and 1 not in (found, wanted):
+        raise DataError(f'{what} has {found} channels, not {wanted}. Convert it, or mix to mono.')
+
+
+def match_channels(audio: np.ndarray, channels: int, what: object) -> np.ndarray:
+    """Repeat mono, or average down to it."""
+    check_channels(len(audio), channels, what)
+    if len(audio) > channels:
+        return audio.mean(axis=0, keepdims=True)
+    return np.broadcast_to(audio, (channels, audio.shape[1]))
+
+
+def fit_length(audio: np.ndarray, samples: int) -> np.ndarray:
+    """Cut, or pad with zeros."""
+    missing = samples - audio.shape[1]
+    return np.pad(audio, ((0, 0), (0, missing))) if missing > 0 else audio[:, :samples]
+
+
+def write_wav(path: StrPath, audio: np.ndarray, rate: int) -> None:
+    """Write 32-bit floats, which cannot clip."""
+    with writing_wav(path, rate, len(audio)) as append:
+        append(audio)

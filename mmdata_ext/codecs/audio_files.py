@@ -1,0 +1,218 @@
+"""Decode an audio file block by block: with libsndfile, or with FFmpeg where only that can."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import gc
+import math
+import os
+import re
+from collections.abc import Callable, Iterator
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+
+from ..errors import DataError, MissingFileError, MMDataError, import_extra, warn
+from ..storage.files import StrPath
+from ..storage.stores import is_file, is_local, open_file
+from . import ogg
+
+BLOCK = 1 << 16
+ON_WINDOWS = os.name == 'nt'
+
+_CONTAINERS = {'.mp4': 'mp4', '.m4a': 'mp4', '.aac': 'aac'}
+# What an MP3's Xing header may trim: the encoder's delay and padding, of 12 bits each.
+_MOST_TRIMMED = 2 * 4095
+# Only libsndfile's log says that a WAV or AIFF file is shorter than its header states.
+_WRONG_SIZE = re.compile(r'(?:RIF[FX]|FORM|Riff size) : (\d+) \(should be (\d+)\)')
+# A program that writes to a pipe cannot know the size, and puts a number that starts so.
+_UNKNOWN_SIZES = (0x7F, 0x80, 0xFF)
+_UNKNOWN_FRAMES = 2**63 - 1
+_SLACK_BYTES, _SLACK_SECONDS = 64, 0.1
+
+
+class Sound(NamedTuple):
+    """An open audio stream. ``blocks`` are float32 (channels, samples), and are read on demand."""
+
+    rate: int
+    channels: int
+    blocks: Iterator[np.ndarray]
+    promised: float = 0
+    """The samples that the file says it has, if it does. Infinite if it only promises more."""
+
+
+@contextlib.contextmanager
+def open_audio(
+    path: StrPath, stream: int = 0, if_cut_short: Callable[[str], None] = warn
+) -> Iterator[Sound]:
+    """Open one audio stream of a file in any store. Nothing is clipped.
+
+    ``if_cut_short`` gets a message, after the last block, if the file lacks its end.
+    """
+    path = os.fspath(path)
+    if not is_file(path):
+        raise MissingFileError(f'{path} does not exist, or is not a file.')
+    with contextlib.ExitStack() as opened:
+        with _naming(path):
+            if form := _CONTAINERS.get(os.path.splitext(path)[1].lower()):
+                sound = _with_ffmpeg(path, form, stream, opened)
+            else:
+                sound = _with_libsndfile(path, opened)
+        yield sound._replace(blocks=_checked(path, sound, if_cut_short))
+
+
+@contextlib.contextmanager
+def _naming(path: str) -> Iterator[None]:
+    try:
+        yield
+    except (MMDataError, MemoryError):
+        raise
+    except Exception as error:  # each decoder has errors of its own
+        reason = getattr(error, 'error_string', None) or getattr(error, 'strerror', None) or error
+        raise DataError(
+            f'Cannot read {path} as audio ({reason}). Replace or remove the file.'
+        ) from error
+
+
+def _checked(path: str, sound: Sound, if_cut_short: Callable[[str], None]) -> Iterator[np.ndarray]:
+    samples = 0
+    with _naming(path):
+        for block in sound.blocks:
+            if not np.isfinite(block).all():
+                raise DataError(f'{path} holds samples that are NaN or infinite. Export it again.')
+            samples += block.shape[1]
+            yield block
+    if not samples:
+        raise DataError(f'{path} holds no samples. Replace or remove the file.')
+    if sound.promised - samples > _SLACK_SECONDS * sound.rate:
+        if_cut_short(
+            f'{path} is cut short: it breaks off after {samples / sound.rate:.1f} s, and is read '
+            'that far. Copy or export it again.'
+        )
+
+
+def _container(path: str, form: str, opened: contextlib.ExitStack) -> Any:
+    # Naming the format keeps FFmpeg from following a playlist in disguise.
+    raw = opened.enter_context(open_file(path))
+    container = import_extra('av', 'audio').open(raw, format=form, metadata_errors='replace')
+    return opened.enter_context(container)
+
+
+def _with_ffmpeg(path: str, form: str, number: int, opened: contextlib.ExitStack) -> Sound:
+    container = _container(path, form, opened)
+    if number >= len(streams := container.streams.audio):
+        raise DataError(
+            f'{path} has {len(streams)} audio streams, but needs at least {number + 1}. '
+            'Replace or remove the file.'
+        )
+    av = import_extra('av', 'audio')
+
+    def blocks() -> Iterator[np.ndarray]:
+        _spare_forked_children()
+        planar = av.AudioResampler(format='fltp', frame_size=BLOCK)
+        for packet in container.demux(streams[number]):
+            # Joined MP3 files have tags between their frames, which hold no sound.
+            with contextlib.suppress(*[av.InvalidDataError] * (form == 'mp3')):
+                for frame in packet.decode():
+                    frame.pts = None
+                    yield from (part.to_ndarray() for part in planar.resample(frame))
+        yield from (part.to_ndarray() for part in planar.resample(None))
+
+    stream = streams[number]
+    # Only MP4 states a duration. For the others it is a guess.
+    seconds = (stream.duration or 0) * stream.time_base if form == 'mp4' else 0
+    return Sound(stream.rate, len(stream.layout.channels), blocks(), seconds * stream.rate)
+
+
+@functools.cache
+def _spare_forked_children() -> None:
+    """A used resampler is garbage that owns threads. A fork that collects it waits for ever."""
+    if not ON_WINDOWS:
+        os.register_at_fork(after_in_child=gc.freeze)
+
+
+class _Watched:
+    """Keeps a file's errors, which libsndfile would take for the end of the file."""
+
+    def __init__(self, file: Any) -> None:
+        self._file: BinaryIO = file
+        self._errors: list[BaseException] = []
+        self.seek, self.tell, self.readinto = map(self._kept, (file.seek, file.tell, file.readinto))
+
+    def _kept(self, method: Callable[..., int]) -> Callable[..., int]:
+        def call(*args: Any) -> int:
+            try:
+                return method(*args)
+            except BaseException as error:
+                self._errors.append(error)
+                return 0
+
+        return call
+
+    @contextlib.contextmanager
+    def raising(self) -> Iterator[None]:
+        try:
+            yield
+        finally:
+            if self._errors:
+                raise self._errors[0]
+
+
+def _with_libsndfile(path: str, opened: contextlib.ExitStack) -> Sound:
+    source: Any
+    if is_local(path):
+        # Windows takes bytes as its old code page. Elsewhere a name need not be valid text.
+        source = path if ON_WINDOWS else os.fsencode(path)
+        watching: Callable[[], Any] = contextlib.nullcontext
+    else:
+        source = _Watched(opened.enter_context(open_file(path)))
+        watching = source.raising
+    with watching():
+        file = opened.enter_context(import_extra('soundfile', 'audio').SoundFile(source))
+    if file.format == 'OGG':
+        ending = ogg.read_ending(path)
+        promised = 0 if ending.is_complete else math.inf
+        if ending.is_chained:  # libsndfile stops after the first stream
+            return _with_ffmpeg(path, 'ogg', 0, opened)._replace(promised=promised)
+    else:
+        promised = _promised_samples(path, file)
+    file.seekable = lambda: False  # or it seeks after each block, which makes an MP3 click
+
+    def blocks() -> Iterator[np.ndarray]:
+        if file.format == 'MP3' and _is_longer(path, file.frames):
+            yield from _with_ffmpeg(path, 'mp3', 0, opened).blocks
+            return
+        while True:  # to the end, because the header of a damaged file can claim any length
+            with watching():
+                block = file.read(BLOCK, 'float32', always_2d=True)
+            if not len(block):
+                return
+            yield block.T
+
+    return Sound(file.samplerate, file.channels, blocks(), promised)
+
+
+def _promised_samples(path: str, file: Any) -> float:
+    if file.format == 'MP3':
+        with contextlib.ExitStack() as opened:  # without a Xing header, the length is a guess
+            return file.frames if _container(path, 'mp3', opened).streams.audio[0].start_time else 0
+    if sizes := _WRONG_SIZE.search(file.extra_info):
+        stated, real = map(int, sizes.groups())
+        if stated > real + _SLACK_BYTES and stated >> 24 not in _UNKNOWN_SIZES:
+            return math.inf
+    return file.frames if file.frames < _UNKNOWN_FRAMES else 0
+
+
+def _is_longer(path: str, stated: int) -> bool:
+    """Whether an MP3 goes on past the length at which libsndfile stops.
+
+    That length is a guess from the first frame if there is no Xing header, and the first part's
+    if files were joined.
+    """
+    with contextlib.ExitStack() as opened:
+        container = _container(path, 'mp3', opened)
+        stream = container.streams.audio[0]
+        ticks = sum(packet.duration or 0 for packet in container.demux(stream))
+        trimmed = _MOST_TRIMMED if stream.start_time else 0
+        return ticks * stream.time_base * stream.rate > stated + trimmed

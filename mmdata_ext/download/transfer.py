@@ -1,0 +1,196 @@
+"""Copy one file from one mirror, resuming and retrying."""
+
+from __future__ import annotations
+
+import email.utils
+import os
+import re
+import shutil
+import time
+from html.parser import HTMLParser
+from pathlib import Path
+from urllib.parse import urlencode, urljoin, urlsplit
+from urllib.request import url2pathname
+
+import requests
+
+from ..errors import inform
+from .archives import progress_bar
+
+ATTEMPTS = 3
+TIMEOUT_SECONDS = (10, 30)
+MAX_WAIT_SECONDS = 300
+USER_AGENT = f'mmdata_ext (dataset downloader) {requests.utils.default_user_agent()}'
+
+_BLOCK = 2**16
+_PAGE = re.compile(rb'(\xef\xbb\xbf)?\s*<(!doctype html|html|head|body|!--)', re.IGNORECASE)
+
+
+class MirrorError(Exception):
+    """This mirror cannot give the file."""
+
+
+class _TemporaryError(MirrorError):
+    """Another try may work."""
+
+
+class _BusyError(_TemporaryError):
+    """The server has said how long to wait."""
+
+    def __init__(self, message: str, seconds: float) -> None:
+        super().__init__(message)
+        self.seconds = seconds
+
+
+def is_web_page(head: bytes) -> bool:
+    return bool(_PAGE.match(head))
+
+
+def without_password(location: str) -> str:
+    return re.sub(r'(?<=://)[^/@]+@', '', location)
+
+
+def transfer(location: str, part: Path, max_bytes: int) -> None:
+    """Complete the file ``part`` from a URL or a local path."""
+    if location.startswith('file://'):
+        location = url2pathname(urlsplit(location).path)
+    if '://' not in location:
+        return _copy(Path(location).expanduser(), part, max_bytes)
+    failures, furthest = 0, _size(part)
+    with requests.Session() as session:
+        session.headers['User-Agent'] = USER_AGENT
+        while True:
+            try:
+                return _request(session, location, part, max_bytes)
+            except (requests.RequestException, _TemporaryError) as error:
+                # A try that got further is not counted, so a flaky line still finishes.
+                failures = 0 if _size(part) > furthest else failures + 1
+                furthest = max(furthest, _size(part))
+                if failures == ATTEMPTS:
+                    raise MirrorError(f'{_explain(error)} ({ATTEMPTS} tries)') from error
+                pause = 0.5 * failures
+                if isinstance(error, _BusyError):
+                    pause = max(pause, error.seconds)
+                    inform(f'{error}: waiting {pause:.0f} s, as the server asks.')
+                time.sleep(pause)
+
+
+def _copy(source: Path, part: Path, max_bytes: int) -> None:
+    if not os.path.isfile(source):
+        raise MirrorError('no such file')
+    try:
+        with source.open('rb') as file:
+            head = file.read(1024)
+    except OSError as error:
+        raise MirrorError(f'cannot be read ({error.strerror})') from error
+    if is_web_page(head):
+        raise MirrorError('holds an HTML page in place of the file')
+    if _size(source) > max_bytes:
+        raise MirrorError(f'is larger than the limit of {max_bytes:,} bytes')
+    shutil.copyfile(source, part)
+
+
+def _size(part: Path) -> int:
+    return part.stat().st_size if part.exists() else 0
+
+
+def _explain(error: Exception) -> str:
+    for kind, words in (
+        (requests.exceptions.ProxyError, 'cannot reach the proxy'),
+        (requests.exceptions.SSLError, 'the TLS certificate or handshake was refused'),
+        (requests.Timeout, 'timed out'),
+        (requests.exceptions.ChunkedEncodingError, 'the connection was cut'),
+        (requests.ConnectionError, 'the connection failed'),
+    ):
+        if isinstance(error, kind):
+            return words
+    return without_password(str(error))
+
+
+def _refusal(response: requests.Response) -> MirrorError:
+    reason = f'HTTP {response.status_code} {response.reason}'
+    if response.status_code < 500 and response.status_code not in (408, 429):
+        return MirrorError(reason)
+    asked = response.headers.get('Retry-After', '').strip()
+    if asked.isdecimal():
+        seconds = float(asked)
+    elif date := email.utils.parsedate_tz(asked):
+        seconds = email.utils.mktime_tz(date) - time.time()
+    else:
+        return _TemporaryError(reason)
+    if seconds > MAX_WAIT_SECONDS:
+        return MirrorError(f'{reason}; the server asks to try again in {seconds / 60:.0f} minutes')
+    return _BusyError(reason, seconds)
+
+
+def _request(
+    session: requests.Session, url: str, part: Path, max_bytes: int, confirmed: bool = False
+) -> None:
+    have = _size(part)
+    headers = {'Accept-Encoding': 'identity'} | ({'Range': f'bytes={have}-'} if have else {})
+    with session.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
+        status = response.status_code
+        if status == 416 and have:
+            return  # nothing is left to send; the checksum decides
+        if status >= 400:
+            raise _refusal(response)
+        if status != 206:
+            have = 0
+        elif not response.headers.get('Content-Range', '').startswith(f'bytes {have}-'):
+            part.unlink(missing_ok=True)
+            raise _TemporaryError('the server sent another range than was asked for')
+        name = part.name.removeprefix('.').removesuffix('.part')
+        if name.endswith(('.gz', '.tgz')):
+            # Some servers label a .gz file as transport encoding; the checksum is of the .gz.
+            response.raw.headers.discard('Content-Encoding')
+        # Checked below. urllib3's own check throws away the last bytes before a cut.
+        response.raw.enforce_content_length = False
+        length = response.headers.get('Content-Length', '')
+        total = have + int(length) if length.isdigit() else None
+        blocks = response.iter_content(_BLOCK)
+        block = next(blocks, b'')
+        if not have and is_web_page(block):
+            page = block + b''.join(rest for rest, _ in zip(blocks, range(16)))
+            target = None if confirmed else _confirmation_url(page, response.url)
+            if target is None:
+                raise MirrorError(
+                    'sent an HTML page in place of the file (a login, quota or error page)'
+                )
+            return _request(session, target, part, max_bytes, confirmed=True)
+        with part.open('ab' if have else 'wb') as file, progress_bar(name, total, have) as bar:
+            while block:
+                if file.tell() + len(block) > max_bytes:
+                    part.unlink()
+                    raise MirrorError(f'sent more than the limit of {max_bytes:,} bytes')
+                bar.update(file.write(block))
+                file.flush()
+                block = next(blocks, b'')
+        if total and _size(part) < total:
+            raise _TemporaryError('the connection was cut')
+
+
+class _ConfirmationPage(HTMLParser):
+    """Google Drive's "can't scan this file" page: a form, or in its older form a link."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.target = ''
+        self.fields: dict[str, str] = {}
+
+    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
+        values = {name: value or '' for name, value in attrs}
+        if values.get('id') in ('download-form', 'uc-download-link') and tag in ('form', 'a'):
+            self.target = values.get('action') or values.get('href', '')
+        elif tag == 'input' and self.target and values.get('type') == 'hidden':
+            self.fields[values.get('name', '')] = values.get('value', '')
+
+
+def _confirmation_url(page: bytes, page_url: str) -> str | None:
+    parser = _ConfirmationPage()
+    parser.feed(page.decode(errors='replace'))
+    if not parser.target:
+        return None
+    url = urljoin(page_url, parser.target)
+    if urlsplit(url).hostname not in (urlsplit(page_url).hostname, 'drive.usercontent.google.com'):
+        return None
+    return f'{url}{"&" if "?" in url else "?"}{urlencode(parser.fields)}' if parser.fields else url

@@ -1,1 +1,0 @@
-"""What lies behind ``io.stores``: archives, shards and buckets, and the cache of their bytes."""

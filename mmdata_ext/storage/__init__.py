@@ -1,0 +1,1 @@
+"""Where bytes are: folders, archives, buckets and shards, and the cache folder."""
