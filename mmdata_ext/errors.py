@@ -69,6 +69,13 @@ def suggest(name: str, known: Iterable[str]) -> str:
     return f'Did you mean "{close[0]}"?' if close else f'Choose from: {", ".join(known)}.'
 
 
+def some_of(names: Iterable[object], most: int = 5) -> str:
+    """Quote the first few names, for a message that stays short however many there are."""
+    names = list(names)
+    shown = ', '.join(f'"{str(name)[:120]}"' for name in names[:most])
+    return shown + (f' and {len(names) - most:,} more' if len(names) > most else '')
+
+
 def check_choice(what: str, value: Any, choices: Iterable[str]) -> None:
     choices = list(choices)
     if value not in choices:

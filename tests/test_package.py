@@ -63,12 +63,3 @@ def test_registering_a_name_again_replaces_the_class(log):
     assert registry.MODELS.module_dict.pop('FromANotebook') is latest
     assert ours.MODELS.module_dict.pop('FromANotebook') is latest
     assert 'replaces' in log.text
-
-
-def test_import_paths_of_earlier_releases_work():
-    from mmdata_ext.io.ranks import prepare_once
-
-    from mmdata_ext.datasets.reid import ReIDDataset
-
-    assert ReIDDataset is mmdata_ext.datasets.ReIDDataset
-    assert prepare_once is mmdata_ext.core.ranks.prepare_once

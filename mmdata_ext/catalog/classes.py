@@ -9,6 +9,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..detect.split_words import splits_mentioned
 from ..errors import ConfigError, DataError
 from ..storage import paths
 from ..storage.stores import list_folder
@@ -16,7 +17,6 @@ from .families import family_of
 from .folders import split_folders
 from .labels import number_names, tidy
 from .lists import read_list
-from .patterns import splits_mentioned
 from .recognition import recognise
 from .rows import EVALUATION_SPLITS, Annotations, Reading, Request, select, some_of
 from .sides import Sides

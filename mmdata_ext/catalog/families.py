@@ -4,19 +4,13 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Mapping
 
+from ..annotations.split_names import SPLIT_NAMES, split_named
+from ..detect.split_words import needs_a_fellow, preference, splits_mentioned, with_split_field
 from ..errors import DataError, MissingFileError
 from ..storage import paths
 from ..storage.stores import is_folder, list_folder
 from .files import ListedFiles
 from .lists import Unlabelled, read_list, split_of_list
-from .patterns import (
-    SPLIT_NAMES,
-    needs_a_fellow,
-    preference,
-    split_named,
-    splits_mentioned,
-    with_split_field,
-)
 from .rows import Coded, Reading, Request, join, some_of
 
 

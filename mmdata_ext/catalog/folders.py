@@ -7,13 +7,14 @@ import re
 
 import numpy as np
 
+from ..annotations.split_names import split_named
+from ..detect.split_words import needs_a_fellow, preference, splits_mentioned, with_split_field
 from ..errors import DataError
 from ..storage.stores import list_folder
 from .known import misnamed
 from .labels import camera_number
 from .levels import CAMERA_FOLDER, OCCASION, WRAPPER, Choice, Levels, class_level, identity_level
 from .names import MARKET_NAME, fields_in_paths
-from .patterns import needs_a_fellow, preference, split_named, splits_mentioned, with_split_field
 from .rows import Ambiguous, Annotations, Coded, Reading, Request, determines, select, some_of
 from .tree import Tree
 

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from ..annotations.patterns import Pattern
 from ..errors import DataError, MissingFileError
 from ..storage import paths
 from .cells import NotAList
 from .labels import camera_number
 from .lists import read_list
 from .names import MARKET_NAME, fields_in_paths
-from .patterns import Pattern
 from .rows import Annotations, Coded, Reading, Request, join, some_of
 from .tree import Tree
 

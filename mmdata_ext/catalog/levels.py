@@ -7,7 +7,7 @@ import re
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 
-from .patterns import split_named
+from ..annotations.split_names import split_named
 from .rows import Ambiguous, some_of
 
 Levels = tuple[str, ...]

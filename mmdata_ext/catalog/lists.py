@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from ..annotations.split_names import split_named
+from ..detect.split_words import splits_mentioned
 from ..errors import DataError
 from .boxes import read_boxes
 from .cells import EXPECTED, Cells
@@ -14,7 +16,6 @@ from .files import ListedFiles
 from .labels import camera_number, number_names, placeholder_test, tidy, whole_number
 from .locating import Locator, sample_of
 from .names import MARKET_NAME, as_patterns, fields_in_paths
-from .patterns import split_named, splits_mentioned
 from .roles import Roles, truth_of
 from .rows import Annotations, Coded, Reading, Request, free_name, select, some_of
 from .shapes import read_cells

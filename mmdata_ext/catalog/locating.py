@@ -9,10 +9,10 @@ from typing import TypeVar
 import numpy as np
 
 from ..codecs.images import is_image_name
+from ..detect.split_words import splits_mentioned
 from ..storage import paths
 from .cells import Cells, all_have_suffixes
 from .files import ListedFiles
-from .patterns import splits_mentioned
 from .rows import Coded, some_of
 
 _Rows = TypeVar('_Rows', list[str], np.ndarray)

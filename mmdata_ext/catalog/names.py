@@ -6,9 +6,9 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from ..annotations.patterns import Pattern
 from ..errors import ConfigError, DataError
 from .labels import camera_number
-from .patterns import Pattern
 from .rows import Ambiguous, Annotations, Coded, Reading, Request, free_name, some_of
 from .tree import Tree
 

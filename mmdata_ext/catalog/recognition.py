@@ -10,6 +10,7 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from ..detect.split_words import splits_mentioned
 from ..errors import ConfigError, DataError, suggest
 from ..storage import paths
 from ..storage.stores import is_file, list_folder, require_folder
@@ -20,7 +21,6 @@ from .folders import NoLabels, read_folders, splits_at
 from .known import KNOWN, is_root_of, known_at, read_known
 from .lists import NotOnDisk, read_list
 from .names import MARKET_NAME, read_by_patterns
-from .patterns import splits_mentioned
 from .rows import Ambiguous, Coded, Reading, Request, as_arguments, determines, some_of
 from .tree import Tree
 

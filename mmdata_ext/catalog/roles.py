@@ -6,13 +6,13 @@ import re
 
 import numpy as np
 
+from ..annotations.split_names import split_named
 from ..codecs.images import is_image_name
 from ..errors import ConfigError, DataError
 from . import headings
 from .boxes import find_box_columns, looks_like_box
 from .cells import EXPECTED, Cells
 from .labels import CAMERA_NAME, whole_number
-from .patterns import split_named
 from .rows import Coded, Request, determines, some_of
 
 _TRUE = re.compile(r'1(\.0)?|true|t|yes|y|x|wahr|vrai|verdadero|vero', re.IGNORECASE)

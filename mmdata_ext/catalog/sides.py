@@ -6,12 +6,13 @@ import itertools
 
 import numpy as np
 
+from ..annotations.patterns import Pattern
+from ..annotations.split_names import SPLIT_NAMES
 from ..errors import ConfigError, DataError, inform, suggest, warn
 from .families import declared_split
 from .headings import key
 from .labels import near_names, number_names, placeholder_test
 from .names import fields_in_paths
-from .patterns import SPLIT_NAMES, Pattern
 from .rows import EVALUATION_SPLITS, Coded, Reading, Request, free_name, select, some_of
 from .splits import hold_out, linked
 

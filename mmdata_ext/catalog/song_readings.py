@@ -8,8 +8,8 @@ import itertools
 from collections.abc import Callable, Collection, Iterable, Sequence
 from typing import NamedTuple
 
+from ..annotations.patterns import Pattern
 from ..errors import DataError
-from .patterns import Pattern
 from .song_layouts import CLIP_FOLDERS, GENERAL, SONG_FOLDERS, SOURCE_FOLDERS, SongLayout
 from .song_names import names_a_source, names_a_take
 

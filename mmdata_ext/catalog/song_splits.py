@@ -6,9 +6,11 @@ import collections
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from ..annotations.patterns import Pattern
+from ..annotations.split_names import split_named
 from ..codecs.audio_songs import Song
+from ..detect.split_words import splits_mentioned
 from ..errors import ConfigError, DataError, MissingFileError
-from .patterns import Pattern, split_named, splits_mentioned
 from .splits import SplitPlan, hold_out
 
 SIDES = ('train', 'val', 'test')

@@ -10,13 +10,13 @@ import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from ..annotations.patterns import Pattern
 from ..codecs.audio import AUDIO_SUFFIXES
 from ..codecs.audio_songs import Song, StoredSong, as_path, songs_among, whole_song_suffix
 from ..codecs.images import IMAGE_SUFFIXES
 from ..errors import ConfigError, DataError, MMDataError, suggest
 from ..storage.paths import join
 from ..storage.stores import is_folder, require_folder, walk_files
-from .patterns import Pattern
 from .song_layouts import LAYOUTS, PUBLISHED, SONG_FOLDERS, SongLayout, sources_of_parts
 from .song_names import names_a_source, names_a_take, names_the_mixture, one_spelling
 from .song_readings import (

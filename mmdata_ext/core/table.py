@@ -4,11 +4,8 @@ from __future__ import annotations
 
 import copy
 import hashlib
-import itertools
 import json
 import os
-import re
-from array import array
 from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 from typing import Any
@@ -18,76 +15,9 @@ import torch
 
 from ..errors import ConfigError, DataError
 from .batch import Batch, to_column, to_rows
+from .columns import Categorical, Constant, TextColumn
 
 FINGERPRINT_VERSION = 2
-
-_ABSOLUTE = re.compile(r'/|[A-Za-z][A-Za-z0-9+.-]+://')
-
-
-class TextColumn:
-    """Strings in one buffer. Reading a list of them would make each worker copy its pages.
-
-    With a ``prefix``, the strings are paths below that folder.
-    """
-
-    def __init__(self, texts: Iterable[str], prefix: str = '') -> None:
-        buffer, ends = bytearray(), array('q', [0])
-        texts = iter(texts)
-        while some := [t.encode('utf-8', 'surrogateescape') for t in itertools.islice(texts, 4096)]:
-            ends.frombytes((np.cumsum(list(map(len, some)), dtype=np.int64) + ends[-1]).tobytes())
-            buffer += b''.join(some)
-        self.buffer: bytearray | memoryview = buffer
-        self._ends: array | memoryview = ends
-        self.prefix = os.path.join(prefix, '') if prefix else ''
-
-    @classmethod
-    def of_buffers(cls, buffer: memoryview, ends: memoryview, prefix: str = '') -> TextColumn:
-        """Texts that are in memory already. ``ends`` is int64: 0, then where each text ends."""
-        column = cls((), prefix)
-        column.buffer, column._ends = buffer, ends
-        return column
-
-    def __getstate__(self) -> dict[str, Any]:
-        if not isinstance(self.buffer, memoryview):
-            return vars(self)
-        ends = array('q', self._ends.tobytes())
-        return {**vars(self), 'buffer': bytearray(self.buffer), '_ends': ends}
-
-    def __len__(self) -> int:
-        return len(self._ends) - 1
-
-    def portable_bytes(self) -> list[Any]:
-        """The texts, less the folder that absolute paths share, which moving them changes."""
-        if not _ABSOLUTE.match(str(self.buffer[:20], 'latin1')):
-            return [self.buffer, self._ends]
-        paths = self.take(np.arange(len(self)))
-        first, last = (path.split('/')[:-1] for path in (min(paths), max(paths)))
-        same = itertools.takewhile(lambda pair: pair[0] == pair[1], zip(first, last))
-        shared = len('/'.join(name for name, _ in same))
-        return ['\0'.join(path[shared:] for path in paths).encode(errors='surrogateescape')]
-
-    def take(self, rows: np.ndarray) -> list[str]:
-        buffer, ends, prefix = self.buffer, self._ends, self.prefix
-        encoded = [buffer[ends[row] : ends[row + 1]] for row in rows.tolist()]
-        joined = b'\0'.join(encoded).decode('utf-8', 'surrogateescape')  # faster than one by one
-        texts = joined.split('\0')
-        if len(texts) != len(encoded):
-            texts = [str(text, 'utf-8', 'surrogateescape') for text in encoded]
-        if not prefix:
-            return texts
-        if '://' in joined or '\0/' in '\0' + joined:
-            return [text if _ABSOLUTE.match(text) else prefix + text for text in texts]
-        return [prefix + text for text in texts]
-
-
-class Constant:
-    """One value for every row."""
-
-    def __init__(self, value: Any) -> None:
-        self.value = value
-
-    def take(self, rows: np.ndarray) -> list[Any]:
-        return [self.value] * len(rows)
 
 
 class _Objects:
@@ -104,7 +34,7 @@ class _Objects:
 
 
 def _as_column(values: Any) -> Any:
-    if isinstance(values, np.ndarray | TextColumn | Constant | _Objects):
+    if isinstance(values, np.ndarray | TextColumn | Categorical | Constant | _Objects):
         return values
     if len(values) and all(isinstance(value, str) for value in values):
         return TextColumn(values)
@@ -158,6 +88,19 @@ class Table(Sequence):
         names = dict.fromkeys(name for row in rows for name in row)
         return cls({name: [row.get(name) for row in rows] for name in names}, len(rows))
 
+    @classmethod
+    def concatenate(cls, tables: Sequence[Table]) -> Table:
+        """Join tables of arrays and categoricals end to end. What one lacks is blank there."""
+        if len(tables) == 1:
+            return tables[0]
+        columns: dict[str, Any] = {}
+        for name in dict.fromkeys(name for table in tables for name in table.names):
+            like = next(table.stored(name) for table in tables if name in table.names)
+            parts = [t.stored(name) if name in t.names else _blank(like, len(t)) for t in tables]
+            is_text = isinstance(like, Categorical)
+            columns[name] = Categorical.concatenate(parts) if is_text else np.concatenate(parts)
+        return cls(columns)
+
     @property
     def names(self) -> list[str]:
         return list(self._columns)
@@ -181,6 +124,19 @@ class Table(Sequence):
 
     def column(self, name: str) -> Any:
         return _take(self._columns[name], self.source_rows(np.arange(len(self))))
+
+    def stored(self, name: str) -> Any:
+        """A column as :meth:`column` gives it, but a categorical or a constant stays one."""
+        column = self._columns[name]
+        if self._index is None or isinstance(column, Constant):
+            return column
+        return column[self._index] if isinstance(column, Categorical) else self.column(name)
+
+    def with_columns(self, **columns: Any) -> Table:
+        """A table with these columns added or replaced. None removes one."""
+        merged = {n: None if n in columns else self.stored(n) for n in self.names} | columns
+        kept = {name: column for name, column in merged.items() if column is not None}
+        return Table(kept, len(self), self._remarks)
 
     def take(self, rows: Sequence[int] | np.ndarray) -> Table:
         """A subset that shares the columns. Negative rows count from the end."""
@@ -212,6 +168,12 @@ class Table(Sequence):
             for part in _content(column) if version > 1 else [_content_in_version_1(column)]:
                 state.update(part)
         return state.hexdigest()
+
+
+def _blank(like: Any, count: int) -> Any:
+    if isinstance(like, Categorical):
+        return Categorical.filled('', count)
+    return np.full((count, *like.shape[1:]), np.nan if like.dtype.kind == 'f' else 0, like.dtype)
 
 
 def _content(column: Any) -> list[Any]:

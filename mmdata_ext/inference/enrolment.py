@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from ..catalog.patterns import Pattern
+from ..annotations.patterns import Pattern
 from ..errors import ConfigError, warn
 from ..storage.stores import is_file
 from .embeddings import Embeddings

@@ -22,6 +22,7 @@ KINDS = {
     'features': "a frozen backbone's features",
     'remote': 'files fetched from buckets',
     'indexes': 'where the files of archives lie',
+    'digests': 'what each file holds, to tell copies',
     'stems': 'decoded songs',
     'unpacked': 'archives of read-only folders, unpacked',
     'weights': 'downloaded weights',

@@ -260,7 +260,12 @@ def list_folder(folder: StrPath) -> tuple[list[str], list[str]]:
 
 
 def walk_files(folder: StrPath) -> Iterator[str]:
-    """Relative paths of all files below ``folder``, at most ``MOST_LEVELS`` folders deep.
+    """Relative paths of all files below ``folder``."""
+    return (below + name for below, _, files in walk_folders(folder) for name in files)
+
+
+def walk_folders(folder: StrPath) -> Iterator[tuple[str, list[str], list[str]]]:
+    """Each folder's path from ``folder`` (``''`` or ``'a/b/'``), its subfolders and its files.
 
     Links are followed, except those that lead to a folder that they lie in.
     """
@@ -283,5 +288,5 @@ def walk_files(folder: StrPath) -> Iterator[str]:
                     'Remove those that repeat a folder.'
                 )
         folders, files = list_folder(here)
-        yield from (below + name for name in files)
+        yield below, folders, files
         pending.extend(f'{below}{name}/' for name in reversed(folders))

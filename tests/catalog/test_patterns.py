@@ -2,7 +2,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmdata_ext.catalog.patterns import Pattern, split_named, splits_mentioned
+from mmdata_ext.annotations.patterns import Pattern
+from mmdata_ext.annotations.split_names import split_named
+from mmdata_ext.detect.split_words import splits_mentioned
 from mmdata_ext.errors import ConfigError
 
 quick = settings(derandomize=True, deadline=None, max_examples=200, database=None)

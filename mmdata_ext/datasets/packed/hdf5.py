@@ -11,11 +11,11 @@ from typing import Any, NamedTuple
 import h5py
 import numpy as np
 
-from ...catalog.patterns import with_split_field
 from ...catalog.rows import Coded
 from ...codecs.hdf5 import HDF5Array, entry_of, open_hdf5
 from ...core.batch import Batch
 from ...core.table import Table
+from ...detect.split_words import with_split_field
 from ...errors import DataError, warn
 from ...storage.byte_cache import byte_cache
 from ...storage.row_files import HDF5_SUFFIXES, as_files, image_axes

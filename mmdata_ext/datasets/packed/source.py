@@ -10,10 +10,10 @@ import numpy as np
 
 from ...catalog import headings
 from ...catalog.labels import camera_number
-from ...catalog.patterns import splits_mentioned
 from ...catalog.rows import NO_CAMERA, Annotations, Coded, Reading, Request, join, some_of
 from ...core.batch import Batch
 from ...core.table import Table
+from ...detect.split_words import splits_mentioned
 from ...errors import ConfigError, DataError, MMDataError, suggest
 from ...storage import paths
 from ...storage.storage import Storage

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from ...catalog.patterns import split_named
+from ...annotations.split_names import split_named
 from ...catalog.song_readings import some
 from ...catalog.song_splits import SIDES, Listing, choose_songs, groups_in_several_folders
 from ...catalog.songs import read_songs

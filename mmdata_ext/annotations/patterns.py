@@ -14,72 +14,19 @@ Letter case is ignored, and the file's suffix may be left out.
 from __future__ import annotations
 
 import collections
-import functools
 import re
-import unicodedata
 from collections.abc import Iterable
 from dataclasses import dataclass
 
 from ..errors import ConfigError
+from .split_names import SPLIT_FORM, split_named
 
-SPLIT_NAMES = {
-    'train': ('train', 'training', 'trn', 'trainval'),
-    'val': ('val', 'valid', 'validation', 'validate', 'dev', 'devel', 'development'),
-    'test': ('test', 'testing', 'tests', 'tst', 'eval', 'evaluation', 'holdout'),
-    'query': ('query', 'queries', 'probe', 'probes'),
-    'gallery': ('gallery', 'database'),
-}
 MAX_WILDCARDS_IN_A_NAME = 8
 
-_SPLIT_OF = {name: split for split, names in SPLIT_NAMES.items() for name in names}
-_FILLER = re.compile(r'(data)?sets?|data|images?|imgs?|photos|split|lists?|labels?|files|20\d\d')
-_WORD = re.compile(r'[A-Z]?[a-z]+|[A-Z]+(?![a-z])|\d+|[^\W\d_]+')
-_JOINED = re.compile(f'({"|".join(_SPLIT_OF)})(?:{_FILLER.pattern})?')
 _TOKEN = re.compile(r'\*\*/|\*+|\{[^{}]*\}|[^*{}]+|.')
 _FIELD = re.compile(r'([A-Za-z]\w*)(:d|:path|=\w+)?', re.ASCII)
-_EXTRA = f'(?:{_FILLER.pattern})'
-_SPLIT_FORM = f'(?:{_EXTRA}[ _.-]?){{0,2}}?(?:{"|".join(_SPLIT_OF)})(?:[ _.-]?{_EXTRA}){{0,2}}?'
 _FIELD_FORMS = {'': '[^/]+?', ':d': '-?[0-9]+', ':path': '.+?'}
 _ENDS_IN_SUFFIX = re.compile(r'\.(\*|\w{2,4}|\{[\w|]+\|\w+\})$')
-
-
-def _words(name: str) -> list[str]:
-    return [word.lower() for word in _WORD.findall(unicodedata.normalize('NFKC', name))]
-
-
-def splits_mentioned(name: str) -> list[str]:
-    """The splits that the words of a name stand for, as ``Ebay_train`` does for train."""
-    found = (_JOINED.fullmatch(word) for word in _words(name))
-    return list(dict.fromkeys(_SPLIT_OF[word[1]] for word in found if word))
-
-
-def needs_a_fellow(name: str) -> bool:
-    """Whether it names a split only beside another: a lone ``database`` is all the data."""
-    return not {'database', 'dev', 'tests'}.isdisjoint(_words(name))
-
-
-def with_split_field(name: str) -> str:
-    """``Ebay_{split}.txt`` for ``Ebay_train.txt``: what the names of all the splits share."""
-
-    def replace(word: re.Match) -> str:
-        found = _JOINED.fullmatch(word[0].lower())
-        return '{split}' + word[0][found.end(1) :] if found else word[0]
-
-    return _WORD.sub(replace, name)
-
-
-def preference(name: str) -> tuple[int, int]:
-    """Sorts the names of one split: ``test`` before ``eval``, and that before ``eval_images``."""
-    found = (_JOINED.fullmatch(word) for word in _words(name))
-    return min((list(_SPLIT_OF).index(word[1]) for word in found if word), default=0), len(name)
-
-
-@functools.lru_cache(maxsize=4096)
-def split_named(name: str) -> str | None:
-    """The split that a folder or a cell names: ``Valid``, ``training_set`` or ``test2017``."""
-    words = [word for word in _words(name) if not _FILLER.fullmatch(word)]
-    found = _JOINED.fullmatch(words[0]) if len(words) == 1 else None
-    return _SPLIT_OF[found[1]] if found else None
 
 
 @dataclass
@@ -154,7 +101,7 @@ class Pattern:
             return ''
         if kind == ':d':
             self.numbers.append(name)
-        return f'(?P<{name}>{_SPLIT_FORM if name == "split" else _FIELD_FORMS[kind]})'
+        return f'(?P<{name}>{SPLIT_FORM if name == "split" else _FIELD_FORMS[kind]})'
 
     def match(self, path: str) -> dict[str, str] | None:
         """The fields of a path that the whole pattern describes."""

@@ -1,0 +1,3 @@
+"""Read lists."""
+
+READERS: dict = {}

@@ -1,0 +1,3 @@
+"""Read songs."""
+
+READERS: dict = {}

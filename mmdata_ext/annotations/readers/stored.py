@@ -1,0 +1,3 @@
+"""Read stored."""
+
+READERS: dict = {}

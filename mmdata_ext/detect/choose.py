@@ -1,0 +1,46 @@
+"""Take the one reading that accounts for the data, or show how to ask for each."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+
+from ..annotations.spec import DatasetSpec
+from ..errors import DataError, some_of
+
+_MOST_SHOWN = 8
+
+
+@dataclass
+class Proposal:
+    """A spec that might fit.
+
+    Attributes:
+        summary: What it takes the data to be, such as ``'8 identities: "ash", "elm" and 6 more'``.
+        arguments: The dataset arguments that ask for it outright.
+        unexplained: What it neither reads nor has a reason to leave out.
+    """
+
+    spec: DatasetSpec
+    summary: str
+    arguments: Mapping[str, Any]
+    unexplained: list[str] = field(default_factory=list)
+
+
+class Ambiguous(DataError):
+    """Data can be read in several ways, or in none that accounts for all of it."""
+
+
+def choose(proposals: Sequence[Proposal], where: str) -> DatasetSpec:
+    """The spec of the only proposal that leaves nothing unexplained."""
+    complete = [proposal for proposal in proposals if not proposal.unexplained]
+    if len(complete) == 1:
+        return complete[0].spec
+    lines = []
+    for proposal in (complete or proposals)[:_MOST_SHOWN]:
+        arguments = ', '.join(f'{name}={value!r}' for name, value in proposal.arguments.items())
+        without = f', without {some_of(proposal.unexplained, 3)}' if proposal.unexplained else ''
+        lines.append(f'\n  {arguments}  for {proposal.summary}{without}')
+    problem = 'can be read in several ways' if complete else 'has files that no reading explains'
+    raise Ambiguous(f'{where} {problem}. Give the dataset one of:{"".join(lines)}')

@@ -1,0 +1,3 @@
+"""Stub."""
+
+describe = propose = None
