@@ -114,6 +114,13 @@ class Table(Sequence):
         rows = to_rows(self.gather(np.array([range(len(self))[index]])))
         return rows[0] if rows else {}
 
+    def to_dicts(self) -> list[dict[str, Any]]:
+        return to_rows(self.gather(np.arange(len(self)))) or [{} for _ in range(len(self))]
+
+    def shares_columns_with(self, other: Table) -> bool:
+        """Whether both are one table, or subsets of one."""
+        return self._columns is other._columns
+
     def source_rows(self, rows: np.ndarray) -> np.ndarray:
         """Where ``rows`` stood before any subset was taken."""
         return rows if self._index is None else self._index[rows]

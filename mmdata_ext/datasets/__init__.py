@@ -1,6 +1,8 @@
 """The datasets, and the table and base class to build one on."""
 
-from ..core.table import Constant, Table, TextColumn
+from ..annotations import DatasetSpec
+from ..core.columns import Constant, TextColumn
+from ..core.table import Table
 from .base import TableDataset
 from .classification import ClassificationDataset
 from .image_files import ImageFilesDataset
@@ -19,6 +21,7 @@ __all__ = [
     'PCAM',
     'ClassificationDataset',
     'Constant',
+    'DatasetSpec',
     'FashionMNIST',
     'FolderReading',
     'ImageFilesDataset',

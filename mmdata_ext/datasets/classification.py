@@ -2,23 +2,21 @@
 
 from __future__ import annotations
 
-import dataclasses
 import os
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ..catalog.classes import ClassSplits
-from ..catalog.rows import Annotations, select
+from ..annotations.classes import number_classes
+from ..annotations.splitter import rows_of
 from ..core.table import Table
-from ..errors import ConfigError, check_choice, warn
+from ..errors import ConfigError, check_choice, some_of, warn
 from ..registry import DATASETS, register
 from ..storage import paths
 from ..storage.stores import is_file
 from ..storage.text import read_text
 from .image_files import ImageFilesDataset
-from .packed.stored_rows import path_column
 
 
 @register(DATASETS)
@@ -37,11 +35,11 @@ class ClassificationDataset(ImageFilesDataset):
         extensions: Keep only the images with these suffixes.
         classes: The names in the order of their labels, or a file with one on each line. By
             default, names are sorted, and whole numbers in a list are the labels themselves.
-        **kwargs: As for :class:`ImageFilesDataset`, and ``cache`` as for :class:`ReIDDataset`.
+        **kwargs: As for :class:`ImageFilesDataset`.
     """
 
     TASK = 'classification'
-    copies_pixels = reads_stored_rows = True
+    copies_pixels = True
 
     def __init__(
         self,
@@ -64,7 +62,9 @@ class ClassificationDataset(ImageFilesDataset):
         self.extensions = tuple(suffix.lower() for suffix in suffixes)
         self._given_classes = classes
         prefix = data_prefix if isinstance(data_prefix, Mapping) else {'img_path': data_prefix}
-        super().__init__(ann_file, metainfo, data_root, prefix, split=split, **kwargs)
+        super().__init__(
+            ann_file, metainfo, data_root, prefix, split=split, with_label=with_label, **kwargs
+        )
 
     def _class_names(self) -> Sequence[str] | None:
         given = self._given_classes or self._metainfo.get('classes')
@@ -75,30 +75,28 @@ class ClassificationDataset(ImageFilesDataset):
             warn('classes has a name twice, so two labels are shown alike.')
         return given
 
-    def read_split(self) -> tuple[str, Annotations]:
-        """The folder that the paths start from, and the rows of ``split``."""
-        request = dataclasses.replace(self.catalog_request(), with_label=self.with_label)
-        fallback = 'test' if self.test_mode else 'train'
-        given = self._class_names()
-        is_plain = not (given or self.extensions)
-        if is_plain and self.split and (stored := self.stored_split(request, self.split)):
-            return stored
-        splits = ClassSplits(self.find_reading(request), request, self.split, fallback, given)
-        listing = splits.read()
-        if self.extensions and not self.ann_file:
-            is_kept = np.array([path.lower().endswith(self.extensions) for path in listing.paths])
-            if not is_kept.all():
-                warn(f'{splits.folder}: extensions leaves out {(~is_kept).sum():,} image(s).')
-                listing = select(listing, is_kept)
-        return splits.folder, listing
+    def load_data_list(self) -> list[dict]:
+        """A dict for each image of the split."""
+        return self.parse_rows(self.load_table())
 
-    def load_data_list(self) -> Table:
-        folder, listing = self.read_split()
-        columns: dict[str, Any] = {'img_path': path_column(listing.paths, folder)}
-        if self.with_label:
-            columns['gt_label'] = listing.identities
-            self._metainfo['classes'] = tuple(listing.names or ())
-        return self.table_of(columns, listing)
+    def load_table(self) -> Table:
+        spec, table, folder = self.read_all_splits()
+        where = self.ann_file or folder
+        is_chosen = rows_of(table, str(self.side), where)
+        if self.extensions and not self.ann_file:
+            is_kept = table.stored('path').mapped(lambda p: p.lower().endswith(self.extensions))
+            if left_out := (is_chosen & ~is_kept).sum():
+                warn(f'{folder}: extensions leaves out {left_out:,} image(s).')
+            is_chosen &= is_kept
+        rows = table.take(np.flatnonzero(is_chosen))
+        if not self.with_label:
+            return self.as_items(rows, folder)
+        classes, labels = number_classes(table.stored('label'), spec, self._class_names(), where)
+        self._metainfo['classes'] = tuple(classes)
+        trained = labels[table.stored('split').is_in('train')]
+        if len(trained) and (untrained := np.setdiff1d(labels, trained)).size:
+            warn(f'{where}: train has no image of {some_of(classes[at] for at in untrained)}.')
+        return self.as_items(rows, folder, gt_label=labels[is_chosen])
 
     @property
     def metainfo(self) -> dict:
@@ -125,10 +123,6 @@ class ClassificationDataset(ImageFilesDataset):
     def get_gt_labels(self) -> np.ndarray:
         """The label of each row."""
         return np.array(self.table.column('gt_label'))
-
-    def name_of_label(self, label: int) -> str:
-        self.full_init()
-        return super().name_of_label(label)
 
     def facts(self) -> dict[str, Any]:
         if not self.with_label:

@@ -10,9 +10,9 @@ from typing import Any
 
 import numpy as np
 
-from ..catalog.layouts import Layout
-from ..catalog.rows import Annotations, join, select
-from ..codecs.images import find_images
+from ..annotations.index import FileIndex
+from ..core.columns import Constant, TextColumn
+from ..core.table import Table
 from ..download import Downloader, RemoteFile
 from ..errors import ConfigError, DataError, check_choice
 from ..registry import DATASETS, register
@@ -22,7 +22,7 @@ from .reid import ReIDDataset
 
 _URL = 'https://github.com/brendenlake/omniglot/raw/master/python/{}.zip'
 _DRAWERS = 20
-_FOR_OWN_DATA = ('layout', 'columns', 'group_by', 'fold', 'val_share', 'test_share')
+_FOR_OWN_DATA = ('spec', 'layout', 'columns', 'group_by', 'fold', 'val_share', 'test_share')
 _MD5_AND_CHARACTERS = {
     'images_background': ('68d2efa1b9178cc56df9314c21c6e718', 964),
     'images_evaluation': ('6b91aef0f799c5bb55b94e3f2daec811', 659),
@@ -91,9 +91,43 @@ class Omniglot(ReIDDataset):
         folder = self._downloader.provide([self.FILES[subset]])[0]
         return folder / subset if (folder / subset).is_dir() else folder
 
-    def find_layout(self) -> tuple[Path, Layout]:
+    @property
+    def spec(self) -> None:
+        """There is none: ``subset`` and ``exclude`` say what it is."""
+
+    def load_table(self) -> Table:
+        turned = self.orientations
+        if turned > 1 and not any(isinstance(t, LoadImages) for t in self.pipeline.transforms):
+            raise ConfigError('orientations needs LoadImages in the pipeline, to turn the pixels.')
+        folder, paths = self._drawings()
+        characters, identities = np.unique(
+            [p.rpartition('/')[0] for p in paths], return_inverse=True
+        )
+        self._names = [
+            f'{name} (orientation {turn})' if turn else str(name)
+            for name in characters
+            for turn in range(turned)
+        ]
+        drawers = np.tile([_drawer(folder, path) for path in paths], turned)
+        turns = np.repeat(np.arange(turned), len(paths))
+        self.side = self.split or ('test' if self.test_mode else 'train')
+        is_query = (drawers <= self.query_drawers) | (self.side == 'train')
+        queries, gallery = np.flatnonzero(is_query), np.flatnonzero(~is_query)
+        rows = dict(query=queries, gallery=gallery).get(self.side, np.append(queries, gallery))
+        drawing = rows % len(paths)
+        columns = {
+            'img_prefix': Constant(self.data_prefix),
+            'img_path': TextColumn(map(paths.__getitem__, drawing), str(folder)),
+            'gt_label': identities[drawing] * turned + turns[rows],
+            'camera': drawers[rows],
+            'is_query': is_query[rows],
+            'is_gallery': ~is_query[rows] | (self.side == 'train'),
+        }
+        return Table(columns | ({'orientation': turns[rows]} if turned > 1 else {}))
+
+    def _drawings(self) -> tuple[Path, list[str]]:
         folder = self._alphabets_folder(self.subset)
-        paths = find_images(folder)
+        paths = FileIndex(str(folder)).images_below()
         expected = _MD5_AND_CHARACTERS[self.subset][1] * _DRAWERS
         if self._downloader.verify and len(paths) != expected:
             raise DataError(
@@ -101,38 +135,7 @@ class Omniglot(ReIDDataset):
                 'again, or pass skip_integrity_check=True.'
             )
         left_out = list_folder(self._alphabets_folder(self.exclude))[0] if self.exclude else []
-        paths = [path for path in paths if path.partition('/')[0] not in left_out]
-        drawers = np.array([_drawer(folder, path) for path in paths], np.int64)
-        characters = [path.rpartition('/')[0] for path in paths]
-        distinct, identities = np.unique(characters, return_inverse=True)
-        names = [
-            f'{name} (orientation {turn})' if turn else str(name)
-            for name in distinct
-            for turn in range(self.orientations)
-        ]
-        listing = join(
-            [
-                Annotations(paths, identities * self.orientations + turn, drawers, names)
-                for turn in range(self.orientations)
-            ]
-        )
-        is_query = listing.cameras <= self.query_drawers
-        return (
-            folder,
-            lambda split: (
-                listing if split == 'train' else select(listing, is_query == (split == 'query'))
-            ),
-        )
-
-    def columns_of(self, listing: Annotations, *args: Any, **kwargs: Any) -> dict[str, Any]:
-        columns = super().columns_of(listing, *args, **kwargs)
-        if self.orientations > 1:
-            if not any(isinstance(step, LoadImages) for step in self.pipeline.transforms):
-                raise ConfigError(
-                    'orientations needs LoadImages in the pipeline, to turn the pixels.'
-                )
-            columns['orientation'] = listing.identities % self.orientations
-        return columns
+        return folder, [path for path in paths if path.partition('/')[0] not in left_out]
 
 
 def _drawer(folder: Path, path: str) -> int:

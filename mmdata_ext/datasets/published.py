@@ -78,7 +78,15 @@ class PublishedDataset(TableDataset):
     def constant_columns(self) -> dict[str, Any]:
         return {}
 
-    def load_data_list(self) -> Table:
+    def load_data_list(self) -> list[dict]:
+        """A dict for each image, with its ``gt_label`` and its ``file_row``."""
+        return self.parse_rows(self.load_table())
+
+    def parse_data_info(self, raw_data_info: dict) -> dict | list[dict]:
+        """Called for each row. There is no path to join."""
+        return raw_data_info
+
+    def load_table(self) -> Table:
         image_path, label_path = self.downloader.provide(self.FILES[self.split])
         self._images, labels = self.open_files(image_path, label_path)
         if self._images.shape[0] != len(labels):

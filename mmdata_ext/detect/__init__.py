@@ -1,5 +1,5 @@
 """Work out what data is that has no spec. This is the only package that guesses."""
 
-from .propose import describe, propose
+from .proposals import describe, propose
 
 __all__ = ['describe', 'propose']

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -26,6 +26,12 @@ class Proposal:
     summary: str
     arguments: Mapping[str, Any]
     unexplained: list[str] = field(default_factory=list)
+
+    def leave_out(self, paths: Iterable[str], reason: str) -> None:
+        """Account for files, or folders with a closing slash, that are not read."""
+        self.spec = self.spec.replace(
+            left_out={**self.spec.left_out, **dict.fromkeys(paths, reason)}
+        )
 
 
 class Ambiguous(DataError):

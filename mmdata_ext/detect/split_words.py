@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import collections
 import re
 
-from ..annotations.split_names import SPLIT_OF, SPLIT_WORD, WORD, words_of
+from ..annotations.split_names import SPLIT_OF, SPLIT_WORD, WORD, split_named, words_of
+
+_MOST_OTHER_FOLDERS = 3
 
 
 def splits_mentioned(name: str) -> list[str]:
@@ -32,3 +35,22 @@ def preference(name: str) -> tuple[int, int]:
     """Sorts the names of one split: ``test`` before ``eval``, and that before ``eval_images``."""
     found = (SPLIT_WORD.fullmatch(word) for word in words_of(name))
     return min((list(SPLIT_OF).index(word[1]) for word in found if word), default=0), len(name)
+
+
+def folders_of_splits(names: list[str]) -> dict[str, list[str]]:
+    """For each split, the one folder that is plainly it, or else all that may be.
+
+    ``seg_train`` or ``test1`` counts only beside another split.
+    """
+    by_split = collections.defaultdict(list)
+    for name in sorted(filter(splits_mentioned, names), key=preference):
+        if len(mentioned := splits_mentioned(name)) == 1:
+            by_split[mentioned[0]].append(name)
+    others = len(names) - sum(map(len, by_split.values()))
+    takes_any = len(by_split) > 1 and others <= _MOST_OTHER_FOLDERS
+    found = {
+        split: folders
+        for split, own in by_split.items()
+        if (folders := list(filter(split_named, own))[:1] or own * takes_any)
+    }
+    return {} if len(found) == 1 and needs_a_fellow(next(iter(found.values()))[0]) else found

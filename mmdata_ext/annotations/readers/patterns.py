@@ -31,16 +31,21 @@ def fields_in_paths(
 ) -> tuple[np.ndarray, dict[str, Categorical]]:
     """Which paths fit one of the patterns, and the columns of those that do.
 
+    A pattern that starts with ``!`` leaves out the paths that it fits.
+
     Args:
         anywhere: A pattern may describe only the end of a path.
     """
-    patterns = list(map(Pattern, texts))
+    patterns = [Pattern(text) for text in texts if not text.startswith('!')]
+    exceptions = [Pattern(text[1:]) for text in texts if text.startswith('!')]
     names = [sorted(map(_column_of, pattern.fields)) for pattern in patterns]
     if not patterns or any(own != sorted(set(names[0])) for own in names):
         raise ConfigError(f'The patterns {list(texts)} must have the same fields, and one label.')
     matched = np.zeros(len(paths), bool)
     columns: dict[str, list[str]] = {_column_of(name): [] for name in patterns[0].fields}
     for row, path in enumerate(paths):
+        if exceptions and any(pattern.match(path) is not None for pattern in exceptions):
+            continue
         for pattern in patterns:
             fields = (pattern.search(path) or (None, None))[1] if anywhere else pattern.match(path)
             if fields is not None:

@@ -270,8 +270,8 @@ class StemDataset(TableDataset):
                 request_segment(batch[name][:, slot], entry, self.channels)
         return self.pipeline.run_one(batch, draw_keys(1))
 
-    def _item(self, idx: Any) -> Any:
-        return self.read_request(idx) if isinstance(idx, Mapping) else super()._item(idx)
+    def __getitem__(self, idx: Any) -> Any:
+        return self.read_request(idx) if isinstance(idx, Mapping) else super().__getitem__(idx)
 
     def facts(self) -> dict[str, Any]:
         self.full_init()

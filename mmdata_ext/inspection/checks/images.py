@@ -173,7 +173,7 @@ class ImageSurvey:
             # A transform may filter.
             with recording(self.split.report, self.split.name), contextlib.suppress(RowsDropped):
                 if len(rows) > 1:
-                    leaf.prepare_batch(rows, rows.astype(np.uint64))
+                    leaf.read_batch(rows, rows.astype(np.uint64))
 
     def check_overlap(self) -> None:
         """List the images and groups that occur twice: here, or here and in an earlier split."""

@@ -52,7 +52,7 @@ def decode_all(leaf: TableDataset, rows: np.ndarray, label: str) -> Decoded:
 def _fetch(leaf: TableDataset, rows: np.ndarray) -> list[Any]:
     """Each row's columns, or its error. A user's ``read_rows`` is not called from threads."""
     try:
-        return to_rows(leaf.read_rows(rows, rows.astype(np.uint64)))
+        return to_rows(leaf.pipeline_input(rows, rows.astype(np.uint64)))
     except _BROKEN as error:
         if len(rows) == 1:
             return [error.with_traceback(None)]

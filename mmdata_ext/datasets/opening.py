@@ -1,0 +1,180 @@
+"""From a dataset's arguments to its spec, and from the spec to the rows of all its splits."""
+
+from __future__ import annotations
+
+import dataclasses
+import re
+
+import numpy as np
+
+from ..annotations.index import FileIndex, as_folder
+from ..annotations.labels import PLACEHOLDERS, heading_key, spelled_alike
+from ..annotations.readers import is_placeholder, read
+from ..annotations.request import Request
+from ..annotations.spec import SPEC_FILE, DatasetSpec, Splitting
+from ..annotations.split_names import SPLIT_NAMES
+from ..annotations.splitter import split, splits_in, with_shares
+from ..core.columns import Categorical
+from ..core.table import Table
+from ..errors import ConfigError, DataError, inform, some_of, warn
+from ..storage.stores import is_file
+
+
+def find_spec(index: FileIndex, request: Request) -> DatasetSpec:
+    """The spec that is given; else what the arguments say; else the saved one; else a guess."""
+    given = DatasetSpec(request.task) if request.spec is None else DatasetSpec.load(request.spec)
+    is_described = request.ann_file or request.layout or request.columns or request.folder
+    if given.parts:
+        spec = given
+        if not agrees(spec, request):
+            raise ConfigError(
+                'spec says how the data is read, and ann_file, layout or columns says otherwise. '
+                'Leave out one of them.'
+            )
+    elif not is_described and request.with_label and (saved := saved_spec(index, request.task)):
+        spec = saved
+    else:
+        from ..detect import describe  # late: data with a spec needs none of it
+
+        spec = describe(index, request)
+        spec = spec.replace(placeholders=PLACEHOLDERS if request.of_identities else ())
+    if spec.task != request.task:
+        raise ConfigError(
+            f'The spec of {index.whole("")} is for {spec.task}, not {request.task}. Write another '
+            f'with "mmdata check DIR --task {request.task} --save".'
+        )
+    if request.placeholders is not None:
+        spec = spec.replace(placeholders=request.placeholders)
+    splitting = spec.splitting.overridden_by(given.splitting).overridden_by(request.splitting)
+    return spec.replace(splitting=splitting)
+
+
+def saved_spec(index: FileIndex, task: str) -> DatasetSpec | None:
+    """The spec that lies with the data."""
+    path = index.whole(SPEC_FILE)
+    return DatasetSpec.load(path) if index.root and is_file(path) else None
+
+
+def agrees(spec: DatasetSpec, request: Request) -> bool:
+    """Whether a spec holds all that ``ann_file``, ``layout`` and ``columns`` say."""
+    form = re.escape(request.ann_file).replace(r'\{split\}', '.+')
+    stated = {(key, heading_key(str(name))) for key, name in request.columns.items() if name}
+    return any(
+        (not form or re.fullmatch(form, part.file))
+        and (not request.layout or request.layout_name or request.layout == part.patterns)
+        and stated <= {(key, heading_key(str(name))) for key, name in part.columns.items()}
+        for part in spec.parts
+    )
+
+
+def read_all_splits(index: FileIndex, request: Request) -> tuple[DatasetSpec, Table]:
+    """The spec with its shares written in, and the rows with their ``split``. Logs what it read."""
+    spec = find_spec(index, request)
+    listed = read(spec, index)
+    is_nobody = is_placeholder(listed, spec)
+    if is_nobody.all():
+        raise DataError(f'Every label in {index.whole(spec.folder)} is one of the placeholders.')
+    table = listed.take(np.flatnonzero(~is_nobody)) if is_nobody.any() else listed
+    is_whole = _is_wanted_whole(spec, table, request)
+    if is_whole and request.split not in (None, 'train'):
+        parts = (dataclasses.replace(part, split=request.split) for part in spec.parts)
+        spec = spec.replace(parts=tuple(parts))
+        table = table.with_columns(split=Categorical.filled(str(request.split), len(table)))
+    spec = with_shares(spec, table, is_whole)
+    table = split(table, spec, index)
+    notes = _made_splits(spec.splitting, table)
+    if is_nobody.any():
+        names = some_of(listed.stored('label')[is_nobody].compact().texts)
+        notes.append(
+            f'{is_nobody.sum():,} image(s) of {names} left out as placeholders '
+            '(placeholders=[] keeps them)'
+        )
+    summary = '; '.join([describe_spec(spec), describe_rows(table, spec), *notes])
+    inform(f'{index.whole(spec.folder)}: read as {summary}.')
+    _warn_of_what_is_unread(index, spec, listed)
+    _warn_of_spellings(index, table)
+    return spec, table
+
+
+def _is_wanted_whole(spec: DatasetSpec, table: Table, request: Request) -> bool:
+    """Whether data with no splits is all one, as in mmdet and mmpretrain when none is named."""
+    asked = spec.splitting
+    if asked.is_asked_for or splits_in(table.stored('split')) != {'train'}:
+        return False
+    if any(part.split for part in spec.parts) or (asked.group_by and spec.task != 'classification'):
+        return False
+    if not request.of_identities:
+        return request.split is None
+    is_one_side = request.split in (None, 'query', 'gallery') or asked.rule == 1
+    return bool(request.ann_file) and is_one_side
+
+
+def describe_spec(spec: DatasetSpec) -> str:
+    """Say in a phrase where the rows come from."""
+    first = spec.parts[0]
+    if not first.file:
+        forms = (as_folder(part.folder) + text for part in spec.parts for text in part.patterns)
+        return f'paths like {some_of(forms, 4)}'
+    names = {'label': 'identity'} if spec.task == 'reid' else {}
+    uses = (
+        f'{names.get(key, key)} from {"column " * isinstance(name, int)}{name!r}'
+        for key, name in first.columns.items()
+        if name is not None
+    )
+    return f'{some_of((part.file for part in spec.parts), 4)} ({", ".join(uses) or first.format})'
+
+
+def count_by_split(table: Table) -> dict[str, int]:
+    """The number of images, or of songs, in each split that has any."""
+    sides = table.stored('split')
+    units = table.stored('song').codes if 'song' in table.names else None
+    masks = {name: sides.is_in(name) for name in SPLIT_NAMES if name in splits_in(sides)}
+    return {
+        name: int(mask.sum()) if units is None else len(np.unique(units[mask]))
+        for name, mask in masks.items()
+    }
+
+
+def describe_rows(table: Table, spec: DatasetSpec) -> str:
+    """Count the rows of each split, and the labels and cameras."""
+    counts = [f'{name} {count:,}' for name, count in count_by_split(table).items()]
+    label = 'identities' if spec.task == 'reid' else 'classes'
+    for name, plural in (('label', label), ('camera', 'cameras')):
+        if name in table.names:
+            counts.append(f'{len(table.stored(name).compact().texts):,} {plural}')
+    return f'{"songs" if "song" in table.names else "images"}: {", ".join(counts)}'
+
+
+def _made_splits(splitting: Splitting, table: Table) -> list[str]:
+    made = sorted(splits_in(table.stored('split')) - splits_in(table.stored('given_split')))
+    notes = [f'it has no {" or ".join(made)}, so that is taken from train'] * bool(made)
+    if splitting.fold:
+        notes.append(f'fold {splitting.fold[0]} of 0 to {splitting.fold[1] - 1} is val')
+    if splitting.merge_val:
+        notes.append('train includes its val (merge_val=False keeps that out)')
+    return notes
+
+
+def _warn_of_what_is_unread(index: FileIndex, spec: DatasetSpec, listed: Table) -> None:
+    """Name what the spec leaves out, and images that it does not know of, as newer ones may be."""
+    by_reason: dict[str, list[str]] = {}
+    for path, reason in spec.left_out.items():
+        by_reason.setdefault(reason, []).append(path or '.')
+    for reason, names in by_reason.items():
+        warn(f'{index.whole("")}: left out {some_of(names)}: {reason}.')
+    if all(part.format == 'pattern' for part in spec.parts):
+        folder, taken = as_folder(spec.folder), set(listed.stored('path').texts)
+        unread = (folder + path for path in index.images_below(folder) if path not in taken)
+        if unread := [path for path in unread if not path.startswith(tuple(spec.left_out))]:
+            warn(
+                f'{index.whole("")}: left out {len(unread):,} image(s) that are not like the '
+                f'layout, such as {unread[0]}.'
+            )
+
+
+def _warn_of_spellings(index: FileIndex, table: Table) -> None:
+    if 'label' in table.names and (alike := spelled_alike(table.stored('label').compact().texts)):
+        warn(
+            f'{index.whole("")}: {len(alike):,} name(s) come in several spellings, which count as '
+            f'different labels: {"; ".join(map(some_of, alike[:5]))}. Spell each one way.'
+        )

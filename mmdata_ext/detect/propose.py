@@ -1,3 +1,0 @@
-"""Stub."""
-
-describe = propose = None
