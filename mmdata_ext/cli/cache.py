@@ -7,7 +7,10 @@ All of it is made again when it is next needed. The folder is $MMDATA_CACHE, by 
 from __future__ import annotations
 
 import argparse
+import math
 import time
+
+from ..errors import ConfigError, DataError, check_choice
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
@@ -25,12 +28,27 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 def run(args: argparse.Namespace) -> None:
     from ..storage import caches
-    from ..storage.files import cache_root
+    from ..storage.files import cache_root, remove
 
-    found = caches.survey(args.kinds, args.unused_for)
+    if args.unused_for is not None and not args.unused_for >= 0:
+        raise ConfigError(f'The number of days cannot be {args.unused_for:g}.')
+    before = math.inf if args.unused_for is None else time.time() - args.unused_for * 24 * 3600
+    found = {}
+    for kind in args.kinds or caches.KINDS:
+        check_choice('A kind of cache', kind, caches.KINDS)
+        entries = caches.entries_of(cache_root() / kind) + caches.abandoned_in(cache_root() / kind)
+        if unused := [entry for entry in entries if entry.last_used < before]:
+            found[kind] = unused
     total = caches.format_size(sum(entry.size for entries in found.values() for entry in entries))
     if args.action == 'clear':
-        caches.clear(entry for entries in found.values() for entry in entries)
+        failures = []
+        for entry in (entry for entries in found.values() for entry in entries):
+            try:
+                remove(entry.path)
+            except OSError as error:
+                failures.append(f'{entry.path} ({error.strerror})')
+        if failures:
+            raise DataError(f'Cannot remove {len(failures)} item(s), such as {failures[0]}.')
         print(f'Freed {total} in {cache_root()}.')
         return
     print(f'{cache_root()} holds {total}{" that is unused" * (args.unused_for is not None)}.')

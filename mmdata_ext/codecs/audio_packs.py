@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import contextlib
+import functools
 import os
 import shutil
 import tempfile
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
@@ -14,7 +14,8 @@ import numpy as np
 from tqdm import tqdm
 
 from ..errors import DataError, warn
-from ..storage.files import atomic_path, cache_dir, digest, lock
+from ..storage.caches import cached
+from ..storage.files import atomic_path, digest
 from ..storage.paths import canonical
 from ..storage.stores import is_local, open_file, stat_of
 from .audio import fit_length, match_channels, resample_blocks
@@ -42,8 +43,11 @@ def pack_songs(
         out: The folder to write to, instead of the cache.
         sums: By song name, more arrays to store, each the sum of some stems.
     """
-    paths, jobs = [], []
     for song in songs:
+        if out and not song.is_packed:
+            _refuse_foreign(out / f'{song.name}.h5')
+    paths = []
+    for song in tqdm(songs, 'Packing songs', unit='song', delay=1):
         if song.is_packed:
             paths.append(song.path if is_local(song.path) else _local_copy(song.path))
             continue
@@ -51,45 +55,42 @@ def pack_songs(
         versions = [stat_of(path) for parts in song.parts().values() for path, _ in parts]
         content = (song.files, song.stems)
         recipe = digest(PACK_VERSION, sample_rate, channels, content, extra, versions)
+        build = functools.partial(_pack, song, sample_rate, channels, extra, recipe)
         if out is None:
             # Songs that a layout gathers from several folders may share their path.
             which = [content] if song.stems else []
-            name = digest(canonical(song.path), sample_rate, channels, *which)
-            paths.append(cache_dir('stems') / f'{name}.h5')
+            name = f'{digest(canonical(song.path), sample_rate, channels, *which)}.h5'
+            paths.append(cached('stems', name, build, functools.partial(_current, recipe)))
         else:
             paths.append(out / f'{song.name}.h5')
-            _refuse_foreign(paths[-1])
-        if not _is_current(paths[-1], recipe):
-            jobs.append((song, paths[-1], recipe, extra))
-    for song, path, recipe, extra in tqdm(jobs, 'Packing songs', unit='song', disable=not jobs):
-        try:
-            path.parent.mkdir(parents=True, exist_ok=True)
-            # bytesep opens every file in a folder, so a lock file must not lie in ``out``.
-            with contextlib.nullcontext() if out else lock(path):
-                if not _is_current(path, recipe):
-                    with atomic_path(path, locked=not out) as temporary:
-                        _pack(song, sample_rate, channels, extra, recipe, temporary)
-        except (PermissionError, NotADirectoryError, FileExistsError) as error:
-            raise DataError(f'Cannot write {path} ({error}). Choose another folder.') from error
+            _pack_into(paths[-1], recipe, build)
     return paths
 
 
 def _local_copy(path: str) -> Path:
     """Segments are many small reads, which an archive or a bucket serves too slowly."""
-    copy = cache_dir('stems') / f'{digest(canonical(path), stat_of(path))}.h5'
-    with lock(copy):
-        if not copy.exists():
-            with (
-                atomic_path(copy, locked=True) as temporary,
-                open_file(path) as source,
-                temporary.open('wb') as target,
-            ):
-                shutil.copyfileobj(source, target, 2**23)
-    return copy
+
+    def copy(temporary: Path) -> None:
+        with open_file(path) as source, temporary.open('wb') as target:
+            shutil.copyfileobj(source, target, 2**23)
+
+    return cached('stems', f'{digest(canonical(path), stat_of(path))}.h5', copy, Path)
 
 
-def _is_current(path: Path, recipe: str) -> bool:
-    return read_attributes(path).get('mmdata_recipe') == recipe
+def _current(recipe: str, path: Path) -> Path:
+    if read_attributes(path).get('mmdata_recipe') != recipe:
+        raise DataError(f'{path} is out of date.')
+    return path
+
+
+def _pack_into(path: Path, recipe: str, build: Callable[[Path], None]) -> None:
+    """Takes no lock, since bytesep opens every file in the folder, and so would a lock's."""
+    if read_attributes(path).get('mmdata_recipe') != recipe:
+        try:
+            with atomic_path(path) as temporary:
+                build(temporary)
+        except (PermissionError, NotADirectoryError, FileExistsError) as error:
+            raise DataError(f'Cannot write {path} ({error}). Choose another folder.') from error
 
 
 def _refuse_foreign(path: Path) -> None:

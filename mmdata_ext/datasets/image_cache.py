@@ -6,7 +6,7 @@ import contextlib
 import functools
 import hashlib
 import shutil
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -27,7 +27,7 @@ from ..errors import ConfigError, DataError, DownloadError, inform, warn
 from ..storage import caches, files
 from ..storage.caches import format_size
 from ..storage.paths import absolute
-from ..storage.stores import stat_of
+from ..storage.stores import stamp_of
 from ..transforms import LoadImages, Pipeline, ResizeImages, ResizeShortEdge
 
 AUTO_LIMIT_BYTES = 4 * 2**30
@@ -36,8 +36,6 @@ Resize = ResizeImages | ResizeShortEdge
 Fetch = Callable[[Batch], None]
 
 _BLOCK_ROWS = 16
-_NO_CACHE = (DataError, DownloadError, OSError)  # a full disk is a DownloadError
-_in_use: set[Path] = set()  # so that the validation set's cache never pushes out the training set's
 
 
 def cached_steps(pipeline: Pipeline) -> tuple[LoadImages, Resize] | None:
@@ -45,18 +43,6 @@ def cached_steps(pipeline: Pipeline) -> tuple[LoadImages, Resize] | None:
     steps = pipeline.transforms[:2]
     fits = list(map(type, steps)) in ([LoadImages, ResizeImages], [LoadImages, ResizeShortEdge])
     return (steps[0], steps[1]) if fits else None
-
-
-def stamp_of(paths: Iterable[str]) -> str:
-    """Changes when one of the files, in any store, is edited, replaced, created or removed."""
-    state = hashlib.blake2b(digest_size=10)
-    for path in paths:
-        try:
-            entry = stat_of(path)
-        except DataError:
-            entry = None
-        state.update(f'{entry.size},{entry.version};'.encode() if entry else b';')
-    return state.hexdigest()
 
 
 class ImageCache:
@@ -93,7 +79,7 @@ class ImageCache:
             return None
         cache = cls(table, *steps)
         task = f'the cache of {len(table)} images'
-        file = prepare_once(task, lambda: cache._try(required, attach))
+        file = prepare_once(task, lambda: cache._open_file(required, attach))
         if file is None:
             return None
         cache._file, cache._path = file, file.path
@@ -106,23 +92,22 @@ class ImageCache:
             )
         return cache
 
-    def _try(self, required: bool, fetch: Fetch | None) -> PixelFile | None:
+    def _open_file(self, required: bool, fetch: Fetch | None) -> PixelFile | None:
         try:
-            return self._ensure(required, fetch)
-        except _NO_CACHE as error:
-            problem = error
+            return self._find_or_build(required, fetch)
+        except (DataError, DownloadError, OSError) as error:  # a full disk is a DownloadError
+            problem = str(error)
             if isinstance(error, OSError):
-                problem = DataError(
-                    f'Cannot use the image cache in {files.cache_root()} '
-                    f'({error.strerror or error}). Set MMDATA_CACHE to another folder, or '
-                    'cache=False.'
+                problem = (
+                    f'Cannot use the image cache in {files.cache_root()} ({error}). Set '
+                    'MMDATA_CACHE to another folder, or cache=False.'
                 )
             if required:
-                raise problem from error.__cause__
+                raise DataError(problem) from error
             inform(f'Not caching images. {problem}')
             return None
 
-    def _ensure(self, required: bool, fetch: Fetch | None) -> PixelFile:
+    def _find_or_build(self, required: bool, fetch: Fetch | None) -> PixelFile:
         if not required:  # first, since asking about every file of a huge set takes minutes
             load, resize = self.steps
             pixels = (
@@ -139,46 +124,34 @@ class ImageCache:
         # Another version of a decoder may round differently.
         versions = pixel_files.VERSION, cv2.__version__, PIL.__version__, simplejpeg.__version__
         name = f'{subject}-{files.digest(stamp_of(paths), versions)}.pixels'
-        target = files.cache_root() / 'images' / name
-        _in_use.add(target)
-        with contextlib.suppress(FileNotFoundError, NotADirectoryError, DataError):
-            return _open(target)  # with no lock, so that a read-only cache serves
-        folder = files.cache_dir('images')
-        with files.lock(folder / subject):
-            with contextlib.suppress(FileNotFoundError, DataError):
-                return _open(target)
-            for pattern in (f'{subject}-*', f'.{subject}-*.tmp'):  # outdated, or left by a kill
-                for old in folder.glob(pattern):
-                    with contextlib.suppress(OSError):
-                        old.unlink()
-            self._build(target, required, fetch)
-            return _open(target)
+        build = functools.partial(self._build, subject, required, fetch)
+        return caches.cached('images', name, build, PixelFile)
 
-    def _build(self, target: Path, required: bool, fetch: Fetch | None) -> None:
-        count, folder = len(self.table), target.parent
+    def _build(self, subject: str, required: bool, fetch: Fetch | None, path: Path) -> None:
+        count, folder = len(self.table), path.parent
+        for outdated in folder.glob(f'{subject}-*'):
+            with contextlib.suppress(OSError):
+                outdated.unlink()
         decode = functools.partial(self._decode, fetch)
         sample = decode(np.linspace(0, count - 1, min(count, _BLOCK_ROWS)).astype(int))
         size = int(count * np.mean([item[0].size for item in sample if item] or 0))
         if not required:
             _check_auto_limit(size)
-        caches.trim(folder, size, _in_use)
+        caches.trim(folder, size)
         free = shutil.disk_usage(folder).free
         if size > (free if required else free // 2):
             raise DataError(
                 f'The image cache does not fit: it needs {format_size(size)}, and {folder} has '
                 f'{format_size(free)} free. Set MMDATA_CACHE to a larger disk, or cache=False.'
             )
-        inform(f'Caching {count} decoded images ({format_size(size)}) in {target}')
+        inform(f'Caching {count} decoded images ({format_size(size)}) in {folder}')
         starts = range(0, count, _BLOCK_ROWS)
         blocks = map_in_threads(
             decode, (np.arange(at, min(at + _BLOCK_ROWS, count)) for at in starts)
         )
         images = (item for block in blocks for item in block)
-        with (
-            tqdm(images, 'Caching images', count, unit='img', delay=1) as counted,
-            files.atomic_path(target, locked=True) as temporary,
-        ):
-            pixel_files.write_pixels(temporary, counted, 1 if self.steps[0].color == 'gray' else 3)
+        with tqdm(images, 'Caching images', count, unit='img', delay=1) as counted:
+            pixel_files.write_pixels(path, counted, 1 if self.steps[0].color == 'gray' else 3)
 
     def _decode(
         self, fetch: Fetch | None, rows: np.ndarray
@@ -222,9 +195,3 @@ def _check_auto_limit(size: int) -> None:
             f"They need {format_size(size)}, and cache='auto' takes at most "
             f'{format_size(most)}. cache=True forces it.'
         )
-
-
-def _open(path: Path) -> PixelFile:
-    file = PixelFile(path)
-    caches.mark_used(path)
-    return file

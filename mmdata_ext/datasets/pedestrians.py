@@ -14,7 +14,7 @@ import numpy as np
 
 from ..core.ranks import prepare_once
 from ..errors import inform
-from ..storage.files import atomic_path, cache_dir, lock
+from ..storage.caches import cached
 
 # Raise the number whenever the pictures change, so that older caches are left behind.
 _FOLDER = 'pedestrians-v1'
@@ -40,17 +40,7 @@ _HAIR = np.array([(20, 20, 25), (35, 60, 95), (100, 175, 205), (170, 170, 170)])
 
 def generated_root() -> Path:
     """The folder of the generated set, in the user's cache. The first call draws it."""
-    root = cache_dir('generated') / _FOLDER
-
-    def prepare() -> None:
-        if root.is_dir():
-            return
-        with lock(root):
-            if not root.is_dir():
-                with atomic_path(root, locked=True) as temporary:
-                    _write_set(temporary)
-
-    prepare_once(_FOLDER, prepare)
+    root = prepare_once(_FOLDER, lambda: cached('generated', _FOLDER, _write_set, Path))
     inform(f'Using generated drawings of pedestrians ({root}). For real data, give --data-root.')
     return root
 

@@ -21,6 +21,7 @@ from ..errors import (
     warn,
 )
 from ..storage import files
+from ..storage.stores import stamp_of
 from . import archives
 from .transfer import MirrorError, is_web_page, transfer, without_password
 
@@ -175,7 +176,7 @@ class Downloader:
             part.unlink(missing_ok=True)  # nothing could tell whose bytes these are
         resumed = part.exists()
         transfer(location, part, remote.max_bytes)
-        if expected and (actual := checksum_of(part, expected)) != expected:
+        if expected and (actual := _checksum_of(part, expected)) != expected:
             part.unlink()
             if resumed:
                 return self._transfer_verified(location, part, remote)
@@ -187,36 +188,35 @@ class Downloader:
             target == archive or target.is_dir() != (remote.unpack == 'extract')
         )
         if occupied or not files.is_writable(archive.parent):
-            identity = files.digest(archive.resolve(), files.stamp([archive]))
+            identity = files.digest(archive.resolve(), stamp_of([archive]))
             target = files.cache_dir('unpacked', identity) / remote.unpacked_name
         content_checksum = remote.content_checksum if self.verify else None
-        with files.lock(target):
-            if target.exists():
-                self._require(target, content_checksum)
-                return target
+        built: list[Path] = []
+
+        def build(temporary: Path) -> None:
             if not content_checksum and not self._matches(archive, remote.checksum):
                 warn(
                     f'{archive} does not have the published checksum. Taking it as a recompressed '
                     'copy: its own checksums and the shape of its content are checked.'
                 )
-            with files.atomic_path(target, locked=True) as temporary:
-                if remote.unpack == 'extract':
-                    archives.extract(archive, temporary, remote.max_bytes, top=target.name)
-                else:
-                    archives.decompress(archive, temporary, remote.max_bytes)
-                if (
-                    content_checksum
-                    and checksum_of(temporary, content_checksum) != content_checksum
-                ):
-                    raise _wrong_checksum(archive, content_checksum)
-            if content_checksum:
-                _remember(target, content_checksum)
+            if remote.unpack == 'extract':
+                archives.extract(archive, temporary, remote.max_bytes, top=target.name)
+            else:
+                archives.decompress(archive, temporary, remote.max_bytes)
+            if content_checksum and _checksum_of(temporary, content_checksum) != content_checksum:
+                raise _wrong_checksum(archive, content_checksum)
+            built.append(target)
+
+        files.build_once(target, build, Path)
+        if built and content_checksum:
+            _remember(target, content_checksum)
+        self._require(target, content_checksum)
         return target
 
     def _matches(self, path: Path, checksum: str | None) -> bool:
         if not self.verify or not checksum or _is_remembered(path, checksum):
             return True
-        if checksum_of(path, checksum) != checksum:
+        if _checksum_of(path, checksum) != checksum:
             return False
         _remember(path, checksum)
         return True
@@ -235,7 +235,7 @@ class Downloader:
                 )
 
 
-def checksum_of(path: Path, like: str) -> str:
+def _checksum_of(path: Path, like: str) -> str:
     algorithm = like.partition(':')[0]
     state = hashlib.new(algorithm, usedforsecurity=False)
     with path.open('rb') as file:
@@ -253,7 +253,7 @@ def _wrong_checksum(path: Path, expected: str | None) -> DataError:
 
 def _receipt(path: Path, checksum: str) -> Path:
     """An empty file whose presence says that ``path``, as it is now, had this checksum."""
-    return files.cache_dir('verified') / files.digest(path.resolve(), files.stamp([path]), checksum)
+    return files.cache_dir('verified') / files.digest(path.resolve(), stamp_of([path]), checksum)
 
 
 def _is_remembered(path: Path, checksum: str) -> bool:

@@ -16,7 +16,7 @@ import numpy as np
 
 from ..errors import DataError, warn
 from .blobs import Blob, as_file
-from .byte_cache import byte_cache
+from .caches import cached_index
 from .containers import NO_CHECKSUM, ZIP_METHODS, Container
 from .files import digest
 from .remote import BLOCK_BYTES
@@ -174,7 +174,7 @@ def _index(blob: Blob) -> Iterator[memoryview]:
 
 def open_archive(blob: Blob) -> Container:
     name = digest('archive', _INDEX_VERSION, blob.path, blob.size, blob.version)
-    tree = Tree(byte_cache('indexes').mapped(name, lambda: _index(blob)))
+    tree = Tree(cached_index(name, lambda: _index(blob)))
     if dangling := tree.facts['dangling']:
         warn(
             f'{blob.path}: left out {len(dangling)} link(s) to files that are not in the archive, '

@@ -10,8 +10,9 @@ from collections.abc import Iterator
 from typing import Any, BinaryIO, Protocol
 
 from ..core.protocols import Entry, Store
-from .byte_cache import READ_ONLY, map_file, read_range
+from .byte_cache import READ_ONLY, read_range
 from .columns import Buffer
+from .files import map_file
 
 
 class Blob(Protocol):
@@ -146,8 +147,7 @@ class LocalBlob:
         """There is no copy."""
 
     def mapped(self) -> Buffer:
-        with open(self.path, 'rb') as file:
-            return map_file(file)
+        return map_file(self.path)
 
 
 def read_plain_file(path: str, limit: int) -> bytes | None:

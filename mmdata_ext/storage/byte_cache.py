@@ -4,21 +4,18 @@ from __future__ import annotations
 
 import contextlib
 import functools
-import mmap
 import os
 import queue
 import sys
-import tempfile
 import threading
 import time
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from pathlib import Path
 from typing import BinaryIO
 
 from ..errors import warn
 from .caches import cache_limit, trim
-from .columns import Buffer
 from .files import cache_dir
 
 FETCH_THREADS = 32
@@ -72,11 +69,6 @@ def read_range(descriptor: int, start: int, stop: int) -> bytes:
     while len(data) < stop - start and (more := os.read(descriptor, stop - start - len(data))):
         data += more
     return data
-
-
-def map_file(file: BinaryIO) -> Buffer:
-    size = os.fstat(file.fileno()).st_size
-    return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b''
 
 
 class _Background:
@@ -160,7 +152,7 @@ class ByteCache:
         flight = self._flights.setdefault(name, own)
         if flight is own:
             try:
-                with self._producing(name, _LONGEST_WAIT):
+                with self._producing(name):
                     if (data := self.peek(name, 0, size)) is None:
                         self._store(name, data := fetch())
                 own.set_result(data)
@@ -190,31 +182,16 @@ class ByteCache:
                 Path(self._claim(name)).touch()
         (self._large if large else self._small).submit(task)
 
-    def mapped(self, name: str, produce: Callable[[], Iterable[bytes | memoryview]]) -> Buffer:
-        """An entry of any size, without holding it in memory. It outlives its removal."""
-        with self._producing(name, None):
-            with contextlib.suppress(OSError), open(self._prefix + name, 'rb') as file:
-                self.has(name)
-                if buffer := map_file(file):
-                    return buffer
-            folder = self.folder if os.access(self.folder, os.W_OK) else None
-            with tempfile.TemporaryFile(dir=folder) as scratch:
-                scratch.writelines(produce())
-                scratch.flush()
-                buffer = map_file(scratch)
-            self._store(name, buffer)
-            return buffer
-
     @contextlib.contextmanager
-    def _producing(self, name: str, patience: float | None) -> Iterator[None]:
+    def _producing(self, name: str) -> Iterator[None]:
         with contextlib.ExitStack() as stack:
             with contextlib.suppress(OSError):
                 self.folder.mkdir(parents=True, exist_ok=True)  # "mmdata cache" may have cleared it
-                stack.enter_context(_locked(self._claim(name), patience))
+                stack.enter_context(_locked(self._claim(name), _LONGEST_WAIT))
                 stack.callback(self.discard, f'.{name}.tmp')
             yield
 
-    def _store(self, name: str, data: Buffer) -> None:
+    def _store(self, name: str, data: bytes) -> None:
         size = len(data)
         if size > self.limit * _KEPT_SHARE:
             return
@@ -240,11 +217,10 @@ class ByteCache:
 
 
 @functools.cache
-def _cache_for(kind: str, *settings: object) -> ByteCache:
-    return ByteCache(cache_dir(kind), cache_limit())
+def _cache_for(*settings: object) -> ByteCache:
+    return ByteCache(cache_dir('remote'), cache_limit())
 
 
-def byte_cache(kind: str = 'remote') -> ByteCache:
+def byte_cache() -> ByteCache:
     """This process's. A forked one needs its own, since threads do not come along."""
-    variable = os.environ.get
-    return _cache_for(kind, os.getpid(), variable('MMDATA_CACHE'), variable('MMDATA_CACHE_LIMIT'))
+    return _cache_for(os.getpid(), os.getenv('MMDATA_CACHE'), os.getenv('MMDATA_CACHE_LIMIT'))

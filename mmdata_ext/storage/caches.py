@@ -1,4 +1,4 @@
-"""What the cache folder holds, and keeping each kind within its limit.
+"""Find or build entries of the cache folder, and keep each kind within its limit.
 
 A *kind* is a subfolder, and an *entry* is a file or folder directly in it.
 """
@@ -6,16 +6,16 @@ A *kind* is a subfolder, and an *entry* is a file or folder directly in it.
 from __future__ import annotations
 
 import contextlib
-import math
 import os
 import re
 import time
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import NamedTuple
 
-from ..errors import ConfigError, DataError, check_choice
-from .files import cache_root, remove
+from ..errors import ConfigError, DataError
+from .columns import Buffer, read_columns
+from .files import Loaded, build_once, cache_dir, map_file, remove
 
 KINDS = {
     'images': 'decoded images',
@@ -33,9 +33,13 @@ KINDS = {
 
 DEFAULT_LIMIT = '20G'
 
-_DAY = 24 * 3600
+# Songs are opened anew at any step, so only their dataset knows which may go.
+_TRIMMED_KINDS = ('images', 'indexes', 'digests')
 _ABANDONED_SECONDS = 3600
 _UNITS = ('', 'k', 'M', 'G', 'T')
+
+_in_use: set[Path] = set()  # so that the validation set's entry never pushes out the training set's
+_trimmed: set[Path] = set()
 
 
 class CacheEntry(NamedTuple):
@@ -44,6 +48,50 @@ class CacheEntry(NamedTuple):
     last_used: float
     size: int
     path: Path
+
+
+def cached(
+    kind: str, name: str, build: Callable[[Path], object], load: Callable[[Path], Loaded]
+) -> Loaded:
+    """``load(path)`` of an entry, which one process makes with ``build(temporary)`` if need be.
+
+    ``load`` raises ``ValueError`` to have a damaged or outdated file built again. Entries that
+    this process has asked for are never trimmed by it.
+    """
+    path = cache_dir(kind) / name
+    _in_use.add(path)
+
+    def trim_and_build(temporary: Path) -> None:
+        if kind in _TRIMMED_KINDS and path.parent not in _trimmed:
+            trim(path.parent)
+        build(temporary)
+
+    try:
+        loaded = build_once(path, trim_and_build, load)
+    except OSError as error:
+        if not str(error.filename).startswith(str(path.parent)):
+            raise
+        raise DataError(
+            f'Cannot use the cache folder {path.parent} ({error.strerror}). '
+            'Set MMDATA_CACHE to a folder that you can write to.'
+        ) from error
+    if kind in _TRIMMED_KINDS:
+        mark_used(path)
+    return loaded
+
+
+def cached_index(name: str, chunks: Callable[[], Iterable[bytes | memoryview]]) -> Buffer:
+    """The mapped bytes of an index, which ``chunks`` gives in the form of ``column_chunks``."""
+
+    def build(path: Path) -> None:
+        with path.open('wb') as file:
+            file.writelines(chunks())
+
+    def load(path: Path) -> Buffer:
+        read_columns(buffer := map_file(path))
+        return buffer
+
+    return cached('indexes', name, build, load)
 
 
 def format_size(size: float) -> str:
@@ -89,7 +137,8 @@ def _entry(path: Path) -> CacheEntry:
     return CacheEntry(max(times, default=status.st_mtime), sum(f.st_size for f in inside), path)
 
 
-def _abandoned(folder: Path) -> list[CacheEntry]:
+def abandoned_in(folder: Path) -> list[CacheEntry]:
+    """What killed jobs left unfinished."""
     before = time.time() - _ABANDONED_SECONDS
     return [entry for entry in entries_of(folder, unfinished=True) if entry.last_used < before]
 
@@ -97,12 +146,14 @@ def _abandoned(folder: Path) -> list[CacheEntry]:
 def trim(folder: Path, room: int = 0, keep: Iterable[Path] = (), limit: int | None = None) -> int:
     """Remove the least recently used entries, until ``room`` more bytes fit within the limit.
 
-    Those in ``keep`` stay, and so do those that cannot be removed. Returns the bytes that are left.
+    Those in ``keep`` or in use here stay, as do those that cannot be removed. Returns the bytes
+    that are left.
     """
-    for entry in _abandoned(folder):
+    _trimmed.add(folder)
+    for entry in abandoned_in(folder):
         with contextlib.suppress(OSError):
             remove(entry.path)
-    entries, kept = entries_of(folder), set(keep)
+    entries, kept = entries_of(folder), _in_use.union(keep)
     total, limit = sum(entry.size for entry in entries), cache_limit() if limit is None else limit
     for entry in entries:
         if total + room > limit and entry.path not in kept:
@@ -110,32 +161,3 @@ def trim(folder: Path, room: int = 0, keep: Iterable[Path] = (), limit: int | No
                 remove(entry.path)
                 total -= entry.size
     return total
-
-
-def survey(
-    kinds: Sequence[str] = (), unused_days: float | None = None
-) -> dict[str, list[CacheEntry]]:
-    """The entries of each kind (default: all) that has any, with what killed jobs left."""
-    for kind in kinds:
-        check_choice('A kind of cache', kind, KINDS)
-    if unused_days is not None and not unused_days >= 0:
-        raise ConfigError(f'The number of days cannot be {unused_days:g}.')
-    before = math.inf if unused_days is None else time.time() - unused_days * _DAY
-    found = {}
-    for kind in kinds or KINDS:
-        folder = cache_root() / kind
-        if entries := [e for e in entries_of(folder) + _abandoned(folder) if e.last_used < before]:
-            found[kind] = entries
-    return found
-
-
-def clear(entries: Iterable[CacheEntry]) -> None:
-    """Remove all that can be removed, and then name the first that could not."""
-    failures = []
-    for entry in entries:
-        try:
-            remove(entry.path)
-        except OSError as error:
-            failures.append(f'{entry.path} ({error.strerror})')
-    if failures:
-        raise DataError(f'Cannot remove {len(failures)} item(s), such as {failures[0]}.')

@@ -5,26 +5,29 @@ from __future__ import annotations
 import contextlib
 import errno
 import hashlib
+import mmap
 import os
 import re
 import shutil
-import sys
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import TypeVar
 
-from filelock import BaseFileLock, FileLock, SoftFileLock, Timeout
+import platformdirs
+from filelock import FileLock, Timeout
 
 from ..errors import ConfigError, DataError, DownloadError, inform
 
 StrPath = str | os.PathLike
+Loaded = TypeVar('Loaded')
 
 
 def cache_root() -> Path:
     """``$MMDATA_CACHE``, or else ours in the user's cache folder. It may not exist."""
-    user_cache = os.environ.get('XDG_CACHE_HOME') or os.path.expanduser('~/.cache')
-    return Path(os.environ.get('MMDATA_CACHE') or Path(user_cache, 'mmdata_ext')).absolute()
+    default = platformdirs.user_cache_dir('mmdata_ext', appauthor=False)
+    return Path(os.environ.get('MMDATA_CACHE') or default).absolute()
 
 
 def cache_dir(*parts: str) -> Path:
@@ -45,19 +48,8 @@ def digest(*parts: object) -> str:
     return hashlib.blake2b(ascii(parts).encode(), digest_size=10).hexdigest()
 
 
-def stamp(paths: Iterable[StrPath]) -> str:
-    """Changes when one of the files is edited, replaced, created or removed."""
-    state = hashlib.blake2b(digest_size=10)
-    for path in paths:
-        try:
-            status = os.stat(path)
-            state.update(b'%d,%d,%d;' % (status.st_size, status.st_mtime_ns, status.st_ctime_ns))
-        except OSError:
-            state.update(b';')
-    return state.hexdigest()
-
-
 def is_writable(folder: Path) -> bool:
+    """Whether files can be made in the folder, which is created."""
     try:
         folder.mkdir(parents=True, exist_ok=True)
         with tempfile.TemporaryFile(dir=folder):
@@ -65,6 +57,13 @@ def is_writable(folder: Path) -> bool:
     except OSError as error:
         # A full disk is not a read-only one: the write that follows reports it.
         return error.errno in (errno.ENOSPC, errno.EDQUOT)
+
+
+def map_file(path: StrPath) -> bytes | mmap.mmap:
+    """A file's bytes, without reading them into memory. They outlive the file's removal."""
+    with open(path, 'rb') as file:
+        size = os.fstat(file.fileno()).st_size
+        return mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) if size else b''
 
 
 def remove(path: Path) -> None:
@@ -122,52 +121,47 @@ def write_text(path: StrPath, text: str) -> None:
         temporary.write_text(text, encoding='utf-8', errors='backslashreplace', newline='')
 
 
-def _has_flock(folder: Path) -> bool:
-    """Lustre, some NFS servers and some FUSE mounts refuse it."""
-    if sys.platform == 'win32':
-        return True
-    import fcntl
-
-    try:
-        with tempfile.TemporaryFile(dir=folder) as probe:
-            fcntl.flock(probe, fcntl.LOCK_EX | fcntl.LOCK_NB)
-    except OSError as error:
-        return error.errno not in (errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP, errno.EINVAL)
-    return True
-
-
-def _lock_of(path: Path) -> BaseFileLock:
-    """The lock that guards ``path``, not yet acquired.
-
-    The system frees it if its holder dies. On a mount without ``flock`` it is a ``SoftFileLock``,
-    a file that exists while it is held, which a killed holder may leave behind.
-    """
-    path.parent.mkdir(parents=True, exist_ok=True)
-    if _has_flock(path.parent):
-        return FileLock(path.with_name(f'.{path.name}.lock'))
-    return SoftFileLock(path.with_name(f'.{path.name}.held'))
-
-
 @contextlib.contextmanager
 def lock(path: Path, patience: float | None = None) -> Iterator[None]:
-    """Keep other processes from producing ``path``.
+    """Keep other processes from producing ``path``. The system frees the lock if its holder dies.
 
     With ``patience``, raise ``TimeoutError`` after waiting that many seconds.
     """
     with reporting_full_disk(path):
-        file_lock = _lock_of(path)
+        path.parent.mkdir(parents=True, exist_ok=True)
+        file_lock = FileLock(path.with_name(f'.{path.name}.lock'))
         try:
             file_lock.acquire(timeout=2 if patience is None else patience)
         except Timeout:
-            advice = (
-                ' This disk has no file locks, so if that process was killed, delete '
-                f'{file_lock.lock_file}.'
-            ) * isinstance(file_lock, SoftFileLock)
             if patience is not None:
-                raise TimeoutError(f'Another process is using {path}.{advice}') from None
-            inform(f'Waiting for another process that is preparing {path}.{advice}')
+                raise TimeoutError(f'Another process is using {path}.') from None
+            inform(f'Waiting for another process that is preparing {path}.')
             file_lock.acquire()
+        except OSError as error:
+            if error.errno not in (errno.ENOLCK, errno.EOPNOTSUPP):
+                raise
+            raise DataError(f'{path.parent} has no file locks. Use another disk.') from error
     try:
         yield
     finally:
         file_lock.release()
+
+
+def build_once(
+    path: Path, build: Callable[[Path], object], load: Callable[[Path], Loaded]
+) -> Loaded:
+    """``load(path)``, after one process has made the file or folder with ``build(temporary)``.
+
+    It is built if it is missing, or if ``load`` raises ``ValueError`` to say that it is damaged or
+    out of date. One that loads takes no lock, so a read-only folder serves.
+    """
+    with contextlib.suppress(FileNotFoundError, ValueError):
+        if path.exists():
+            return load(path)
+    with lock(path):
+        with contextlib.suppress(FileNotFoundError, ValueError):
+            if path.exists():  # another process has built it meanwhile
+                return load(path)
+        with atomic_path(path, locked=True) as temporary:
+            build(temporary)
+        return load(path)

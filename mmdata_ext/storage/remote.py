@@ -15,6 +15,7 @@ from ..core.protocols import Entry
 from ..core.threads import map_in_threads
 from .blobs import Blob, BlobStore, changed, no_such_file
 from .byte_cache import LARGE_FETCHES, byte_cache
+from .caches import cached_index
 from .columns import Buffer
 from .connections import Access, AccessDenied, Connection
 from .files import digest
@@ -31,6 +32,8 @@ _VERSION_FIELDS = (
 )
 # What a server gives no version of is not trusted beyond this run.
 _THIS_RUN = uuid.uuid4().hex
+
+_in_threads = functools.partial(map_in_threads, threads=LARGE_FETCHES, ahead=LARGE_FETCHES)
 
 
 def _version(info: Mapping[str, Any]) -> int:
@@ -102,12 +105,10 @@ class RemoteBlob:
         if not in_blocks:
             return self._get((start, stop))
         blocks = self._blocks(start, stop)
-        data = self._get(blocks[0]) if len(blocks) == 1 else b''.join(self._stream(blocks))
+        data = (
+            self._get(blocks[0]) if len(blocks) == 1 else b''.join(_in_threads(self._get, blocks))
+        )
         return data[start - blocks[0][0] : stop - blocks[0][0]]
-
-    def _stream(self, blocks: list[tuple[int, int]], keep: bool = True) -> Iterator[bytes]:
-        get = self._get if keep else lambda span: self._fetch(*span)
-        return map_in_threads(get, blocks, LARGE_FETCHES, ahead=LARGE_FETCHES)
 
     def expect(self, start: int, stop: int, densely: bool = False) -> None:
         if start >= stop:
@@ -125,7 +126,7 @@ class RemoteBlob:
 
     def mapped(self) -> Buffer:
         blocks = self._blocks(0, self.size)
-        return byte_cache().mapped(self._key, lambda: self._stream(blocks, keep=False))
+        return cached_index(self._key, lambda: _in_threads(lambda span: self._fetch(*span), blocks))
 
 
 class Listing:

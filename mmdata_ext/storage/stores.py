@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import hashlib
 import os
 import weakref
 from collections.abc import Callable, Iterable, Iterator
@@ -196,6 +197,18 @@ def stat_of(path: StrPath) -> Entry | None:
     if entry and path.lower().endswith(ARCHIVES):
         return entry._replace(is_folder=True)
     return entry
+
+
+def stamp_of(paths: Iterable[StrPath]) -> str:
+    """A name that changes when one of the files is edited, replaced, created or removed."""
+    state = hashlib.blake2b(digest_size=10)
+    for path in paths:
+        try:
+            entry = stat_of(path)
+        except DataError:
+            entry = None
+        state.update(f'{entry.size},{entry.version};'.encode() if entry else b';')
+    return state.hexdigest()
 
 
 def is_folder(path: StrPath) -> bool:

@@ -1,7 +1,7 @@
 import gzip
 
 from tests.datasets.pcam_files import write_pcam
-from tests.io.mirror import files_in, serve
+from tests.download.mirror import files_in, serve
 from tests.support import mmdata
 
 

@@ -5,7 +5,7 @@ import h5py
 import numpy as np
 
 from mmdata_ext.datasets import MUSDB18, StemDataset
-from mmdata_ext.storage.files import stamp
+from mmdata_ext.storage.stores import stamp_of
 from tests.audio_support import RATE, noise, sine, write_h5, write_stem, write_tone_songs
 from tests.support import mmdata
 
@@ -30,9 +30,9 @@ def test_datasets_use_the_cache_that_pack_filled(tmp_path, monkeypatch):
     root = write_tone_songs(tmp_path / 'songs')
     assert mmdata('pack', root) == 0
     packs = sorted((tmp_path / 'cache').rglob('*.h5'))
-    before = stamp(packs)
+    before = stamp_of(packs)
     assert len(StemDataset(root, 'train')) and len(StemDataset(root, 'test'))
-    assert stamp(sorted((tmp_path / 'cache').rglob('*.h5'))) == before
+    assert stamp_of(sorted((tmp_path / 'cache').rglob('*.h5'))) == before
     packs[0].write_bytes(packs[0].read_bytes()[:9000])
     assert mmdata('pack', root) == 0
     assert packs[0].stat().st_size == packs[1].stat().st_size

@@ -15,7 +15,7 @@ from mmdata_ext.core import ranks
 from mmdata_ext.datasets import MNIST
 from mmdata_ext.download import Downloader
 from mmdata_ext.errors import DownloadError, MMDataError
-from tests.io.mirror import BLOB, CONTENT, PACKED, files_in, idx_bytes, serve
+from tests.download.mirror import BLOB, CONTENT, PACKED, files_in, idx_bytes, serve
 from tests.support import free_port, run
 
 FILES = {'blob.gz': PACKED}

@@ -3,7 +3,7 @@ import pytest
 from mmdata_ext.codecs.checkpoints import locate_weights
 from mmdata_ext.engine import load_config
 from mmdata_ext.errors import ConfigError
-from tests.io.mirror import serve
+from tests.download.mirror import serve
 
 
 @pytest.mark.parametrize(

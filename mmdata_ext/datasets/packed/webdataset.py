@@ -18,7 +18,7 @@ from ...core.threads import map_in_threads
 from ...errors import DataError, inform
 from ...storage.archive_index import Found, scan_tar
 from ...storage.blobs import Blob
-from ...storage.byte_cache import byte_cache
+from ...storage.caches import cached_index
 from ...storage.files import digest
 from ...storage.sharing import share
 from ...storage.stores import blob_of, is_clutter
@@ -166,7 +166,7 @@ class WebDatasetShards(PackedSource):
         name = digest('webdataset', _INDEX_VERSION, self.root, files, asked)
 
         def index() -> Any:
-            return byte_cache('indexes').mapped(name, lambda: self._index(blobs))
+            return cached_index(name, lambda: self._index(blobs))
 
         is_remote = self.storage.is_remote
         tree = Tree(share(f'the index {name}', lambda: index()[:]) if is_remote else index())

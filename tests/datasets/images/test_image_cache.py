@@ -13,7 +13,7 @@ from mmdata_ext.core.table import Table
 from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.datasets import image_cache as cache_module
 from mmdata_ext.errors import ConfigError, DataError, MMDataError
-from mmdata_ext.storage import files
+from mmdata_ext.storage import caches, files
 from mmdata_ext.transforms import Pipeline
 from tests.support import assert_batches_equal, run, write_identities
 
@@ -177,7 +177,7 @@ def test_a_current_cache_needs_no_right_to_write(folder, monkeypatch):
         raise OSError(errno.EROFS, 'Read-only file system')
 
     build(folder, cache=True)
-    for name in ('lock', 'cache_dir', 'atomic_path'):  # root may write anywhere, so chmod cannot
+    for name in ('lock', 'atomic_path'):  # root may write anywhere, so chmod cannot
         monkeypatch.setattr(files, name, read_only)
     assert 'img' in build(folder, cache='auto').get_data_info(0)
 
@@ -187,7 +187,7 @@ def test_the_folder_is_bounded_but_spares_what_this_job_uses(folder, monkeypatch
     for count in (40, 41):
         build(folder, cache='auto', indices=count)
     assert len(cache_files(folder)) == 2
-    monkeypatch.setattr(cache_module, '_in_use', set())  # the next job
+    monkeypatch.setattr(caches, '_in_use', set())  # the next job
     build(folder, cache='auto', indices=42)
     assert len(cache_files(folder)) == 1
     monkeypatch.setenv('MMDATA_CACHE_LIMIT', '10k')

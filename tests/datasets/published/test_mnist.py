@@ -10,7 +10,7 @@ from mmengine.registry import DATASETS
 
 from mmdata_ext.datasets import MNIST, FashionMNIST, idx_files
 from mmdata_ext.errors import ConfigError, DataError
-from tests.io.mirror import idx_bytes, serve
+from tests.download.mirror import idx_bytes, serve
 
 IMAGES = np.random.default_rng(0).integers(256, size=(6, 28, 28), dtype=np.uint8)
 LABELS = np.array([5, 0, 4, 1, 9, 5], np.uint8)

@@ -16,7 +16,7 @@ import pytest
 from mmdata_ext.datasets import FashionMNIST
 from mmdata_ext.download import Downloader, RemoteFile, transfer
 from mmdata_ext.errors import DataError, DownloadError, MissingFileError
-from tests.io.mirror import BLOB, CONTENT, PACKED, PAGE, files_in, serve
+from tests.download.mirror import BLOB, CONTENT, PACKED, PAGE, files_in, serve
 from tests.support import free_port
 
 FORK = multiprocessing.get_context('fork')

@@ -6,7 +6,7 @@ import pytest
 
 from mmdata_ext.codecs.idx import IDXArray, read_idx
 from mmdata_ext.errors import DataError
-from tests.io.mirror import idx_bytes
+from tests.download.mirror import idx_bytes
 
 
 @pytest.mark.parametrize(('code', 'letter'), list(zip((8, 9, 11, 12, 13, 14), 'Bbhifd')))

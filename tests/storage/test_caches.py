@@ -2,10 +2,11 @@ import errno
 import fcntl
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from mmdata_ext.errors import ConfigError
+from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.storage import caches, files
 from tests.support import mmdata
 
@@ -66,16 +67,45 @@ def test_the_command_lists_and_clears_only_what_is_ours(tmp_path, monkeypatch, c
     assert not song.exists() and theirs.exists() and linked.exists()
 
 
-@pytest.mark.parametrize('refusal', [None, errno.ENOSYS, errno.ENOLCK, errno.EOPNOTSUPP])
-def test_a_lock_excludes_others_with_or_without_flock(tmp_path, monkeypatch, refusal):
-    def refuse(*arguments):
-        raise OSError(refusal, os.strerror(refusal))
-
-    if refusal:
-        monkeypatch.setattr(fcntl, 'flock', refuse)
+def test_a_lock_excludes_others(tmp_path):
     with files.lock(tmp_path / 'a'):  # noqa: SIM117
-        with pytest.raises(TimeoutError) as caught, files.lock(tmp_path / 'a', patience=0):
+        with pytest.raises(TimeoutError), files.lock(tmp_path / 'a', patience=0):
             pass
-    assert ('delete' in str(caught.value)) == bool(refusal)
     with files.lock(tmp_path / 'a', patience=0):
         pass
+
+
+def test_a_disk_without_locks_is_named(tmp_path, monkeypatch):
+    def refuse(*arguments):
+        raise OSError(errno.ENOLCK, os.strerror(errno.ENOLCK))
+
+    monkeypatch.setattr(fcntl, 'flock', refuse)
+    with pytest.raises(DataError, match='has no file locks'), files.lock(tmp_path / 'a'):
+        pass
+
+
+def test_the_default_folder(tmp_path, monkeypatch):
+    monkeypatch.delenv('MMDATA_CACHE')
+    monkeypatch.setenv('HOME', str(tmp_path))
+    monkeypatch.delenv('XDG_CACHE_HOME', raising=False)
+    assert files.cache_root() == tmp_path / '.cache/mmdata_ext'
+    monkeypatch.setenv('XDG_CACHE_HOME', str(tmp_path / 'x'))
+    assert files.cache_root() == tmp_path / 'x/mmdata_ext'
+
+
+def test_an_entry_is_built_once_and_again_when_damaged(tmp_path, monkeypatch):
+    monkeypatch.setenv('MMDATA_CACHE', str(tmp_path))
+    monkeypatch.setenv('MMDATA_CACHE_LIMIT', '1B')
+    old, builds = entry(tmp_path / 'indexes/old'), []
+
+    def build(path):
+        builds.append(path.write_text('42'))
+
+    def ask(_=None):
+        return caches.cached('indexes', 'a', build, lambda path: int(path.read_text()))
+
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(ask, range(8))) == [42] * 8
+    assert len(builds) == 1 and not old.exists()
+    (tmp_path / 'indexes/a').write_text('damaged')
+    assert ask() == 42 and len(builds) == 2
