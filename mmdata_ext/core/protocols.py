@@ -74,7 +74,7 @@ class Traits:
 
 
 class BatchSource(Protocol):
-    """Rows by index and key. ``TableDataset`` is one, and ``stream.adapt`` wraps any other."""
+    """Rows by index and key. ``TableDataset`` is one, and ``foreign.adapt`` wraps any other."""
 
     def __len__(self) -> int: ...
 

@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from mmengine.structures import BaseDataElement
 
-from ..errors import ConfigError, DataError, warn
+from ..core.protocols import BatchSource
+from ..errors import ConfigError, DataError
 from ..transforms.packing import PackDataSamples
-from .base import TableDataset
 
 # Where OpenMMLab's data samples hold labels, at any depth.
 _SAMPLE_FIELDS = ('gt_label', 'label', 'gt_instances', 'ignored_instances', 'labels')
@@ -82,16 +82,14 @@ class Renumbering:
                 places['1'] = 'gt_label'
             if found := places.keys() & data.keys():
                 return {**data, **{at: self.column(places[at], data[at]) for at in found}}
-        if 'gt_label' in self.columns:
-            raise ConfigError(
-                'A set of the MixedDataset numbers its labels in its own way, but its pipeline '
-                'gives no gt_label to correct. Keep gt_label, or give the sets one class list.'
-            )
-        return data
+        raise ConfigError(
+            'A joined set numbers its labels in its own way, but its pipeline gives no gt_label '
+            'to correct. Keep gt_label, or give the sets one class list.'
+        )
 
 
-def number_identities(datasets: Sequence[TableDataset], mixed: bool) -> list[Renumbering]:
-    """Sets share identities only if they say so. Only a mix changes ``gt_label`` as well."""
+def number_identities(datasets: Sequence[BatchSource]) -> list[Renumbering]:
+    """Count identities through all the sets, which share them only if they say so."""
     traits = [dataset.declared_traits() for dataset in datasets]
     spaces = [own.identity_space or number for number, own in enumerate(traits)]
     sizes = [len(dataset) for dataset in datasets]
@@ -103,7 +101,7 @@ def number_identities(datasets: Sequence[TableDataset], mixed: bool) -> list[Ren
     for dataset, own, new in zip(datasets, traits, np.split(dense, np.cumsum(sizes)[:-1])):
         packers = [step for step in own.transforms if isinstance(step, PackDataSamples)]
         renumbering = Renumbering(in_samples=packers[0].label if packers else 'gt_label')
-        for name in ('class_index', 'gt_label') if mixed else ('class_index',):
+        for name in ('class_index', 'gt_label'):
             old, first = np.unique(dataset.read_column(name), return_index=True)
             renumbering.columns[name] = Lookup(old, np.where(old < 0, old, new[first]))
         result.append(renumbering)
@@ -140,13 +138,14 @@ def align_classes(
     return classes, result
 
 
-def warn_of_lookalikes(classes: Sequence[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in classes:
-        if (
-            earlier := seen.setdefault(''.join(filter(str.isalnum, name.casefold())), name)
-        ) != name:
-            return warn(
-                f'The mixed sets have the classes "{earlier}" and "{name}", which count as two. '
-                'If they are one, spell them alike.'
-            )
+def refuse_clashes(datasets: Sequence[Any]) -> None:
+    """Concatenated sets keep their labels, so each label must mean one class in all of them."""
+    meanings: dict[int, str] = {}
+    for dataset in datasets:
+        for label, name in enumerate(classes_of(dataset)):
+            if name != str(label) and meanings.setdefault(label, name) != name:
+                raise ConfigError(
+                    f'In the concatenated datasets, the label {label} means "{meanings[label]}" '
+                    f'and "{name}". Join them with MixedDataset, which aligns classes by name, or '
+                    'give each the same metainfo=dict(classes=[...]).'
+                )

@@ -13,10 +13,7 @@ import numpy as np
 from ..core.triplets import TripletShape
 from ..errors import ConfigError, warn
 from ..registry import DATASETS, register
-from .joined import Joined, Mix
-from .labels import warn_of_lookalikes
-
-__all__ = ['MixedDataset']
+from .source import Mix, Source
 
 
 @register(DATASETS)
@@ -58,11 +55,11 @@ class MixedDataset(Mix):
                 )
         super().__init__(parts)
         self._metainfo = {**getattr(parts[0], 'metainfo', {}), 'classes': (), **(metainfo or {})}
-        self._joined = Joined(self)
-        self._metainfo['classes'] = tuple(self._joined.classes)
-        if not self._joined.classes:
+        self._source = Source(self)
+        self._metainfo['classes'] = tuple(self._source.classes)
+        if not self._source.classes:
             del self._metainfo['classes']
-        warn_of_lookalikes(self._joined.classes)
+        _warn_of_lookalikes(self._source.classes)
 
     @property
     def metainfo(self) -> dict[str, Any]:
@@ -83,18 +80,29 @@ class MixedDataset(Mix):
                 'A MixedDataset is being read by index, so its weights do not apply. To train on '
                 "it, use a Stream, or sampler=dict(type='mmdata_ext.WeightedSampler')."
             )
-        return self._joined.item(range(len(self))[idx])
+        return self._source.item(range(len(self))[idx])
 
     def get_data_info(self, idx: int) -> dict[str, Any]:
-        owner, row = self._joined.locate(range(len(self))[idx])
-        info = self._joined.leaves[owner].get_data_info(int(row))
-        renumbering = self._joined.renumberings[owner]
+        owner, row = self._source.find(range(len(self))[idx])
+        info = self._source.datasets[owner].get_data_info(int(row))
+        renumbering = self._source.renumberings[owner]
         return {name: renumbering.column(name, value) for name, value in info.items()}
 
     def get_cat_ids(self, idx: int) -> list[int]:
-        owner, row = self._joined.locate(range(len(self))[idx])
-        labels = list(self._joined.leaves[owner].get_cat_ids(int(row)))
-        return self._joined.renumberings[owner].column('gt_label', labels)
+        owner, row = self._source.find(range(len(self))[idx])
+        labels = list(self._source.datasets[owner].get_cat_ids(int(row)))
+        return self._source.renumberings[owner].column('gt_label', labels)
+
+
+def _warn_of_lookalikes(classes: Sequence[str]) -> None:
+    seen: dict[str, str] = {}
+    for name in classes:
+        earlier = seen.setdefault(''.join(filter(str.isalnum, name.casefold())), name)
+        if earlier != name:
+            return warn(
+                f'The mixed sets have the classes "{earlier}" and "{name}", which count as two. '
+                'If they are one, spell them alike.'
+            )
 
 
 def _shares(weights: Any, count: int) -> np.ndarray:

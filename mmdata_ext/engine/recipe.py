@@ -18,13 +18,13 @@ from torch import nn
 
 from ..codecs.checkpoints import run_record
 from ..core.protocols import BatchSource
+from ..datasets.foreign import adapt
+from ..datasets.source import Source
 from ..errors import ConfigError, DataError, import_extra, warn
 from ..keys import borrowed_globals
 from ..models import portable_config
 from ..registry import MODELS, TRANSFORMS
 from ..storage.files import StrPath
-from ..stream.foreign import adapt
-from ..stream.source import Source
 from .checkpoints import fill_in
 from .config import leaf_datasets
 

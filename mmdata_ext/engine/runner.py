@@ -31,13 +31,13 @@ from ..codecs.checkpoints import FORMAT_VERSION, META_KEY, load_checkpoint, run_
 from ..core.protocols import TrainingLoader
 from ..core.ranks import from_rank_zero
 from ..datasets.labels import classes_of
+from ..datasets.source import facts_of
 from ..errors import ConfigError, MMDataError
 from ..evaluation import BriefLogProcessor
 from ..models.weights import load_all_weights, pretrained_last
 from ..registry import HOOKS, LOOPS, RUNNERS, register, type_of
 from ..storage.files import atomic_path
 from ..stream.config import build_dataset
-from ..stream.source import facts_of
 from . import loaders
 from .checkpoints import (
     as_trained,

@@ -22,6 +22,7 @@ from tqdm import tqdm
 from ..codecs.checkpoints import load_checkpoint, run_record
 from ..core.batch import Batch, RowsDropped, concatenate
 from ..core.threads import map_in_threads
+from ..datasets.foreign import adapt
 from ..datasets.published import PublishedDataset
 from ..engine import load_config, load_model
 from ..engine.checkpoints import find_checkpoint
@@ -37,7 +38,6 @@ from ..models import ImagePreprocessor
 from ..registry import DATASETS, type_of
 from ..storage.files import StrPath
 from ..stream.config import build_dataset
-from ..stream.foreign import adapt
 from ..transforms import LoadImages, Pipeline
 from .photos import Photo, digest_of
 

@@ -7,11 +7,11 @@ from pathlib import Path
 from mmengine.config import Config
 from mmengine.registry import DefaultScope
 
+from ..datasets.source import traits_of
 from ..engine.loaders import build_loader, custom_part
 from ..errors import ConfigError, check_count
 from ..storage.files import StrPath
 from ..stream import StreamLoader
-from ..stream.source import traits_of
 from ..visualization.sheets import picture_format
 from .task import task_named
 

@@ -6,12 +6,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from ..datasets.source import traits_of
 from ..engine.config import leaf_datasets
 from ..evaluation import SampleMetric
 from ..evaluation.classification import is_of_one_class
 from ..evaluation.intervals import with_bounds
 from ..storage.files import StrPath
-from ..stream.source import traits_of
 from ..visualization import Page
 from .task import Evaluation, task_named
 

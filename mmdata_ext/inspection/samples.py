@@ -14,9 +14,9 @@ from ..codecs.images import Size, decode_image, read_encoded
 from ..core.batch import Batch
 from ..core.protocols import BatchSource, OwnLoaders
 from ..datasets import TableDataset
+from ..datasets.foreign import adapt
+from ..datasets.source import Source
 from ..errors import ConfigError
-from ..stream import adapt
-from ..stream.source import Source
 from ..transforms import LoadImages, PackDataSamples
 from ..transforms.base import is_rgb
 from ..visualization import Row, Tile, contact_sheet, save_picture

@@ -8,10 +8,10 @@ from pathlib import Path
 from typing import Any, Protocol, TypeVar
 
 from ..core.batch import Batch
+from ..datasets.source import Source
 from ..errors import check_choice
 from ..registry import TASKS
 from ..stream.config import build_dataset
-from ..stream.source import Source
 from ..visualization import Page
 from .findings import DataReport
 

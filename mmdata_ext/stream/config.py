@@ -9,12 +9,12 @@ from mmengine.dataset import DefaultSampler, InfiniteSampler, default_collate, p
 from mmengine.registry import DATA_SAMPLERS, FUNCTIONS, Registry
 from torch.utils import data
 
+from ..datasets.foreign import initialised
+from ..datasets.source import Source, traits_of
 from ..errors import ConfigError, check_count
 from ..registry import DATASETS
-from .foreign import initialised
 from .foreign_samplers import resolved
 from .sampling import stated_draws
-from .source import Source, traits_of
 
 _STOCK_PARTS: dict[str, tuple[Registry, tuple]] = {
     'sampler': (DATA_SAMPLERS, (DefaultSampler, InfiniteSampler)),

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 
 from ..core.table import Groups
+from ..datasets.source import Source
 from ..errors import ConfigError, check_choice, check_count
 from ..keys import make_key, permutation, spread, uniform
-from .source import Source
 
 
 def fractions(key: int, count: int) -> np.ndarray:

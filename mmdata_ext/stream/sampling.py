@@ -15,14 +15,13 @@ from ..core.protocols import Sampler
 from ..core.redraw import Pool
 from ..core.table import Groups
 from ..core.triplets import TripletShape
-from ..datasets.joined import heed_shares
+from ..datasets.source import Source
 from ..errors import ConfigError, check_count
 from ..keys import make_key
 from ..registry import register
 from .draws import Draws
 from .foreign_samplers import ForeignSampler, resolved
 from .samplers import RowSampler, TripletSampler
-from .source import Source
 from .triplet_draws import WeightedTripletSampler, WindowTripletSampler
 
 DRAW_OPTIONS = ('weights', 'balance_classes', 'epoch_size', 'shuffle_window')
@@ -56,7 +55,8 @@ class WeightedSampler(data.Sampler):
                 'WeightedSampler cannot draw for a triplet_sampler. Leave it out: a Stream weighs '
                 'triplets by itself.'
             )
-        heed_shares(dataset)
+        for mix in source.mixes:
+            mix.shares_are_heeded = True
         self.dataset, self._draws = dataset, Draws(source, **draws)
         self.seed, self.epoch = sync_random_seed() if seed is None else seed, 0
         self.rank, self.world_size = get_dist_info()

@@ -14,12 +14,13 @@ from mmengine.registry import FUNCTIONS
 
 from ..core.batch import Batch, RowsDropped, count_rows, from_rows, take_rows, to_rows
 from ..core.redraw import note_all_skipped, read_redrawing
+from ..datasets.source import Source
 from ..errors import ConfigError, DataError, check_count
 from ..keys import borrowed_globals, make_key, seed_globals, spread
 from ..registry import DATASETS
+from ..transforms.pipeline import run_seeded
 from .foreign_samplers import resolved
 from .sampling import Sampling
-from .source import Source
 
 SKIPPED = 'num_skipped'
 
@@ -171,7 +172,7 @@ class Stream:
         planned = PlannedStep(step)
         planned.indices = indices = self.indices(step)
         if self.source.traits.expects_rows and not indices.dtype.hasobject:
-            self.source.expect(indices[slice(*self._own_part(indices))], self.sampling.window)
+            self.source.expect_rows(indices[slice(*self._own_part(indices))], self.sampling.window)
         return planned
 
     def _own_part(self, indices: np.ndarray) -> tuple[int, int]:
@@ -188,11 +189,15 @@ class Stream:
         keys = spread(make_key(self.seed, int(step), 2), numbers)
         indices, traits = indices[slots], self.source.traits
         if self._reads_items or indices.dtype.hasobject:
-            return self._collate(self.source.read_items(indices[: stop - start], keys), keys)
+            # In a list of its own, an item may be None, which a collate function may expect.
+            items = run_seeded(
+                lambda i: [self.source.item(i)], indices[: stop - start].tolist(), keys
+            )
+            return self._collate([item for (item,) in items], keys)
         if self.shuffle and not traits.test_mode:
             pool, triplets = self.sampling.pool, traits.triplet_shape is not None
             batch, skipped = read_redrawing(
-                self.source.read, indices, keys, pool, traits.max_refetch, triplets
+                self.source.read_batch, indices, keys, pool, traits.max_refetch, triplets
             )
         else:
             batch, skipped = self._read_leaving_out(indices, keys)
@@ -228,7 +233,7 @@ class Stream:
         wanted = len(indices)
         while len(indices):
             try:
-                return self.source.read(indices, keys), wanted - len(indices)
+                return self.source.read_batch(indices, keys), wanted - len(indices)
             except RowsDropped as dropped:
                 if not dropped.broken:
                     raise DataError(

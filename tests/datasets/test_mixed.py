@@ -225,6 +225,22 @@ def test_a_mix_that_cannot_work_is_refused(make, message):
         Stream(make(), 32)[0]
 
 
-def test_concatenating_still_leaves_the_files_own_labels():
+def test_concatenated_identities_stay_apart_in_both_columns():
     batch = Stream(ConcatDataset([People([1, 1]), People([1])]), 3, shuffle=False)[0]
-    assert (batch['gt_label'].tolist(), batch['class_index'].tolist()) == ([5, 15, 5], [0, 1, 2])
+    assert batch['gt_label'].tolist() == batch['class_index'].tolist() == [0, 1, 2]
+
+
+def test_concatenated_classes_that_clash_are_refused():
+    def joined(*lists):
+        return Stream(torch.utils.data.ConcatDataset(map(animals, lists)), 4)
+
+    assert joined(['cat'], ['cat', 'dog'], ['0', '1']).source.facts() == {'num_classes': 2}
+    with pytest.raises(ConfigError, match='label 1 means "dog" and "eel"'):
+        joined(['cat', 'dog'], ['cat', 'eel'])
+
+
+def test_sets_that_need_different_models_are_refused():
+    sets = [Rows(x=[0]), Rows(x=[0])]
+    sets[0].facts, sets[1].facts = lambda: {'sample_rate': 8000}, lambda: {'sample_rate': 44100}
+    with pytest.raises(ConfigError, match='differ in sample_rate: 8000 and 44100'):
+        Stream(ConcatDataset(sets), 2).source.facts()

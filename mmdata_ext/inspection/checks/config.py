@@ -10,11 +10,11 @@ from mmengine.registry import DefaultScope
 
 from ...core.batch import count_rows
 from ...core.protocols import Traits
+from ...datasets.foreign import task_of_type
 from ...engine.config import leaf_datasets
 from ...engine.loaders import build_loader, custom_part
 from ...errors import ConfigError
 from ...registry import DATASETS, type_of
-from ...stream.foreign import task_of_type
 from ..findings import DataReport, recording
 from ..task import SplitToCheck, Survey, task_named
 

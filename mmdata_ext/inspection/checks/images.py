@@ -15,8 +15,8 @@ import numpy as np
 from ...core.batch import RowsDropped, to_list
 from ...core.protocols import BatchSource, OwnLoaders
 from ...datasets import TableDataset
+from ...datasets.source import Source
 from ...errors import MissingFileError
-from ...stream.source import Source
 from ...visualization import Tile
 from ..findings import recording
 from ..samples import picture

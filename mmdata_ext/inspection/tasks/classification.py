@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 
 from ...core.batch import Batch
+from ...datasets.source import Source
 from ...evaluation import ClassificationMetric
 from ...evaluation.classification import ClassCounts
 from ...registry import TASKS, register
 from ...stream.config import global_batch_size
-from ...stream.source import Source
 from ...visualization import Page, bar_chart, confusion_table
 from ..checks.images import ImageSurvey, image_source
 from ..samples import ResultSamples, batch_images, describe_batch, draw_batch

@@ -12,13 +12,13 @@ import numpy as np
 
 from ...core.batch import Batch
 from ...core.triplets import TripletShape
+from ...datasets.source import Source
 from ...engine.config import leaf_datasets
 from ...evaluation import ReIDMetric
 from ...evaluation.open_set import NamingTrade, naming_trade
 from ...evaluation.similarity import nearest
 from ...registry import TASKS, register
 from ...stream.config import global_batch_size
-from ...stream.source import Source
 from ...visualization import (
     Page,
     Row,

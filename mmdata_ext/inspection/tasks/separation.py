@@ -10,10 +10,10 @@ import numpy as np
 
 from ...codecs.audio import write_wav
 from ...core.batch import Batch
+from ...datasets.source import Source
 from ...engine.config import leaf_datasets
 from ...evaluation import SDRMetric
 from ...registry import DATASETS, TASKS, register
-from ...stream.source import Source
 from ...visualization import (
     Page,
     Row,

@@ -7,9 +7,9 @@ from mmengine.dataset import ClassBalancedDataset, ConcatDataset, RepeatDataset
 
 from mmdata_ext import Stream
 from mmdata_ext.datasets import Table, TableDataset
+from mmdata_ext.datasets.source import facts_of
 from mmdata_ext.errors import ConfigError
 from mmdata_ext.stream import StreamLoader
-from mmdata_ext.stream.source import facts_of
 
 
 class Columns(TableDataset):

@@ -6,14 +6,12 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-from torch.utils.data import IterableDataset
 
 from ..core.batch import Batch, from_rows
 from ..core.protocols import BatchSource, Traits
-from ..datasets.base import TableDataset, class_name
-from ..datasets.labels import classes_of
-from ..errors import ConfigError
 from ..transforms.pipeline import run_seeded
+from .base import TableDataset, class_name
+from .labels import classes_of
 
 
 class ForeignDataset:
@@ -79,11 +77,6 @@ def initialised(dataset: Any) -> Any:
     if hasattr(dataset, 'full_init'):
         dataset.full_init()
     return dataset
-
-
-def require_map_style(dataset: Any) -> None:
-    if isinstance(dataset, IterableDataset) or not hasattr(dataset, '__getitem__'):
-        raise ConfigError(f'A Stream needs a map-style dataset, not a {type(dataset).__name__}.')
 
 
 def task_of_type(kind: Any) -> str:
