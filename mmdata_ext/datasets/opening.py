@@ -93,6 +93,7 @@ def read_all_splits(index: FileIndex, request: Request) -> tuple[DatasetSpec, Ta
     inform(f'{index.whole(spec.folder)}: read as {summary}.')
     _warn_of_what_is_unread(index, spec, listed)
     _warn_of_spellings(index, table)
+    _warn_of_shared_groups(index, table)
     return spec, table
 
 
@@ -178,3 +179,13 @@ def _warn_of_spellings(index: FileIndex, table: Table) -> None:
             f'{index.whole("")}: {len(alike):,} name(s) come in several spellings, which count as '
             f'different labels: {"; ".join(map(some_of, alike[:5]))}. Spell each one way.'
         )
+
+
+def _warn_of_shared_groups(index: FileIndex, table: Table) -> None:
+    if 'group' in table.names:
+        groups, trains = table.stored('group'), table.stored('split').is_in('train')
+        if (shared := np.intersect1d(groups.codes[trains], groups.codes[~trains])).size:
+            warn(
+                f"{index.whole('')}: the data's own split has {len(shared):,} group(s) in both "
+                f'training and evaluation: {some_of(groups.texts[code] for code in shared)}.'
+            )

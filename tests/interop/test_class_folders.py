@@ -3,7 +3,7 @@ from mmpretrain.datasets import CustomDataset
 from torchvision.datasets import ImageFolder
 
 from mmdata_ext.datasets import ClassificationDataset
-from tests.catalog.support import lay_out, write
+from tests.layout_support import lay_out, write
 
 
 @pytest.fixture

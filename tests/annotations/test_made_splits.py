@@ -4,7 +4,7 @@ import pytest
 
 from mmdata_ext.datasets import ClassificationDataset, ReIDDataset
 from mmdata_ext.errors import ConfigError, DataError
-from tests.catalog.support import labelled, lay_out, warnings_in, write
+from tests.layout_support import labelled, lay_out, warnings_in, write
 
 SPLITS = ('train', 'val', 'test')
 
@@ -41,10 +41,13 @@ def test_folds_rotate_val_and_leave_test_alone(kind, tmp_path):
     assert_partition([test, *(fold[1] for fold in folds)], paths)
 
 
-def test_val_share_takes_identities_from_train_and_none_from_test(tmp_path, log):
+def test_val_share_takes_identities_from_train_and_none_from_test(tmp_path):
     lay_out(tmp_path, 'p{10..49}/{1..3}.jpg')
-    train, val, test = splits(ReIDDataset, tmp_path)
-    assert val == test and ['val_share' in warning for warning in warnings_in(log)] == [True]
+    train, test = (
+        labelled(ReIDDataset(data_root=tmp_path, split=s), tmp_path) for s in SPLITS[::2]
+    )
+    with pytest.raises(DataError, match=r'no val split.*val_share'):
+        ReIDDataset(data_root=tmp_path, split='val')
     parts = splits(ReIDDataset, tmp_path, val_share=0.2)
     assert parts[2] == test
     assert_partition([part.values() for part in parts[:2]], train.values())
@@ -113,8 +116,102 @@ def test_groups_that_cannot_be_kept_apart_are_named(tmp_path, log):
 @pytest.mark.parametrize('kind', [ClassificationDataset, ReIDDataset])
 def test_val_that_is_trained_on_never_stands_in_for_test(kind, tmp_path):
     paths = lay_out(tmp_path, 'train/{0..9}/{0..9}.jpg', 'val/{0..9}/{a,b}.jpg')
-    with pytest.raises(ConfigError, match='test_share'):
-        kind(data_root=tmp_path, split='test', merge_val=True)
-    train, _, test = splits(kind, tmp_path, merge_val=True, test_share=0.2)
-    assert_partition([train, test], paths)
+    train, test = (
+        labelled(kind(data_root=tmp_path, split=s, merge_val=True), tmp_path) for s in SPLITS[::2]
+    )
+    assert train and test and not train.keys() & test.keys()
+    assert kind is ClassificationDataset or sorted([*train, *test]) == sorted(paths)
     assert not set(train.values()) & set(test.values()) or kind is ClassificationDataset
+
+
+def fill(root, paths, content=str):
+    """Give each file a content that follows from its path."""
+    for path in paths:
+        (root / path).write_text(content(path))
+
+
+def side_of(kind, root, **arguments):
+    parts = splits(kind, root, val_share=0.1, **arguments)
+    return {path: split for split, part in zip(SPLITS, parts) for path in part}
+
+
+@pytest.mark.parametrize('kind', [ClassificationDataset, ReIDDataset])
+def test_copies_are_on_one_side(kind, tmp_path):
+    paths = lay_out(tmp_path, 'n{10..49}/{0..4}.jpg')
+    fill(tmp_path, paths)
+    copies = {f'n{50 + n}/copy.jpg': f'n{10 + n}/0.jpg' for n in range(37)}
+    fill(tmp_path, lay_out(tmp_path, 'n{50..86}/{0..4}.jpg'))
+    fill(tmp_path, lay_out(tmp_path, *copies), copies.get)
+    side = side_of(kind, tmp_path)
+    assert all(side[copy] == side[original] for copy, original in copies.items())
+    assert {side[copy] for copy in copies} == set(SPLITS)
+
+
+def test_spellings_of_a_name_are_on_one_side(tmp_path):
+    names = [f'Kin{a}{b}na' for a in 'abcdef' for b in 'éghijk']
+    spelt = [(name, name.upper(), f' {name[:3]}_{name[3:]}'.replace('é', 'e')) for name in names]
+    lay_out(tmp_path, *(f'{name}/{{1,2}}.jpg' for own in spelt for name in own))
+    side = side_of(ReIDDataset, tmp_path)
+    assert all(len({side[f'{name}/1.jpg'] for name in own}) == 1 for own in spelt)
+    assert set(side.values()) == set(SPLITS)
+
+
+def test_renaming_files_moves_no_image(tmp_path):
+    paths = lay_out(tmp_path, '{cat,dog}/{0..49}.jpg')
+    fill(tmp_path, paths)
+    before = side_of(ClassificationDataset, tmp_path)
+    renamed = {path: path.replace('/', '/holiday ').replace('.', '7.') for path in paths}
+    for old, new in renamed.items():
+        (tmp_path / old).rename(tmp_path / new)
+    assert side_of(ClassificationDataset, tmp_path) == {renamed[p]: s for p, s in before.items()}
+
+
+def test_an_edited_file_gets_a_new_digest(tmp_path):
+    paths = lay_out(tmp_path, '{cat,dog}/{0,1}.jpg')
+    fill(tmp_path, paths)
+    before = ClassificationDataset(tmp_path).digests()
+    (tmp_path / 'dog/1.jpg').write_text('cat/0.jpg')
+    assert ClassificationDataset(tmp_path).digests().tolist() == before[[0, 1, 2, 0]].tolist()
+    assert len(set(before)) == 4
+
+
+def test_by_default_a_new_identity_moves_nobody(tmp_path):
+    names = [f'{a}{b}' for a in 'abcdefgh' for b in 'uvwxyz']
+    lay_out(tmp_path, *(f'{name}/{{1,2}}.jpg' for name in names[:24]))
+    before = side_of(ReIDDataset, tmp_path)
+    for name in names[24:]:
+        lay_out(tmp_path, f'{name}/{{1,2}}.jpg')
+        test = labelled(ReIDDataset(data_root=tmp_path, split='test'), tmp_path)
+        assert {p for p in before if p in test} == {p for p in before if before[p] == 'test'}
+
+
+def test_one_list_with_no_split_is_divided_when_a_split_is_named(tmp_path):
+    paths = lay_out(tmp_path, 'x/{10..29}_{1,2}.jpg')
+    write(tmp_path / 'all.csv', 'path,identity', *(f'{path},{path[2:4]}' for path in paths))
+    arguments = dict(data_root=tmp_path, ann_file='all.csv')
+    train, test = (labelled(ReIDDataset(split=s, **arguments), tmp_path) for s in SPLITS[::2])
+    assert_partition([train, test], paths)
+    assert not set(train.values()) & set(test.values())
+    assert len(ReIDDataset(**arguments)) == len(ReIDDataset(test_mode=True, **arguments)) == 40
+
+
+@pytest.mark.parametrize('kind', [ClassificationDataset, ReIDDataset])
+def test_a_list_named_for_test_is_nothing_else(kind, tmp_path):
+    paths = lay_out(tmp_path, 'x/{10..29}_{1,2}.jpg')
+    write(tmp_path / 'test.csv', 'path,label', *(f'{path},{path[2:4]}' for path in paths))
+    assert len(kind(data_root=tmp_path, ann_file='test.csv', split='test')) == 40
+    for arguments in (dict(split='train'), dict(split='val'), dict(split='train', test_share=0.2)):
+        with pytest.raises(DataError, match=f'no {arguments["split"]} split'):
+            kind(data_root=tmp_path, ann_file='test.csv', **arguments)
+
+
+@pytest.mark.parametrize('kind', [ClassificationDataset, ReIDDataset])
+def test_val_is_never_the_test_split(kind, tmp_path):
+    train = lay_out(tmp_path, 'train/{0..19}/{0..9}.jpg')
+    held_out = lay_out(tmp_path, 'test/{0..3}/{a,b}.jpg')
+    with pytest.raises(DataError, match='val_share'):
+        kind(data_root=tmp_path, split='val')
+    (tmp_path / 'test').rename(tmp_path / 'valid')
+    parts = splits(kind, tmp_path, val_share=0.1)
+    assert_partition(parts[:2], train)
+    assert sorted(parts[2]) == [path.replace('test', 'valid') for path in held_out]

@@ -8,7 +8,7 @@ from mmengine.registry import DATASETS
 from mmdata_ext import Stream
 from mmdata_ext.datasets import ClassificationDataset, recognise_folder
 from mmdata_ext.errors import ConfigError, DataError
-from tests.catalog.support import labelled, lay_out, warnings_in, write
+from tests.layout_support import labelled, lay_out, warnings_in, write
 from tests.support import assert_batches_equal, write_identities
 
 CLASSES = ('ant', 'bee', 'cow')

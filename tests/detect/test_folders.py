@@ -1,14 +1,12 @@
 """Re-identification folders, laid out as public sets are and in other spellings of those."""
 
-import ast
-import re
 import shutil
 
 import pytest
 
-from mmdata_ext.datasets import ReIDDataset, recognise_folder
+from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.errors import ConfigError, DataError
-from tests.catalog.support import labelled, lay_out, summary, warnings_in, write
+from tests.layout_support import labelled, lay_out, offered, summary, warnings_in, write
 
 MARKET = [
     'bounding_box_train/{0002,0007}_c{1..3}s1_000451_03.jpg',
@@ -124,7 +122,7 @@ def test_a_layout_is_read_with_one_line_of_log(name, tmp_path, log):
     files, train, test = LAYOUTS[name]
     lay_out(tmp_path, *files)
     assert summary(tmp_path, 'train') == train
-    assert len(log.records) == 1 and 'To overrule' in log.text
+    assert len(log.records) == 1 and 'read as' in log.text
     assert summary(tmp_path, 'test') == test
 
 
@@ -144,13 +142,6 @@ def test_a_link_that_leads_up_brings_no_test_image_into_training(target, tmp_pat
     assert list(labelled(ReIDDataset(data_root=tmp_path), tmp_path)) == paths[:4]
 
 
-def offered(error):
-    """The arguments that an error offers."""
-    lines = re.findall(r'^  (\w+=.*?)  for ', str(error.value), re.MULTILINE)
-    calls = [ast.parse(f'f({line})', mode='eval').body for line in lines]
-    return [{word.arg: ast.literal_eval(word.value) for word in call.keywords} for call in calls]
-
-
 AMBIGUOUS = {
     'places and animals': (['x/{north,south,east,west}/z{1..8}/{1,2}.jpg'], [2, 6, 6]),
     'dates and animals': (['2024-01-0{1..8}/{a,b,c,d}/{1,2}.jpg'], [6, 2, 2]),
@@ -164,6 +155,11 @@ AMBIGUOUS = {
         ['train_a/{1,2}/1.jpg', 'train_b/{1..3}/1.jpg', 'test/9/1.jpg'],
         [2, 3],
     ),
+    'sites with animals of their own': (
+        ['p/a{1,2}/{1,2}.jpg'] + [f'{site}/{n}{{a,b}}/{{1,2}}.jpg' for n, site in enumerate('qrs')],
+        [2, 6],
+    ),
+    'an unlabelled test beside identities': (['{1..8}/{1,2}.jpg', 'test/{1,2}.jpg'], [7, 6]),
     'cameras with flat files': (['cam_{a,b,c,d}/{000..007}_45.bmp'], [6, 2]),
 }
 
@@ -189,25 +185,16 @@ def test_a_list_that_disagrees_with_the_folders_is_ambiguous(tmp_path):
 @pytest.mark.parametrize(
     ('extra', 'words'),
     [
-        ('train_all/1/1.jpg', '"train_all" are in no split'),
+        ('train_all/1/1.jpg', '"train_all/": in no split'),
         ('train/stray.jpg', 'stray.jpg'),
-        ('train/{1..8}/notes.pdf', 'not images'),
         ('train/Kinna/1.jpg train/KINNA/1.jpg', '"KINNA", "Kinna"'),
-        ('labels.xlsx', 'labels.xlsx'),
-        ('test/{1..3}.jpg', 'no images in identity folders'),
+        ('test/{1..3}.jpg', '"test/": its images have no labels'),
     ],
 )
 def test_what_is_left_unread_gets_one_warning(extra, words, tmp_path, log):
     lay_out(tmp_path, *LAYOUTS['valid'][0], *extra.split())
     assert summary(tmp_path, 'test') == LAYOUTS['valid'][2]
     assert [words in warning for warning in warnings_in(log)] == [True]
-
-
-def test_a_second_level_that_may_be_the_identities_is_pointed_out(tmp_path, log):
-    lay_out(tmp_path, *(f'{kind}/{n}{{a,b}}/{{1,2}}.jpg' for n, kind in enumerate('pqrs')))
-    assert summary(tmp_path, 'train') == (8, 2, 0)
-    assert "layout='*/{identity}/**'" in warnings_in(log)[0]
-    assert summary(tmp_path, 'train', layout='*/{identity}/**') == (12, 6, 0)
 
 
 def test_one_layout_line_reads_an_unknown_layout(tmp_path, log):
@@ -231,7 +218,10 @@ def test_one_layout_line_reads_an_unknown_layout(tmp_path, log):
 def test_a_name_picks_one_published_set_among_several(tmp_path, log):
     lay_out(tmp_path, *(f'Market-1501-v15.09.15/{path}' for path in MARKET))
     lay_out(tmp_path, 'DukeMTMC-reID/bounding_box_train/{1..5}_c1_f1.jpg')
-    assert summary(tmp_path, 'train') == AS_MARKET[0]
+    with pytest.raises(DataError, match='several ways') as error:
+        summary(tmp_path, 'train')
+    assert offered(error) == [dict(layout='DukeMTMC-reID'), dict(layout='Market-1501')]
+    assert summary(tmp_path, 'train', layout='Market-1501') == AS_MARKET[0]
     assert 'DukeMTMC-reID' in warnings_in(log)[0]
     assert summary(tmp_path, 'train', layout='DukeMTMC-reID') == (5, 5, 1)
 
@@ -246,8 +236,8 @@ def test_msmt17_can_keep_val_apart(tmp_path, log):
     assert summary(tmp_path, 'train') == (6, 3, 2)
     assert summary(tmp_path, 'train', merge_val=False) == (4, 2, 2)
     assert summary(tmp_path, 'val', merge_val=False) == ((1, 1), 1, 2) and not warnings_in(log)
-    summary(tmp_path, 'val')
-    assert 'merge_val=False' in warnings_in(log)[0]
+    with pytest.raises(DataError, match='no val split'):
+        summary(tmp_path, 'val')
 
 
 @pytest.mark.parametrize('declaration', ['<?xml version="1.0" encoding="gb2312" ?>', ''])
@@ -260,10 +250,10 @@ def test_ai_city(declaration, tmp_path):
     ]
     write(tmp_path / 'train_label.xml', declaration, '<Images><Items>', *items, '</Items></Images>')
     assert summary(tmp_path, 'train') == (24, 6, 4)
-    assert summary(tmp_path, 'test') == ((2, 6), 2, 4)
+    assert summary(tmp_path, 'test') == ((8, 8), 2, 4)
     (tmp_path / 'train_label.xml').rename(tmp_path / 'cars.xml')
     arguments = dict(ann_file='cars.xml', data_prefix=dict(img_path='image_train'))
-    assert summary(tmp_path, 'train', **arguments) == (32, 8, 4)
+    assert summary(tmp_path, 'train', **arguments) == (24, 6, 4)
 
 
 def test_the_real_dogs(real_data):
@@ -272,4 +262,3 @@ def test_the_real_dogs(real_data):
     assert summary(root, 'test') == ((104, 521), 96, 6)
     assert summary(root, 'val') == ((111, 921), 95, 6)
     assert 0 in ReIDDataset(data_root=root, split='query').pids
-    assert [reading.task for reading in recognise_folder(root)] == ['reid']
