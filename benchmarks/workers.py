@@ -54,7 +54,7 @@ def streams(scratch: Path) -> Iterator[tuple[str, Stream]]:
 
 
 def rate(stream: Stream, options: dict, seconds: float) -> float:
-    """Of a new loader, after a warm-up as long as the turn, in which 'auto' makes its trials."""
+    """Of a new loader, after a warm-up as long as the turn, in which its workers start."""
     with contextlib.closing(StreamLoader(stream, **options).batches()) as batches:
         for _ in ('warm-up', 'turn'):
             count, start = 0, time.perf_counter()

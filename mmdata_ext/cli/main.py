@@ -6,6 +6,7 @@ import argparse
 import contextlib
 import importlib
 import logging
+import os
 import re
 import sys
 import threading
@@ -13,7 +14,6 @@ from collections.abc import Iterator, Sequence
 
 from .. import __version__, _import_everything
 from ..errors import MMDataError
-from .machine import sharing_the_machine
 
 COMMANDS = (
     *('check', 'browse', 'download', 'pack', 'cache'),
@@ -73,12 +73,29 @@ def _brief_side_errors(in_full: bool) -> Iterator[None]:
         logging.raiseExceptions, threading.excepthook = before
 
 
+def _share_the_machine() -> None:
+    """Import torch for a command. What the user has set stays, as does a torch that is running."""
+    if 'torch' in sys.modules:
+        return
+    # A waiting thread spins for milliseconds, and on a busy machine holds up the one it waits for.
+    if not os.environ.keys() & {'OMP_WAIT_POLICY', 'GOMP_SPINCOUNT', 'KMP_BLOCKTIME'}:
+        os.environ.update(GOMP_SPINCOUNT='1000', KMP_BLOCKTIME='1')
+    import torch
+
+    from ..core.threads import usable_cores
+
+    is_set = os.environ.keys() & {'OMP_NUM_THREADS', 'MKL_NUM_THREADS'}
+    if not is_set and usable_cores() < torch.get_num_threads():  # torch overlooks a CPU quota
+        torch.set_num_threads(usable_cores())
+
+
 def main(argv: Sequence[str] | None = None) -> int:
     """Run one command, and return its exit status."""
     argv = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS).parse_args(argv)
     try:
-        with sharing_the_machine(), _brief_side_errors(args.traceback):
+        _share_the_machine()
+        with _brief_side_errors(args.traceback):
             _import_everything()
             return args.run(args) or 0
     except KeyboardInterrupt:

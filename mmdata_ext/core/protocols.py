@@ -110,20 +110,6 @@ class BatchSource(Protocol):
         """Differs when the samples do, by the rules of that version of the checkpoint format."""
 
 
-class Sampler(Protocol):
-    """Which rows make the global batch of a step: a pure function of (seed, step)."""
-
-    batch_size: int
-
-    def __len__(self) -> int:
-        """Steps in an epoch."""
-
-    @property
-    def smallest_batch(self) -> int: ...
-
-    def indices(self, seed: int, step: int) -> np.ndarray: ...
-
-
 @runtime_checkable
 class TrainingLoader(Protocol):
     """A loader that can start at any step, which exact resuming needs."""

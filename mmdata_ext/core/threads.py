@@ -15,7 +15,7 @@ from typing import TypeVar
 _Item = TypeVar('_Item')
 _Result = TypeVar('_Result')
 
-_MOST_THREADS = 16
+MOST_WORKERS = 16
 _QUOTA_FILES = (('cpu.max',), ('cpu.cfs_quota_us', 'cpu.cfs_period_us'))  # cgroup v2 and v1
 
 
@@ -69,7 +69,7 @@ def map_in_threads(
     ahead: int | None = None,
 ) -> Generator[_Result, None, None]:
     """``map``, in order, with at most ``ahead`` results held. ``items`` may be endless."""
-    threads = threads or min(usable_cores(), _MOST_THREADS)
+    threads = threads or min(usable_cores(), MOST_WORKERS)
     own: set[int] = set()
     pool = ThreadPoolExecutor(threads, initializer=lambda: own.add(threading.get_ident()))
     pending: collections.deque[Future[_Result]] = collections.deque()

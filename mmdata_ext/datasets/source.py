@@ -60,7 +60,7 @@ class Source:
         name = type(dataset).__name__
         if isinstance(dataset, IterableDataset) or not hasattr(dataset, '__getitem__'):
             raise ConfigError(f'A Stream needs a map-style dataset, not a {name}.')
-        self.size = len(initialised(dataset))
+        self.dataset, self.size = dataset, len(initialised(dataset))
         if not self.size:
             raise ConfigError(f'The {name} has no samples.')
         self.datasets: list[Any] = []

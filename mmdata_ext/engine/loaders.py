@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
-import torch
 from mmengine.dataset import pseudo_collate
 from mmengine.dist import get_dist_info
 from torch.utils.data import IterableDataset
@@ -16,10 +15,9 @@ from ..registry import DATASETS, type_of
 from ..stream import Stream, StreamLoader
 from ..stream.config import build_dataset, global_batch_size, has_foreign_part, stream_options
 from ..stream.foreign_samplers import ForeignSampler
-from ..stream.loader import require_rows_for_every_rank
-from ..stream.reader import IDLE_OPTIONS, WORKER_OPTIONS
 from ..stream.sampling import DRAW_OPTIONS, stated_draws
 from ..stream.stream import as_function
+from ..stream.workers import IDLE_OPTIONS, WORKER_OPTIONS
 
 _KEYS = (
     *('dataset', 'batch_size', 'global_batch_size', 'drop_last', 'shuffle', *DRAW_OPTIONS),
@@ -70,7 +68,7 @@ def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> An
     options = {
         **{key: loader_cfg.get(key) for key in WORKER_OPTIONS},
         'num_workers': loader_cfg.get('num_workers', 0),
-        'pin_memory': torch.cuda.is_available() and loader_cfg.get('pin_memory', True),
+        'pin_memory': loader_cfg.get('pin_memory', True),
         'worker_init_fn': as_function(loader_cfg.get('worker_init_fn')),
     }
     stated = stream_options(loader_cfg, dataset, world_size, training)
@@ -80,9 +78,9 @@ def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> An
 
     stated = {'last_batch': 'balance', **stated}
     stream = Stream(dataset, seed=seed, rank=rank, world_size=world_size, **stated)
-    if stream.source.weights is not None and not stream.shuffle:
+    if stream.source.mixes and not stream.shuffle:
         raise ConfigError("A MixedDataset's weights draw at random, so they need shuffle=True.")
-    require_rows_for_every_rank(stream, 'train_dataloader.drop_last=True')
+    stream.require_rows_for_every_rank('train_dataloader.drop_last=True')
     return StreamLoader(stream, **options)
 
 
@@ -93,7 +91,7 @@ def _evaluation(
     each = max((batch_size or 1) // world_size, 1)
     if 'sampler' in stated:
         stream = Stream(dataset, seed=seed, rank=rank, world_size=world_size, **stated)
-        if not stream.sampling.splits_itself and world_size > 1:
+        if not stream.sampler.splits_itself and world_size > 1:
             stream = Stream(dataset, seed=seed, world_size=1, **{**stated, 'batch_size': each})
     else:
         collate_fn = stated.get('collate_fn')
@@ -102,4 +100,4 @@ def _evaluation(
     steps = range(
         sampler.first_pass_length() if isinstance(sampler, ForeignSampler) else len(stream)
     )
-    return stream, steps if stream.sampling.splits_itself else steps[rank::world_size]
+    return stream, steps if stream.sampler.splits_itself else steps[rank::world_size]

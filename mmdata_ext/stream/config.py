@@ -72,7 +72,7 @@ def stream_options(
         unnamed = stock and 'type' not in (sampler or {})
         if unnamed and batch_sampler is not None:
             sampler = {'type': DefaultSampler, 'shuffle': options['shuffle']}
-        elif stock and batch_sampler is None and (unnamed or draws or _is_mixed(dataset)):
+        elif stock and batch_sampler is None and (unnamed or draws or Source(dataset).mixes):
             sampler = None
         if sampler is not None:
             options |= {'sampler': sampler, 'batch_sampler': batch_sampler, 'shuffle': training}
@@ -84,7 +84,3 @@ def stream_options(
     if loader_cfg.get('drop_last'):
         options['last_batch'] = 'drop'
     return options
-
-
-def _is_mixed(dataset: Any) -> bool:
-    return Source(dataset).weights is not None

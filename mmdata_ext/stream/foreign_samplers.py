@@ -12,11 +12,13 @@ from typing import Any
 
 import numpy as np
 from mmengine.dataset import DefaultSampler
-from mmengine.registry import DATA_SAMPLERS, Registry
+from mmengine.registry import Registry
 from torch.utils import data
 
+from ..datasets.source import Source
 from ..errors import ConfigError, inform, suggest, warn
 from ..keys import borrowed_globals, make_key, seed_globals
+from .samplers import Sampler
 
 _STEPS_AT_ONCE = 256
 _STEPS_KEPT = 4096
@@ -90,55 +92,49 @@ def _build(part: Mapping[str, Any], **defaults: Any) -> Any:
         ) from error
 
 
-class ForeignSampler:
+class ForeignSampler(Sampler):
     """Anybody's sampler or batch sampler, as a function of (seed, step).
 
     Step *n* is the *n*-th batch that a fresh copy gives, over as many passes as that takes, with
     ``set_epoch`` called and the global generators seeded. A sampler may carry state from pass to
     pass, so reaching a step runs through the indices before it. No sample is read for that.
 
-    Attributes:
-        splits_itself: The sampler knows the ranks, so its batches are this rank's alone.
+    ``parts`` are the sampler and the batch sampler, each an object, a resolved config or None.
     """
 
     def __init__(
         self,
-        dataset: Any,
-        sampler: Any,
-        batch_sampler: Any,
+        source: Source,
+        parts: list[Any],
         batch_size: int | None,
         drop_last: bool,
         seed: int,
         rank: int,
         world_size: int,
     ) -> None:
-        if sampler is None and isinstance(batch_sampler, Mapping):
-            sampler = dict(type=DefaultSampler)
-        self._parts = [resolved(DATA_SAMPLERS, part) for part in (sampler, batch_sampler)]
-        self._dataset, self._drop_last = dataset, drop_last
+        if parts[0] is None and isinstance(parts[1], Mapping):
+            parts = [dict(type=DefaultSampler), parts[1]]
+        self._parts, self._drop_last = parts, drop_last
+        self._dataset, self.pool = source.dataset, source.size
+        self.description = ' in '.join(describe(part) for part in parts if part is not None)
         self._rank, self._world_size, self._stated_size = rank, world_size, batch_size
         self.smallest_batch, self._planned = world_size, 0
         self._rewind(seed)
+        if self.splits_itself:
+            self.description += f' on {world_size} processes'
         if self._known is None and world_size > 1:
             warn(
-                f'{self.describe()} has no world_size or num_replicas. Unless it shares out the '
+                f'{self.description} has no world_size or num_replicas. Unless it shares out the '
                 'samples in some other way, the processes read the same ones.'
             )
         try:
-            self._steps = len(self._batches)
+            self.steps = len(self._batches)
         except TypeError:
-            self._steps = self.first_pass_length()
-        if not self._steps:
+            self.steps = self.first_pass_length()
+        if not self.steps:
             raise self._empty()
-        parts = world_size if self.splits_itself else 1
-        self.batch_size = batch_size or len(self.indices(seed, 0)) * parts
-
-    def __len__(self) -> int:
-        return self._steps
-
-    def describe(self) -> str:
-        parts = ' in '.join(describe(part) for part in self._parts if part is not None)
-        return f'{parts} on {self._world_size} processes' if self.splits_itself else parts
+        shares = world_size if self.splits_itself else 1
+        self.batch_size = batch_size or len(self.indices(seed, 0)) * shares
 
     def indices(self, seed: int, step: int) -> np.ndarray:
         with borrowed_globals():  # also the lock, for Grain's threads
@@ -154,7 +150,7 @@ class ForeignSampler:
         """The batches of one pass, which ``len`` may only estimate."""
         while self._first_pass is None:
             if self._planned > 100 * len(self._dataset) + _STEPS_AT_ONCE:
-                raise ConfigError(f'{self.describe()} does not end, so it has no epoch to read.')
+                raise ConfigError(f'{self.description} does not end, so it has no epoch to read.')
             self.indices(self._seed, self._planned)
         return self._first_pass
 
@@ -184,7 +180,7 @@ class ForeignSampler:
         except TypeError as error:  # it holds a generator, as endless samplers do
             if self._planned:
                 raise ConfigError(
-                    f'{self.describe()} cannot be copied ({error}), so it cannot go back to an '
+                    f'{self.description} cannot be copied ({error}), so it cannot go back to an '
                     'earlier step. Give it as a config: dict(type=..., ...).'
                 ) from None
             return instance
@@ -236,11 +232,11 @@ class ForeignSampler:
         else:
             if (outside := indices[(indices >= size) | (indices < -size)]).size:
                 raise ConfigError(
-                    f'{self.describe()} gave the index {outside[0]}, but there are {size} samples.'
+                    f'{self.description} gave the index {outside[0]}, but there are {size} samples.'
                 )
             indices %= size
         too_few = not self.splits_itself and len(indices) < self._world_size
         return np.resize(indices, self._world_size) if too_few else indices
 
     def _empty(self) -> ConfigError:
-        return ConfigError(f'{self.describe()} gives no batch, or an empty one.')
+        return ConfigError(f'{self.description} gives no batch, or an empty one.')

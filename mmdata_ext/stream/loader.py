@@ -12,18 +12,10 @@ from mmengine.dist import get_dist_info
 
 from ..core.batch import Batch
 from ..errors import ConfigError, check_count, inform, warn
-from .reader import Reader
-from .stream import Stream, Unstated
+from .stream import Stream
+from .workers import Workers
 
 _STATE_VERSION = 1
-
-
-def require_rows_for_every_rank(stream: Stream, fix: str) -> None:
-    if stream.sampler.smallest_batch < stream.world_size:
-        raise ConfigError(
-            f"An epoch's last batch has {stream.sampler.smallest_batch} sample(s) for "
-            f'{stream.world_size} processes. Set {fix}, or raise the batch size.'
-        )
 
 
 class StreamLoader:
@@ -35,13 +27,13 @@ class StreamLoader:
 
     Args:
         stream: What to read.
-        num_workers: Threads or processes that read ahead. ``'auto'`` times the steps, and uses
-            this process's cores while that helps. The batches do not depend on it.
+        num_workers: Threads or processes that read ahead. ``'auto'`` is one for each core that
+            this process has. The batches do not depend on it.
         pin_memory: Page-lock tensors, so that copying them to a GPU does not block.
         steps: Read these steps on every pass, in place of the next epoch.
-        **worker_options: ``worker_type``, which is ``'threads'`` or ``'processes'`` and by default
-            the quicker of those that are safe; and as in torch, ``prefetch_factor``,
-            ``multiprocessing_context``, ``timeout`` and ``worker_init_fn``.
+        **worker_options: ``worker_type``, which keeps to ``'threads'`` or ``'processes'``; and as
+            in torch, ``prefetch_factor``, ``multiprocessing_context``, ``timeout`` and
+            ``worker_init_fn``.
     """
 
     batch_sampler = None  # Lightning asks any loader that has a sampler
@@ -60,8 +52,8 @@ class StreamLoader:
                 'Write StreamLoader(Stream(dataset, batch_size)).'
             )
         self._stream, self.dataset, self._steps = stream, stream.dataset, steps
-        self.num_workers, self.pin_memory = num_workers, pin_memory
-        self._reader = Reader(stream, num_workers, pin_memory, worker_options)
+        self.num_workers = num_workers
+        self._workers = Workers(stream, num_workers, pin_memory, worker_options)
         self._epoch = self._handed_out = 0
         self._asked_epoch: int | None = None
         self._resuming = self._position_is_lost = False
@@ -73,7 +65,7 @@ class StreamLoader:
         if stream.follows_process_group and self._steps is None and world_size > stream.world_size:
             stream = stream.for_rank(rank, world_size)
             if stream.shuffle:
-                require_rows_for_every_rank(stream, "last_batch='drop' on the Stream")
+                stream.require_rows_for_every_rank("last_batch='drop' on the Stream")
             if not rank:
                 inform(f'{world_size} processes share each batch of {stream.batch_size}.')
             self._stream = stream
@@ -120,23 +112,23 @@ class StreamLoader:
         self._asked_epoch, self._resuming, self._position_is_lost = None, False, False
         epoch, done, length = self._epoch, self._handed_out, len(self)
         steps = range(epoch * length, (epoch + 1) * length) if self._steps is None else self._steps
-        with contextlib.closing(self._reader.read(self.stream, steps[done:])) as batches:
+        with contextlib.closing(self._workers.read(self.stream, steps[done:])) as batches:
             for count, batch in enumerate(batches, done + 1):
                 self._epoch, self._handed_out = epoch, count
                 yield batch
         self._epoch, self._handed_out = epoch + 1, 0
 
-    def batches(self, start_step: int = Unstated(0)) -> Iterator[Batch]:
+    def batches(self, start_step: int | None = None) -> Iterator[Batch]:
         """Every step from ``start_step`` on, or from a state that was just loaded.
 
         The workers stay alive across epochs.
         """
-        if self._resuming and isinstance(start_step, Unstated):
-            start_step = self.step
+        if start_step is None:
+            start_step = self.step if self._resuming else 0
         self._resuming = self._position_is_lost = False
         stream, steps = self.stream, itertools.count(int(start_step))
         length = len(stream)
-        with contextlib.closing(self._reader.read(stream, steps)) as batches:
+        with contextlib.closing(self._workers.read(stream, steps)) as batches:
             for step, batch in enumerate(batches, start_step):
                 if self._steps is None:
                     self._epoch, self._handed_out = step // length, step % length + 1
@@ -159,7 +151,7 @@ class StreamLoader:
             'global batch size': stream.batch_size,
             'images for each identity': shape and shape.ins_per_id,
             'steps in an epoch': len(stream),
-            'shuffling': stream.sampling.description,
+            'shuffling': stream.sampler.description,
         }
 
     def state_dict(self) -> dict[str, Any]:

@@ -41,7 +41,7 @@ class ProcessOptions(NamedTuple):
     """As for torch's ``DataLoader``."""
 
     multiprocessing_context: Any = None
-    timeout: float = 0
+    timeout: float | None = None
     worker_init_fn: Callable[[int], Any] | None = None
 
     def context(self) -> Any:
@@ -52,6 +52,11 @@ class ProcessOptions(NamedTuple):
         # A fork server dies of a SIGTERM to the group, and its workers are lost with it.
         is_served = context.get_start_method() == 'forkserver'
         return multiprocessing.get_context('spawn') if is_served else context
+
+    def can_fork(self) -> bool:
+        """Whether processes can start with no help from the user's program."""
+        forks = self.context().get_start_method() == 'fork'
+        return forks and not multiprocessing.current_process().daemon
 
 
 class _ReadingThreads:

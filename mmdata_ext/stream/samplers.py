@@ -2,80 +2,104 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable
 
 import numpy as np
 
+from ..core.redraw import Pool
 from ..core.table import Groups
 from ..core.triplets import TripletShape
 from ..errors import ConfigError, check_choice
 from ..keys import make_key, permutation, spread
-from .draws import pairs
+from .draws import Draws, pairs
 
 
-class _EpochPlan:
-    """Remembers the plan of the latest epoch. One assignment, so threads may share it."""
+class Sampler:
+    """The base of the samplers.
 
-    def __init__(self) -> None:
-        self._latest: tuple[int, np.ndarray] | None = None
+    Attributes:
+        steps: In an epoch.
+        pool: What a dropped row is replaced from.
+        description: Differs when the order would. For a plain shuffle or none, True or False.
+        splits_itself: It knows the ranks, so its batches are this rank's alone.
+    """
 
-    def get(self, key: int, make: Callable[[int], np.ndarray]) -> np.ndarray:
+    batch_size: int
+    smallest_batch: int
+    steps: int
+    pool: Pool
+    description: bool | str
+    splits_itself = False
+    _latest: tuple[int, np.ndarray] | None = None
+
+    def __len__(self) -> int:
+        return self.steps
+
+    def indices(self, seed: int, step: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def _plan_epoch(self, key: int) -> np.ndarray:
+        raise NotImplementedError
+
+    def _epoch(self, key: int) -> np.ndarray:
+        """Remembers the plan of the latest epoch. One assignment, so threads may share it."""
         latest = self._latest
         if latest is None or latest[0] != key:
-            latest = self._latest = key, make(key)
+            latest = self._latest = key, self._plan_epoch(key)
         return latest[1]
 
 
-class RowSampler:
+class SubsetSampler(Sampler):
+    """Another sampler's draws among ``rows``, in epochs that are ``repeats`` times as long."""
+
+    def __init__(self, inner: Sampler, rows: np.ndarray, repeats: float, pool: Pool) -> None:
+        self._inner, self._rows, self.pool = inner, rows, pool
+        self.batch_size = self.smallest_batch = inner.batch_size
+        self.steps = round(len(inner) * repeats)
+
+    def indices(self, seed: int, step: int) -> np.ndarray:
+        return self._rows[self._inner.indices(seed, step)]
+
+
+class RowSampler(Sampler):
     """Each row once an epoch, in order or shuffled.
 
     ``last_batch`` says what becomes of the rows that do not fill a batch: ``'short'`` makes a
     smaller one, ``'drop'`` leaves them out, and ``'balance'`` is like ``'short'`` except that
     less than half a batch is shared evenly with the batch before.
 
-    ``draw`` makes an epoch's ``size`` rows from a key, in place of the shuffle.
+    ``draws`` makes an epoch's rows, in place of the shuffle.
     """
 
     def __init__(
-        self,
-        size: int,
-        batch_size: int,
-        shuffle: bool,
-        last_batch: str,
-        draw: Callable[[int], np.ndarray] | None = None,
+        self, size: int, batch_size: int, shuffle: bool, last_batch: str, draws: Draws | None = None
     ) -> None:
         check_choice('last_batch', last_batch, ('short', 'drop', 'balance'))
-        self.size, self.batch_size, self.shuffle = size, batch_size, shuffle
+        self.pool, size = (draws.peers, draws.size) if draws else (size, size)
+        self.size, self.batch_size, self.shuffle, self._draws = size, batch_size, shuffle, draws
         full, rest = divmod(size, batch_size)
-        self._steps = full + (rest > 0 and last_batch != 'drop')
-        if not self._steps:
+        self.steps = full + (rest > 0 and last_batch != 'drop')
+        if not self.steps:
             raise ConfigError(
                 f'{size} samples do not fill one batch of {batch_size}. Lower the batch size.'
             )
-        self._last_start = (self._steps - 1) * batch_size
-        self._end = min(size, self._steps * batch_size)
+        self._last_start = (self.steps - 1) * batch_size
+        self._end = min(size, self.steps * batch_size)
         if last_batch == 'balance' and full and 0 < 2 * rest < batch_size:
             self._last_start = size - (batch_size + rest) // 2
-        self._draw = draw or functools.partial(permutation, size=size)
-        self._plan = _EpochPlan()
+        self.smallest_batch = self._end - self._last_start
 
-    def __len__(self) -> int:
-        return self._steps
-
-    @property
-    def smallest_batch(self) -> int:
-        return self._end - self._last_start
+    def _plan_epoch(self, key: int) -> np.ndarray:
+        return self._draws.epoch(key) if self._draws else permutation(key, self.size)
 
     def indices(self, seed: int, step: int) -> np.ndarray:
-        epoch, at = divmod(step, self._steps)
+        epoch, at = divmod(step, self.steps)
         start, stop = at * self.batch_size, min((at + 1) * self.batch_size, self._last_start)
-        if at == self._steps - 1:
+        if at == self.steps - 1:
             start, stop = self._last_start, self._end
         if not self.shuffle:
             return np.arange(start, stop)
-        return self._plan.get(make_key(seed, epoch, 0), self._draw)[start:stop].copy()
+        return self._epoch(make_key(seed, epoch, 0))[start:stop].copy()
 
 
 def _shuffled_within(groups: Groups, key: int) -> np.ndarray:
@@ -92,7 +116,7 @@ def _count_up(sizes: np.ndarray) -> np.ndarray:
     return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
 
 
-class TripletSampler:
+class TripletSampler(Sampler):
     """P distinct identities with K rows each, grouped by identity.
 
     An epoch shuffles each identity's rows and cuts them into runs of K, wrapping around to fill
@@ -108,26 +132,22 @@ class TripletSampler:
         self.groups, self.shape = groups, shape
         self.batch_size = self.smallest_batch = shape.size
         self._runs = -(-groups.sizes // shape.ins_per_id)
-        self._steps = math.ceil(self._runs.sum() / shape.num_ids)
+        self.steps = math.ceil(self._runs.sum() / shape.num_ids)
         self._views = None if cameras is None else Groups(pairs(groups.of_row, cameras))
-        self._plan = _EpochPlan()
-
-    def __len__(self) -> int:
-        return self._steps
 
     def indices(self, seed: int, step: int) -> np.ndarray:
-        epoch, at = divmod(step, self._steps)
-        return self._plan.get(make_key(seed, epoch, 1), self._plan_epoch)[at].copy()
+        epoch, at = divmod(step, self.steps)
+        return self._epoch(make_key(seed, epoch, 1))[at].copy()
 
     def _plan_epoch(self, key: int) -> np.ndarray:
         identities = permutation(make_key(key, 0), len(self.groups))
-        runs = np.minimum(self._runs, self._steps)[identities]
-        while missing := self.shape.num_ids * self._steps - runs.sum():
-            runs[np.flatnonzero(runs < self._steps)[:missing]] += 1
-        return self._deal(key, identities, runs).reshape(self._steps, -1)
+        runs = np.minimum(self._runs, self.steps)[identities]
+        while missing := self.shape.num_ids * self.steps - runs.sum():
+            runs[np.flatnonzero(runs < self.steps)[:missing]] += 1
+        return self._deal(key, identities, runs).reshape(self.steps, -1)
 
     def _deal(self, key: int, identities: np.ndarray, runs: np.ndarray) -> np.ndarray:
-        steps, per_id = self._steps, self.shape.ins_per_id
+        steps, per_id = self.steps, self.shape.ins_per_id
         rows = self._cut(key, identities, runs).reshape(-1, steps, per_id)
         plan = np.empty((steps, self.shape.num_ids, per_id), np.int64)
         owner_above = np.full(steps, -1)

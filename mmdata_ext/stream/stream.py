@@ -20,13 +20,9 @@ from ..keys import borrowed_globals, make_key, seed_globals, spread
 from ..registry import DATASETS
 from ..transforms.pipeline import run_seeded
 from .foreign_samplers import resolved
-from .sampling import Sampling
+from .sampling import DRAW_OPTIONS, Request, make_sampler, stated_draws
 
 SKIPPED = 'num_skipped'
-
-
-class Unstated(int):
-    """A default that can be told from the same number given on purpose."""
 
 
 class PlannedStep(int):
@@ -78,7 +74,7 @@ class Stream:
         batch_size: int | None = None,
         seed: int = 0,
         rank: int = 0,
-        world_size: int = Unstated(1),
+        world_size: int | None = None,
         shuffle: bool = True,
         last_batch: str = 'short',
         *,
@@ -90,52 +86,47 @@ class Stream:
         batch_sampler: Any = None,
         collate_fn: Callable[[list[Any]], Any] | Mapping[str, Any] | None = None,
     ) -> None:
-        self.follows_process_group = isinstance(world_size, Unstated)
-        if self.follows_process_group and not (sampler is None and batch_sampler is None):
-            rank, world_size = get_dist_info()  # as the sampler will
-        self.world_size = check_count('world_size', world_size)
-        self.rank = check_count('rank', rank, least=0)
-        if rank >= world_size:
-            raise ConfigError(f'rank must be below world_size={world_size}, not {rank}.')
+        is_foreign = sampler is not None or batch_sampler is not None
+        self.follows_process_group = world_size is None
+        if world_size is None:  # anybody's sampler will ask the process group too
+            rank, world_size = get_dist_info() if is_foreign else (rank, 1)
         self.dataset = DATASETS.build(dataset) if isinstance(dataset, Mapping) else dataset
         self.source = Source(self.dataset)
         self.seed = check_count('seed', seed, least=0)
         self.shuffle, self.last_batch = shuffle, last_batch
         self.collate_fn = as_function(collate_fn)
-        draws = {
-            'weights': weights,
-            'balance_classes': balance_classes,
-            'epoch_size': epoch_size,
-            'shuffle_window': shuffle_window,
-        }
-        self.sampling = Sampling(
-            self.dataset,
-            self.source,
-            batch_size,
-            shuffle,
-            last_batch,
-            draws,
-            sampler,
-            batch_sampler,
+        draws = stated_draws(
+            dict(zip(DRAW_OPTIONS, (weights, balance_classes, epoch_size, shuffle_window)))
         )
-        self._make_sampler()
-        traits, foreign = self.source.traits, self.sampling.is_foreign
+        self._window = shuffle_window if shuffle else 1
+        self._request = Request(batch_size, shuffle, last_batch, draws, sampler, batch_sampler)
+        self._take_rank(rank, world_size)
+        traits = self.source.traits
         if traits.triplet_shape:  # anybody's sampler picks a group as one item, as in mmdet
-            self._reads_items = foreign
+            self._reads_items = is_foreign
         else:  # per-sample code may give any kind of item, which columns would change
-            self._reads_items = (foreign or collate_fn is not None) and not traits.thread_safe
+            self._reads_items = (is_foreign or collate_fn is not None) and not traits.thread_safe
 
-    def _make_sampler(self) -> None:
-        self.sampling = self.sampling.for_rank(self.seed, self.rank, self.world_size)
-        self.sampler = self.sampling.sampler
+    def _take_rank(self, rank: int, world_size: int) -> None:
+        self.world_size = check_count('world_size', world_size)
+        self.rank = check_count('rank', rank, least=0)
+        if rank >= world_size:
+            raise ConfigError(f'rank must be below world_size={world_size}, not {rank}.')
+        self.sampler = make_sampler(self._request, self.source, self.seed, rank, world_size)
         self.batch_size = self.sampler.batch_size
 
     def for_rank(self, rank: int, world_size: int) -> Stream:
         """The same global batches, of which the copy reads another part."""
         stream = copy.copy(self)
-        stream.rank, stream.world_size = rank, world_size
-        stream._make_sampler()
+        stream._take_rank(rank, world_size)
         return stream
+
+    def require_rows_for_every_rank(self, fix: str) -> None:
+        if self.sampler.smallest_batch < self.world_size:
+            raise ConfigError(
+                f"An epoch's last batch has {self.sampler.smallest_batch} sample(s) for "
+                f'{self.world_size} processes. Set {fix}, or raise the batch size.'
+            )
 
     @property
     def thread_safe(self) -> bool:
@@ -144,7 +135,7 @@ class Stream:
         return self.source.traits.thread_safe and not own_code and not self._reads_items
 
     def __len__(self) -> int:
-        return self.sampling.steps
+        return len(self.sampler)
 
     def __iter__(self) -> Iterator[Batch]:
         return map(self.__getitem__, range(len(self)))
@@ -153,7 +144,7 @@ class Stream:
         return (
             f'Stream({type(self.dataset).__name__}[{self.source.size}], '
             f'batch_size={self.batch_size}, seed={self.seed}, rank={self.rank}, '
-            f'world_size={self.world_size}, shuffle={self.sampling.description}, '
+            f'world_size={self.world_size}, shuffle={self.sampler.description}, '
             f'last_batch={self.last_batch!r})'
         )
 
@@ -164,19 +155,18 @@ class Stream:
         """
         if step < 0:
             raise IndexError(f'Steps start at 0, so there is no step {step}.')
-        indices, rows = self.sampler.indices(self.seed, int(step)), self.sampling.rows
-        return indices if rows is None else rows[indices]
+        return self.sampler.indices(self.seed, int(step))
 
     def plan(self, step: int) -> PlannedStep:
         """Pick the rows of a step that is to come, and let a remote source begin to fetch them."""
         planned = PlannedStep(step)
         planned.indices = indices = self.indices(step)
         if self.source.traits.expects_rows and not indices.dtype.hasobject:
-            self.source.expect_rows(indices[slice(*self._own_part(indices))], self.sampling.window)
+            self.source.expect_rows(indices[slice(*self._own_part(indices))], self._window)
         return planned
 
     def _own_part(self, indices: np.ndarray) -> tuple[int, int]:
-        if self.sampling.splits_itself:
+        if self.sampler.splits_itself:
             return 0, len(indices)
         count, parts = len(indices), self.world_size
         return count * self.rank // parts, count * (self.rank + 1) // parts
@@ -185,7 +175,7 @@ class Stream:
         indices = step.indices if isinstance(step, PlannedStep) else self.indices(step)
         start, stop = self._own_part(indices)
         slots = np.arange(start, max(stop, start + 1))
-        numbers = slots + (self.rank << 32) if self.sampling.splits_itself else slots
+        numbers = slots + (self.rank << 32) if self.sampler.splits_itself else slots
         keys = spread(make_key(self.seed, int(step), 2), numbers)
         indices, traits = indices[slots], self.source.traits
         if self._reads_items or indices.dtype.hasobject:
@@ -195,7 +185,7 @@ class Stream:
             )
             return self._collate([item for (item,) in items], keys)
         if self.shuffle and not traits.test_mode:
-            pool, triplets = self.sampling.pool, traits.triplet_shape is not None
+            pool, triplets = self.sampler.pool, traits.triplet_shape is not None
             batch, skipped = read_redrawing(
                 self.source.read_batch, indices, keys, pool, traits.max_refetch, triplets
             )

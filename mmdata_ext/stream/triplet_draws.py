@@ -33,17 +33,17 @@ class WeightedTripletSampler(TripletSampler):
         weights: np.ndarray,
     ) -> None:
         super().__init__(groups, shape, cameras)
-        self._steps = math.ceil(draws.size / shape.size)
+        self.steps = math.ceil(draws.size / shape.size)
         self._parts = draws.parts[indices[groups.rows[groups.starts]]]
         self.expected_runs = np.bincount(groups.of_row, weights)
-        self.expected_runs *= self._steps * shape.num_ids / self.expected_runs.sum()
+        self.expected_runs *= self.steps * shape.num_ids / self.expected_runs.sum()
         for part in np.unique(self._parts):
             own = self._parts == part
             self.expected_runs[own] = self._capped(part, self.expected_runs[own])
 
     def _capped(self, part: int, runs: np.ndarray) -> np.ndarray:
         """An identity has at most one run a step. The others of its set make up for it."""
-        total, steps = runs.sum(), self._steps
+        total, steps = runs.sum(), self.steps
         if total > len(runs) * steps * (1 + 1e-9):
             raise ConfigError(
                 f'Set {part} of the mix is to give {total / steps:.3g} of the {self.shape.num_ids} '
@@ -62,7 +62,7 @@ class WeightedTripletSampler(TripletSampler):
         plan = self._deal(key, identities, runs[identities])
         # A line of the grid holds one set, which would always fall to the same rank.
         lines = fractions(make_key(key, 6), plan[..., 0].size).reshape(plan.shape[:2]).argsort(1)
-        return np.take_along_axis(plan, lines[..., None], 1).reshape(self._steps, -1)
+        return np.take_along_axis(plan, lines[..., None], 1).reshape(self.steps, -1)
 
 
 class WindowTripletSampler(TripletSampler):
@@ -83,7 +83,7 @@ class WindowTripletSampler(TripletSampler):
         self._identity, self._shard = identities.of_row[first], shards[first]
         self._refuse_unfit_shards(whole, draws.window)
         if isinstance(whole, WeightedTripletSampler):
-            self._steps = len(whole)
+            self.steps = len(whole)
             self._runs = (whole.expected_runs / identities.sizes)[
                 self._identity
             ] * self.groups.sizes
@@ -106,7 +106,7 @@ class WindowTripletSampler(TripletSampler):
             )
 
     def _plan_epoch(self, key: int) -> np.ndarray:
-        expected = self._runs * (self._steps * self.shape.num_ids / self._runs.sum())
+        expected = self._runs * (self.steps * self.shape.num_ids / self._runs.sum())
         runs = apportion(make_key(key, 5), expected, self._draws.parts[self._index])
         groups = np.arange(len(runs))
         owner = groups.repeat(runs)
@@ -117,7 +117,7 @@ class WindowTripletSampler(TripletSampler):
         chosen = _without_repeats(
             self._identity[owner].tolist(), closes[self._shard[owner]].tolist(), self.shape.num_ids
         )
-        return self._cut(key, groups, runs)[order[chosen]].reshape(self._steps, -1)
+        return self._cut(key, groups, runs)[order[chosen]].reshape(self.steps, -1)
 
 
 def _without_repeats(identities: list[int], deadlines: list[int], width: int) -> list[int]:

@@ -25,3 +25,10 @@ def test_help_and_usage_errors_import_nothing_heavy(arguments, shown):
     imported = set(re.findall(r'\| +(\S+)$', done.stderr, re.MULTILINE))
     assert 'mmdata_ext.cli.main' in imported and not imported & {'torch', 'numpy', 'mmengine'}
     assert shown in done.stdout + done.stderr
+
+
+@pytest.mark.parametrize(('chosen', 'spins'), [({}, '1000'), ({'GOMP_SPINCOUNT': '77'}, '77')])
+def test_torchs_threads_spin_briefly_unless_the_user_has_chosen(chosen, spins):
+    code = 'import sys; sys.argv = ["mmdata"]; from mmdata_ext.cli.main import _share_the_machine'
+    done = run('-c', f'{code}; _share_the_machine()', env={'OMP_DISPLAY_ENV': 'VERBOSE', **chosen})
+    assert f"GOMP_SPINCOUNT = '{spins}'" in done.stderr

@@ -17,13 +17,10 @@ import torch
 
 from mmdata_ext import Stream
 from mmdata_ext.errors import ConfigError
-from mmdata_ext.stream import StreamLoader, WorkerError, reader, tuning
+from mmdata_ext.stream import StreamLoader, WorkerError, workers
 from mmdata_ext.stream.shared_buffers import Receiver, Sender
-from mmdata_ext.stream.tuning import Tuner, Way
 from tests.stream.parts import Pictures, Rows
 from tests.support import assert_batches_equal, command, environment
-
-INLINE, THREADS, PROCESSES = Way(None, 0), Way('threads', 2), Way('processes', 2, 0.25)
 
 
 def blocks():
@@ -153,9 +150,9 @@ def test_workers_outlast_a_signal_to_the_group_and_end_with_their_parent(start, 
     arguments = command('-c', JOB, start)
     with subprocess.Popen(arguments, env=environment(), start_new_session=True, **pipes) as job:
         try:
-            workers = job.stdout.readline().split()
-            assert len(workers) == 3
-            assert 'memfd:mmdata-batch (deleted)' in Path(f'/proc/{workers[0]}/maps').read_text()
+            pids = job.stdout.readline().split()
+            assert len(pids) == 3
+            assert 'memfd:mmdata-batch (deleted)' in Path(f'/proc/{pids[0]}/maps').read_text()
             os.killpg(job.pid, signal.SIGTERM)
             print(file=job.stdin, flush=True)
             assert job.stdout.readline() == '20\n'
@@ -165,7 +162,7 @@ def test_workers_outlast_a_signal_to_the_group_and_end_with_their_parent(start, 
         finally:
             job.kill()
     deadline = time.monotonic() + 120
-    while any(map(is_running, workers)):
+    while any(map(is_running, pids)):
         assert time.monotonic() < deadline
         time.sleep(0.05)
 
@@ -204,78 +201,32 @@ def test_only_safe_code_runs_on_threads_so_the_models_draws_stay(make, kind):
             StreamLoader(make(), 2, worker_type='threads')
 
 
-@pytest.mark.parametrize('workers', [2, 'auto'])
-def test_closing_the_batches_ends_the_threads(monkeypatch, workers):
-    monkeypatch.setattr(reader, 'usable_cores', lambda ranks: 2)
-    monkeypatch.setattr(Tuner, 'note', lambda tuner, *_: setattr(tuner, 'way', THREADS))
+def test_closing_the_batches_ends_the_threads():
     before = set(threading.enumerate())
-    batches = StreamLoader(Stream(Rows(x=range(40)), 4), workers).batches()
+    batches = StreamLoader(Stream(Rows(x=range(40)), 4), 2).batches()
     list(itertools.islice(batches, 9))
     assert set(threading.enumerate()) - before
     batches.close()
     assert not set(threading.enumerate()) - before
 
 
-def test_changing_the_way_midway_changes_no_batch(monkeypatch):
-    ways, taken = itertools.cycle([1, 2, 0, 2, 1, 0]), set()
-
-    def restless(tuner, waited, used):
-        taken.add(tuner.way.kind)
-        tuner.way = tuner.ways[next(ways)]
-
-    monkeypatch.setattr(reader, 'usable_cores', lambda ranks: 2)
-    monkeypatch.setattr(Tuner, 'note', restless)
-    stream = Stream(Rows(x=range(160)), 4)
-    batches = list(StreamLoader(stream, 'auto'))
-    assert len(batches) == 40 and taken == {None, 'threads', 'processes'}
-    for batch, expected in zip(batches, stream):
-        assert_batches_equal(batch, expected)
-
-
 @pytest.mark.parametrize(
-    ('waits', 'model', 'busy_cores', 'tried', 'chosen'),
+    ('cores', 'options', 'early', 'late'),
     [
-        ((0.0001, 0.0002, 0.0004), 0, 1, 1, INLINE),  # too quick to hand over
-        ((0.01, 0, 0), 1, 1, 1, INLINE),  # nothing beside the model's time
-        ((0.05, 0.026, 0.026), 0, 2, 2, THREADS),
-        ((0.05, 0, 0), 0.1, 1, 2, THREADS),
-        ((0.01, 0.011, 0.006), 0, 1, 3, PROCESSES),  # bound by the GIL
-        ((0.001, 0.0012, 0.0015), 0, 1, 3, INLINE),
+        (1, {}, 0, 0),
+        (3, {}, 0, 3),
+        (3, dict(worker_type='threads'), 0, 0),
+        (3, dict(worker_type='processes'), 3, 3),
     ],
 )
-def test_auto_settles_on_the_quickest_way(monkeypatch, waits, model, busy_cores, tried, chosen):
-    clock = [0.0]
-    monkeypatch.setattr(tuning.time, 'process_time', lambda: clock[0] * busy_cores)
-    ways = [INLINE, THREADS, PROCESSES]
-    tuner, history = Tuner(ways, cores=2), []
-    for _ in range(10_000):
-        history.append(tuner.way)
-        waited = waits[ways.index(tuner.way)]
-        clock[0] += waited + model
-        tuner.note(waited, model)
-    assert set(history) == set(ways[:tried])
-    assert history[1000:].count(chosen) > 0.85 * 9000
-
-
-def test_a_losing_way_is_left_while_the_next_is_too_dear_to_try(monkeypatch):
-    monkeypatch.setattr(tuning.time, 'process_time', lambda: 0)
-    dear = PROCESSES._replace(start_seconds=4)
-    tuner, history = Tuner([INLINE, THREADS, dear], cores=2), []
-    for _ in range(1000):
-        history.append(tuner.way)
-        tuner.note({INLINE: 0.01, THREADS: 0.02, dear: 0.005}[tuner.way], 0)
-    assert 350 < history.index(dear) < 420 and history[:350].count(INLINE) > 320
-    assert history[500:].count(dear) == 500
-
-
-@pytest.mark.parametrize('at_first', [0.015, 0.1])
-def test_a_way_that_lost_to_a_busy_moment_or_a_cold_cache_gets_another_trial(monkeypatch, at_first):
-    monkeypatch.setattr(tuning.time, 'process_time', lambda: 0)
-    tuner, history = Tuner([INLINE, THREADS], cores=2), []
-    for step in range(3000):
-        history.append(tuner.way)
-        tuner.note(0.012 if tuner.way == THREADS else at_first if step < 20 else 0.01, 0)
-    assert history[50] == THREADS and history[500:].count(INLINE) > 0.9 * 2500
+def test_a_long_pass_moves_from_threads_to_processes(monkeypatch, cores, options, early, late):
+    monkeypatch.setattr(workers, 'usable_cores', lambda ranks: cores)
+    stream, processes = Stream(Rows(x=range(600)), 4), []
+    for batch, expected in zip(StreamLoader(stream, 'auto', **options), stream, strict=True):
+        assert_batches_equal(batch, expected)
+        processes.append(len(multiprocessing.active_children()))
+    assert (processes[50], processes[120]) == (early, late)
+    assert not multiprocessing.active_children()
 
 
 @pytest.mark.parametrize(
