@@ -17,7 +17,7 @@ import numpy as np
 import torch
 
 from ..errors import MMDataError, warn
-from ..models.base import Backbone
+from ..models.backbones import Backbone
 from ..models.photos import PhotoModel
 from ..storage import caches, files
 

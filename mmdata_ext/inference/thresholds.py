@@ -9,7 +9,7 @@ import numpy as np
 
 from ..errors import ConfigError, DataError, warn
 from ..models import Calibrated, StrangerScores
-from ..models.strangers import LEAST_IDENTITIES, sample_photos
+from ..models.heads.strangers import LEAST_IDENTITIES, sample_photos
 from .embeddings import Embeddings
 
 FALSE_ACCEPT_RATE = 0.05

@@ -1,15 +1,22 @@
 """A model for each task, with backbones, losses and preprocessors."""
 
-from .backbones import ConvNet, ResNet, TimmBackbone, build_backbone
-from .base import Backbone, ExpectedInput, portable_config
-from .classifier import Classifier, LeNet5
-from .hub import HubBackbone
+from .backbones import (
+    Backbone,
+    ConvNet,
+    ExpectedInput,
+    HubBackbone,
+    LeNet5,
+    ResNet,
+    TimmBackbone,
+    build_backbone,
+)
+from .base import portable_config
+from .classifier import Classifier, PhotoClassifier
+from .heads.strangers import Calibrated, StrangerScores
 from .losses import AcrossRanks, BatchHardTripletLoss, MetricLearningLoss
-from .photos import PhotoClassifier, PhotoReID
 from .preprocessor import ImagePreprocessor
-from .reid import ReIDModel
+from .reid import PhotoReID, ReIDModel
 from .separation import AudioDataPreprocessor, MaskSeparator
-from .strangers import Calibrated, StrangerScores
 
 __all__ = [
     'AcrossRanks',

@@ -1,55 +1,30 @@
-"""Image classification: a linear head on any backbone, and LeNet-5."""
+"""Image classification: a model that is trained, and one whose head is fitted."""
 
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..errors import ConfigError, check_choice, check_count, check_probability
+from ..errors import (
+    ConfigError,
+    DataError,
+    check_choice,
+    check_count,
+    check_probability,
+    inform,
+    warn,
+)
 from ..registry import MODELS, register
-from .backbones import build_backbone, feature_width
-from .base import Backbone, ImageModel, labels_of
-from .pooling import average_to_grid, pool_features
+from .backbones import build_backbone, feature_width, pool_features
+from .base import ImageModel, labels_of
+from .heads import class_head
+from .photos import SHRINKAGES, PhotoModel
 from .preprocessor import build_preprocessor
-
-
-@register(MODELS)
-class LeNet5(Backbone):
-    """LeNet-5 (LeCun et al. 1998) with ReLU and max pooling, as a backbone. Gives N×84 features.
-
-    Made for 28×28 images; the maps of other sizes are averaged to the same 5×5 grid.
-    """
-
-    feature_width = 84
-
-    def __init__(self, in_channels: int = 1, init_cfg: Any = None) -> None:
-        super().__init__()
-        self.init_cfg = init_cfg
-        self.in_channels = check_count('in_channels', in_channels)
-        self.convolutions = nn.Sequential(
-            nn.Conv2d(in_channels, 6, 5, padding=2),
-            nn.MaxPool2d(2),
-            nn.ReLU(),
-            nn.Conv2d(6, 16, 5),
-            nn.MaxPool2d(2),
-            nn.ReLU(),
-        )
-        self.dense = nn.Sequential(
-            nn.Flatten(), nn.Linear(400, 120), nn.ReLU(), nn.Linear(120, 84), nn.ReLU()
-        )
-
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
-        if images.shape[1] != self.in_channels or min(images.shape[2:]) < 12:
-            raise ConfigError(
-                f'LeNet5 takes images of {self.in_channels} channel(s) and at least 12×12 pixels, '
-                f'not {tuple(images.shape[1:])}. Set model.backbone.in_channels, or resize.'
-            )
-        maps = self.convolutions(images.to(memory_format=torch.channels_last))
-        return self.dense(average_to_grid(maps, 5, 5))
 
 
 def weights_of_classes(
@@ -158,3 +133,92 @@ class Classifier(ImageModel):
         # torch would divide by the batch's weights, which differ with how ranks share the batch.
         losses = cross_entropy(logits, labels, label_smoothing=smoothing, reduction='none')
         return {'loss': (losses * self.class_weights[labels.long()]).mean()}
+
+
+@register(MODELS)
+class PhotoClassifier(PhotoModel):
+    """A linear discriminant with shrinkage, whose probabilities are calibrated.
+
+    Its modes are those of :class:`Classifier`. Cross-validation keeps the dataset's ``group``
+    column apart, if it has one. An ordinary training loop fine-tunes it with cross-entropy.
+
+    Args:
+        backbone: ``HubBackbone``, or any other with pretrained weights.
+        num_classes: In a config, ``'auto'`` takes it from the training data.
+        shrinkage: As for :class:`PhotoReID`.
+        class_weights: Scale the odds of each class: a list, or ``'balanced'`` to make the classes
+            equally likely before a picture is seen.
+        data_preprocessor: By default, with the ``mean`` and ``std`` of the backbone's weights.
+        init_cfg: As in ``BaseModel``.
+    """
+
+    was_calibrated: torch.Tensor
+
+    def __init__(
+        self,
+        backbone: Mapping[str, Any] | nn.Module,
+        num_classes: int,
+        shrinkage: float | Sequence[float] = SHRINKAGES,
+        class_weights: Sequence[float] | str | None = None,
+        data_preprocessor: dict | nn.Module | None = None,
+        init_cfg: dict | None = None,
+    ) -> None:
+        self.num_classes = check_count('num_classes', num_classes, least=2)
+        super().__init__(backbone, shrinkage, data_preprocessor, init_cfg)
+        weights_of_classes(class_weights, [1] * num_classes, num_classes)
+        self.class_weights = class_weights
+        self.head = nn.Linear(len(self.centre), num_classes)
+        self.register_buffer('was_calibrated', torch.tensor(False))
+
+    @property
+    def calibrated(self) -> bool:
+        """Whether its confidence was fitted on held-out pictures. Fine-tuning clears it."""
+        return bool(self.was_calibrated)
+
+    def forward(self, inputs: torch.Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:
+        check_choice('mode', mode, ('tensor', 'predict', 'loss'))
+        features = self.extract_features(inputs)
+        with torch.autocast(features.device.type, enabled=False):  # large terms cancel
+            logits = self.head(features)
+        if mode == 'tensor':
+            return logits
+        if mode == 'predict':
+            return class_predictions(logits, data_samples or {})
+        self.was_calibrated.fill_(False)
+        return {'loss': cross_entropy(logits, labels_of(data_samples or {}))}
+
+    def fit(self, features: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+        labels = labels_of(columns)
+        if labels is None:
+            raise ConfigError('PhotoClassifier cannot be fitted on data without "gt_label".')
+        if labels.min() < 0 or labels.max() >= self.num_classes:
+            raise ConfigError(
+                f'The labels run from {labels.min()} to {labels.max()}, but the model has '
+                f"num_classes={self.num_classes}. Set model.num_classes='auto'."
+            )
+        if labels.min() == labels.max():
+            raise DataError('All the training pictures are of one class. A classifier needs two.')
+        scatter = self._scatter(features, labels.astype(np.int64), self.num_classes)
+        settings = class_head.choose_settings(scatter, columns.get('group'), self.shrinkages)
+        if settings.held_out_accuracy is None:
+            warn(
+                'The confidence is not calibrated: that takes two classes with two pictures each, '
+                'and in different groups if there are groups.'
+            )
+        else:
+            inform(
+                f'Fitted the head on {len(labels)} pictures, with shrinkage={settings.shrinkage:g}'
+                f'. Its accuracy on held-out ones is {settings.held_out_accuracy:.3f}.'
+            )
+        if empty := int((scatter.sizes == 0).sum()):
+            warn(f'{empty} class(es) have no training picture, and will never be predicted.')
+        odds = np.ones(self.num_classes)
+        if self.class_weights == 'balanced':
+            settings = settings._replace(prior=0)
+        elif self.class_weights is not None:
+            odds = np.array(self.class_weights, float)
+        with torch.no_grad():
+            layer = class_head.linear_layer(scatter, settings, odds)
+            for parameter, values in zip((self.head.weight, self.head.bias), layer):
+                parameter.copy_(torch.from_numpy(values))
+        self.was_calibrated.fill_(settings.held_out_accuracy is not None)

@@ -1,20 +1,34 @@
-"""The re-identification model."""
+"""Re-identification: a model that is trained, and one whose head is fitted."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 
-from ..errors import ConfigError, check_choice, check_count, check_probability
+from ..errors import (
+    ConfigError,
+    check_choice,
+    check_count,
+    check_probability,
+    inform,
+    warn,
+)
 from ..registry import MODELS, register
-from .backbones import build_backbone, feature_width
+from .backbones import build_backbone, feature_width, pool_features
 from .base import ImageModel, labels_of
+from .heads import identity_head
+from .heads.strangers import LEAST_IDENTITIES, StrangerScores
 from .losses import build_metric_loss
-from .pooling import pool_features
+from .photos import SHRINKAGES, PhotoModel, candidates
 from .preprocessor import build_preprocessor
+
+PROJECTIONS = (0.0, 0.5, 0.8, 1.0)
+
+_FEW_IDENTITIES = 20
 
 
 def embedding_predictions(embeddings: torch.Tensor, data_samples: Any) -> list[dict[str, Any]]:
@@ -111,3 +125,84 @@ class ReIDModel(ImageModel):
                 logits, labels, label_smoothing=self.label_smoothing
             ),
         }
+
+
+@register(MODELS)
+class PhotoReID(PhotoModel):
+    """Embeds pictures so that what varies within an identity counts for little.
+
+    The head whitens by the scatter within identities. Its modes are those of :class:`ReIDModel`.
+    An ordinary training loop fine-tunes the backbone under the fitted head, with ``triplet``.
+
+    Args:
+        backbone: ``HubBackbone``, or any other with pretrained weights.
+        shrinkage: Added to the scatter's diagonal, as a share of its trace. More whitens less.
+            From a list, cross-validation on the training identities chooses.
+        projection: From 0 to 1: how far to project on the training identities' means, as a linear
+            discriminant does. From a list, likewise.
+        triplet: As for :class:`ReIDModel`. It gets the unit embeddings.
+        data_preprocessor: By default, with the ``mean`` and ``std`` of the backbone's weights.
+        init_cfg: As in ``BaseModel``.
+
+    Attributes:
+        strangers: Gives the threshold for "someone new". Fine-tuning clears it.
+    """
+
+    matrix: torch.Tensor
+
+    def __init__(
+        self,
+        backbone: Mapping[str, Any] | nn.Module,
+        shrinkage: float | Sequence[float] = SHRINKAGES,
+        projection: float | Sequence[float] = PROJECTIONS,
+        triplet: Mapping[str, Any] | None = None,
+        data_preprocessor: dict | nn.Module | None = None,
+        init_cfg: dict | None = None,
+    ) -> None:
+        super().__init__(backbone, shrinkage, data_preprocessor, init_cfg)
+        self.projections = candidates('projection', projection, 0, 1)
+        self.register_buffer('matrix', torch.eye(len(self.centre)))
+        self.triplet = build_metric_loss(triplet, len(self.centre))
+        self.strangers = StrangerScores()
+
+    def forward(self, inputs: torch.Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:
+        check_choice('mode', mode, ('tensor', 'predict', 'loss'))
+        embeddings = nn.functional.normalize((self.extract_features(inputs) @ self.matrix).float())
+        if mode == 'tensor':
+            return embeddings
+        if mode == 'predict':
+            return embedding_predictions(embeddings, data_samples)
+        self.strangers.forget()
+        return {'loss_triplet': self.triplet(embeddings, identities_of(data_samples or {}, self))}
+
+    def fit(self, features: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
+        names, labels = np.unique(identities_of(columns, self), return_inverse=True)
+        scatter = self._scatter(features, labels, len(names))
+        cameras = columns.get('camera', np.full(len(labels), -1))
+        settings = identity_head.choose_settings(
+            scatter, cameras, self.shrinkages, self.projections
+        )
+        chosen = f'shrinkage={settings.shrinkage:g} and projection={settings.projection:g}'
+        if scatter.sizes.max() < 2:
+            warn(
+                "Each identity has one picture, so the head learns nothing and the backbone's "
+                'features are only centred. Give some identities two or more pictures.'
+            )
+        elif settings.held_out_map is None:
+            warn(f'{len(names)} identities are too few to compare settings. Using {chosen}.')
+        else:
+            inform(
+                f'Fitted the head on {len(labels)} pictures of {len(names)} identities, with '
+                f'{chosen}. Among held-out training identities, its mAP is '
+                f'{settings.held_out_map:.3f}.'
+            )
+        self.matrix.copy_(torch.from_numpy(identity_head.embedding_matrix(scatter, settings)))
+        self.strangers.forget()
+        if len(names) < LEAST_IDENTITIES:
+            return warn(
+                f'The model has no threshold for "someone new": that takes {LEAST_IDENTITIES} '
+                f'training identities, and there are {len(names)}.'
+            )
+        self.strangers.fit(*identity_head.held_out_cosines(scatter, settings))
+        if len(names) < _FEW_IDENTITIES:
+            warn(f'With only {len(names)} identities, the threshold for "someone new" is rough.')

@@ -7,7 +7,7 @@ from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.models import Calibrated, PhotoClassifier, PhotoReID, ResNet
-from mmdata_ext.models.base import Backbone
+from mmdata_ext.models.backbones import Backbone
 
 
 class Unchanged(Backbone):

@@ -5,8 +5,8 @@ import pytest
 import scipy.linalg
 from sklearn.metrics import average_precision_score
 
-from mmdata_ext.models import class_head, identity_head
-from mmdata_ext.models.scatter import Fold, Scatter
+from mmdata_ext.models.heads import class_head, identity_head
+from mmdata_ext.models.heads.scatter import Fold, Scatter
 
 
 def blobs(count, each, width, seed=0, nuisance=4.0, signal=1.0):

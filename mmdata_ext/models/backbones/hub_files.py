@@ -6,7 +6,7 @@ import json
 import os
 from typing import Any
 
-from ..errors import ConfigError, DataError, MissingFileError, import_extra
+from ...errors import ConfigError, DataError, MissingFileError, import_extra
 from .base import IMAGENET_MEAN, IMAGENET_STD
 
 _USUAL_SIDE = 224

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..errors import ConfigError, DataError, check_count
+from ...errors import ConfigError, DataError, check_count
 
 LEAST_IDENTITIES = 5
 MOST_PHOTOS = 3000

@@ -12,8 +12,8 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..errors import ConfigError, DataError, import_extra, inform
-from ..registry import MODELS, register
+from ...errors import ConfigError, DataError, import_extra, inform
+from ...registry import MODELS, register
 from . import hub_files
 from .base import Backbone, ExpectedInput, choose_layers, height_and_width
 
