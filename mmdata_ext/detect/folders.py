@@ -105,9 +105,9 @@ def _choices_of_patterns(images: dict[str, list[str]], request: Request) -> list
         return _with_market_names(images, nested, by_folders)
     choices: list[Choice] = [((pattern,), []) for pattern in by_folders]
     for name in sorted(tops) if '' in images and len(by_folders) == 1 else ():
-        # "train" may be a class, and Dev a person. A folder "test" seldom is a label.
+        # "train" may be a class, and Dev or Val a person. A folder "test" seldom is a label.
         is_odd = split_named(name) not in (None, 'train') and not needs_a_fellow(name)
-        if is_odd and name not in (request.placeholders or ()):
+        if is_odd and name not in ('Val', *(request.placeholders or ())):
             choices.append(((by_folders[0], f'!{name}/**'), []))
     return choices
 

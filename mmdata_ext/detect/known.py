@@ -109,7 +109,8 @@ def propose_known(name: str, index: FileIndex, base: str) -> Proposal:
         for path in index.images_below(folder):
             if not MARKET_NAME.match(posixpath.basename(path)):
                 raise misnamed(index.whole(folder + path))
-    splitting = Splitting(merge_val=known.merge_val)
+    share = 0 if len(known.parts) > 1 else None  # a published training set stays whole
+    splitting = Splitting(share, share, merge_val=known.merge_val)
     spec = DatasetSpec('reid', tuple(parts), base.rstrip('/'), splitting=splitting)
     proposal, used = Proposal(spec, name, {'layout': name}), {part.folder for part in parts}
     unused = [f'{base}{own}/' for own in index.image_folders(base) if own not in used]

@@ -10,6 +10,7 @@ from ..annotations.classes import classes_among
 from ..annotations.index import FileIndex, as_folder
 from ..annotations.patterns import Pattern
 from ..annotations.readers import is_placeholder, read
+from ..annotations.readers.patterns import fields_in_paths
 from ..annotations.request import Request
 from ..annotations.spec import DatasetSpec, Part, Splitting
 from ..errors import ConfigError, DataError
@@ -23,14 +24,12 @@ from .split_words import folders_of_splits, splits_mentioned
 def spec_of_patterns(index: FileIndex, request: Request) -> DatasetSpec:
     """Apply the patterns below any folders that unzipping has added."""
     start = as_folder(request.folder)
+    if request.with_label and 'label' not in fields_in_paths([], request.layout)[1]:
+        raise ConfigError(f'layout needs the field {{{request.label}}}: {request.layout}.')
     while True:
         spec = _anchored(index, request, start)
         table, inside = read(spec, index), index.image_folders(start)
-        if 'label' not in table.names:
-            if request.with_label:
-                raise ConfigError(f'layout needs the field {{{request.label}}}: {request.layout}.')
-            return spec
-        has_one_label = len(table.stored('label').texts) == 1
+        has_one_label = 'label' in table.names and len(table.stored('label').texts) == 1
         if not has_one_label or len(inside) != 1 or index.images(f'{start}{inside[0]}/'):
             return spec
         start += f'{inside[0]}/'

@@ -63,6 +63,7 @@ def propose(index: FileIndex, request: Request) -> list[Proposal]:
 def _find_bases(index: FileIndex, request: Request) -> tuple[list[str], list[str]]:
     """The folders that hold a set each, however unzipping nested them, and images beside them."""
     base, wanted = as_folder(request.folder), request.layout_name
+    beside: list[str] = []
 
     def is_set(folder: str) -> bool:
         if request.of_identities and index.folders(folder) and known_at(index, folder, wanted):
@@ -72,6 +73,7 @@ def _find_bases(index: FileIndex, request: Request) -> tuple[list[str], list[str
     while not (is_set(base) or (split_folders(index, base) and not wanted)):
         inside = [f'{base}{name}/' for name in index.image_folders(base)]
         if len(inside) == 1 and index.count_images(inside[0]) > len(index.images(base)):
+            beside += [base + name for name in index.images(base)]
             base = inside[0]
             continue
         found: list[str] = []
@@ -81,9 +83,10 @@ def _find_bases(index: FileIndex, request: Request) -> tuple[list[str], list[str
         if wanted:
             found = [own for own in found if KNOWN[wanted].is_named(index.whole(own))] or found
         if found:
-            return found, [other for other in inside if not found[0].startswith(other)]
+            beside += [base + name for name in index.images(base) if found != [base]]
+            return found, beside + [other for other in inside if not found[0].startswith(other)]
         break
-    return [base], []
+    return [base], beside
 
 
 def _one_or_all_of(bases: list[str], index: FileIndex, request: Request) -> list[Proposal]:

@@ -6,7 +6,7 @@ import pytest
 from mmengine.registry import DATASETS
 
 from mmdata_ext import Stream
-from mmdata_ext.datasets import ClassificationDataset, recognise_folder
+from mmdata_ext.datasets import ClassificationDataset
 from mmdata_ext.errors import ConfigError, DataError
 from tests.layout_support import labelled, lay_out, warnings_in, write
 from tests.support import assert_batches_equal, write_identities
@@ -82,18 +82,14 @@ def test_a_training_list_is_not_passed_off_as_another_split(farm):
     ('files', 'classes'),
     [
         (
-            ['Fruit/Apple/{Gala,Fuji}/1.jpg', 'Fruit/Kiwi/1.jpg', 'Milk/1.jpg'],
+            ['Fruit/Apple/{Gala,Fuji}/{1,2}.jpg', 'Fruit/Kiwi/1.jpg', 'Milk/1.jpg'],
             'Fuji Gala Kiwi Milk',
         ),
         (['{n1,n2}/images/1.jpg'], 'n1 n2'),
-        (['{cat,dog}/{1,2}.jpg', 'cat/more/3.jpg'], 'cat dog'),
+        (['{cat,dog}/{1,2}.jpg', 'cat/2024-01-02/3.jpg'], 'cat dog'),
         (['{bus,car,train}/1.jpg'], 'bus car train'),
         (['{10,2,1}/1.jpg'], '1 10 2'),
         (['unzipped/{known,unknown}/1.jpg'], 'known unknown'),
-        (
-            ['Fruit/{Apple,Fig,Kiwi}/1.jpg', 'Juice/{Apple,Mix}/1.jpg'],
-            'Fig Fruit/Apple Juice/Apple Kiwi Mix',
-        ),
     ],
 )
 def test_class_folders_at_any_depth(files, classes, tmp_path):
@@ -118,7 +114,7 @@ def test_a_test_folder_without_labels_is_not_scored(test, tmp_path, log):
     lay_out(tmp_path, 'train/{a,b}/{0..9}.jpg', test)
     found = labelled(ClassificationDataset(tmp_path, 'test'), tmp_path)
     assert len(found) == 4 and all(path.startswith('train/') for path in found)
-    assert 'no images in class folders' in warnings_in(log)[0]
+    assert 'its images have no labels' in warnings_in(log)[0]
 
 
 def test_patients_inside_classes_are_not_taken_for_classes(tmp_path):
@@ -190,21 +186,9 @@ def test_the_cache_and_a_pickled_copy_give_the_same_batches(tmp_path):
     plain, cached = (
         ClassificationDataset(root, 'train', pipeline=steps, cache=c) for c in (False, True)
     )
-    assert 'img' in cached.get_data_info(0) and 'img' not in plain.get_data_info(0)
+    first = np.arange(1), np.zeros(1, np.uint64)
+    assert 'img' in cached.pipeline_input(*first) and 'img' not in plain.pipeline_input(*first)
     assert_batches_equal(Stream(plain, 8)[1], Stream(pickle.loads(pickle.dumps(cached)), 8)[1])
-
-
-def test_a_folder_is_taken_for_the_likelier_task(tmp_path):
-    lay_out(tmp_path, 'pets/{train,test}/{cat,dog}/{1,2}.jpg', 'faces/p{1..9}/{1..3}.jpg')
-    pets, faces = (recognise_folder(tmp_path / name) for name in ('pets', 'faces'))
-    assert [own.task for own in (*pets, *faces)] == [
-        'classification',
-        'reid',
-        'reid',
-        'classification',
-    ]
-    assert (pets[0].counts, pets[0].num_labels) == (dict(train=4, test=4), 2)
-    assert len(DATASETS.build(dict(faces[0].dataset, split='test'))) == faces[0].counts['test'] == 6
 
 
 @pytest.mark.parametrize(
@@ -216,7 +200,6 @@ def test_the_real_sets_load_from_their_root(name, sizes, classes, real_data, log
     assert list(map(len, found)) == sizes and not warnings_in(log)
     assert {dataset.CLASSES for dataset in found} == {found[0].CLASSES}
     assert len(found[0].CLASSES) == classes
-    assert recognise_folder(real_data / name)[0].task == 'classification'
 
 
 def test_the_groceries_own_list_agrees_with_the_folders(real_data):

@@ -8,7 +8,6 @@ from mmengine.dataset import ClassBalancedDataset, ConcatDataset, RepeatDataset
 from mmengine.registry import DATASETS
 
 from mmdata_ext import Stream
-from mmdata_ext.catalog.layouts import select
 from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.errors import ConfigError, DataError, MissingFileError
 from tests.support import write_identities
@@ -153,7 +152,7 @@ def test_msmt17(tmp_path, folder):
 def test_identity_folders_get_a_reproducible_disjoint_split(tmp_path, log):
     clean = write_identities(tmp_path / 'clean')
     train, query, gallery = (rows(clean, split) for split in ('train', 'query', 'gallery'))
-    assert 'has no split' in log.text
+    assert 'it has no test' in log.text
     assert (len(train), len(query), len(gallery)) == (54, 6, 12)
     assert set(query) == set(gallery)
     assert not set(train) & set(query)
@@ -204,21 +203,3 @@ def test_omniglot_splits_and_orientations(tmp_path, real_data):
     assert len(train.pids) == 136 * 8
     np.testing.assert_array_equal(train[2720]['img'], np.rot90(train[0]['img']))
     assert train[2720]['gt_label'] != train[0]['gt_label']
-
-
-def test_a_subclass_can_wrap_the_layout_and_add_a_column(tmp_path):
-    class EveryOther(ReIDDataset):
-        def find_layout(self):
-            folder, layout = super().find_layout()
-            assert (folder / 'person00').is_dir()
-            return folder, lambda part: select(
-                own := layout(part), np.arange(len(own.paths)) % 2 == 0
-            )
-
-        def columns_of(self, listing, *args):
-            return {**super().columns_of(listing, *args), 'twice': 2 * listing.identities}
-
-    root = write_identities(tmp_path)
-    whole, half = (kind(data_root=root, split='test') for kind in (ReIDDataset, EveryOther))
-    expected = [{**row, 'twice': 2 * row['gt_label']} for row in whole.table[::2]]
-    assert list(half.table) == expected

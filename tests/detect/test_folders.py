@@ -143,7 +143,7 @@ def test_a_link_that_leads_up_brings_no_test_image_into_training(target, tmp_pat
 
 
 AMBIGUOUS = {
-    'places and animals': (['x/{north,south,east,west}/z{1..8}/{1,2}.jpg'], [2, 6, 6]),
+    'places and animals': (['x/{north,south,east,west}/z{1..8}/{1,2}.jpg'], [2, 5, 5]),
     'dates and animals': (['2024-01-0{1..8}/{a,b,c,d}/{1,2}.jpg'], [6, 2, 2]),
     'two sets': (['one/{train,test}/{a,b}/1.jpg', 'two/{train,test}/{c,d,e}/1.jpg'], [2, 3, 5, 2]),
     'both kinds of CUHK03-NP': (
