@@ -31,6 +31,7 @@ class Blob(Protocol):
 
     def peek(self, start: int, stop: int) -> bytes | None:
         """As ``read``, but None where that would wait for a network."""
+        return self.read(start, stop)
 
     def expect(self, start: int, stop: int, densely: bool = False) -> None:
         """Start to fetch the range, and return at once."""
@@ -39,7 +40,8 @@ class Blob(Protocol):
         """Drop any local copy of the range, which was found to be damaged."""
 
     def mapped(self) -> Buffer:
-        """All of it, without reading it into memory."""
+        """All of it, without reading it into memory where that can be avoided."""
+        return self.read(0, self.size)
 
 
 class BlobStore(Store, Protocol):
@@ -68,7 +70,6 @@ def changed(path: str) -> OSError:
 class _BlobFile(io.RawIOBase):
     def __init__(self, blob: Blob, block_size: int) -> None:
         self._blob, self._block_size, self._at = blob, block_size, 0
-        self._block_start, self._block = 0, b''
         self.name = blob.path
 
     def readable(self) -> bool:
@@ -85,20 +86,17 @@ class _BlobFile(io.RawIOBase):
         return at
 
     def _take(self, count: int) -> bytes:
-        stop = min(self._at + count, self._blob.size)
-        if stop <= self._at:
+        blob, start, block = self._blob, self._at, self._block_size
+        stop = min(start + count, blob.size)
+        if stop <= start:
             return b''
-        data = self._from_block(stop) if self._block_size else self._blob.read(self._at, stop)
+        if block:
+            first = start - start % block
+            stop = min(stop, first + block)
+            blob.expect(first, min(first + 3 * block, blob.size), densely=True)
+        data = blob.read(start, stop, densely=bool(block))
         self._at += len(data)
         return data
-
-    def _from_block(self, stop: int) -> bytes:
-        blob, size = self._blob, self._block_size
-        if not 0 <= self._at - self._block_start < len(self._block):
-            start = self._block_start = self._at - self._at % size
-            blob.expect(start, min(start + 3 * size, blob.size), densely=True)
-            self._block = blob.read(start, min(start + size, blob.size), densely=True)
-        return self._block[self._at - self._block_start : stop - self._block_start]
 
     def readinto(self, buffer: Any) -> int:
         data = self._take(len(buffer))
@@ -111,15 +109,18 @@ class _BlobFile(io.RawIOBase):
 
 def as_file(blob: Blob, block_size: int = 0) -> BinaryIO:
     """With a ``block_size``, for reading a remote file from end to end, and fetching ahead."""
-    raw = _BlobFile(blob, block_size if blob.is_remote else 0)
-    return io.BufferedReader(raw, 2**16 if blob.is_remote else 2**12)
+    if not blob.is_remote:
+        return io.BufferedReader(_BlobFile(blob, 0), 2**12)
+    return io.BufferedReader(_BlobFile(blob, block_size), block_size or 2**16)
 
 
 def _version(status: os.stat_result) -> str:
     return f'{status.st_mtime_ns},{status.st_ctime_ns}'
 
 
-class LocalBlob:
+class LocalBlob(Blob):
+    """A file of this machine."""
+
     is_remote = False
 
     def __init__(self, path: str) -> None:
@@ -136,15 +137,6 @@ class LocalBlob:
             return read_range(descriptor, start, stop)
         finally:
             os.close(descriptor)
-
-    def peek(self, start: int, stop: int) -> bytes | None:
-        return self.read(start, stop)
-
-    def expect(self, start: int, stop: int, densely: bool = False) -> None:
-        """The system reads ahead by itself."""
-
-    def forget(self, start: int, stop: int) -> None:
-        """There is no copy."""
 
     def mapped(self) -> Buffer:
         return map_file(self.path)

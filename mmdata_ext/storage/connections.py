@@ -1,10 +1,9 @@
-"""Requests to a bucket or server through fsspec, retried with backoff."""
+"""Requests to a bucket or server through fsspec. Its client does the retrying."""
 
 from __future__ import annotations
 
 import dataclasses
 import os
-import random
 import threading
 import time
 import urllib.parse
@@ -14,22 +13,18 @@ from typing import Any, TypeVar
 import fsspec
 
 from ..errors import ConfigError, DownloadError, MissingExtraError, import_extra, suggest
+from .blobs import no_such_file
 from .byte_cache import FETCH_THREADS, LARGE_FETCHES
 from .secrets import hide_secrets
 
 _Result = TypeVar('_Result')
 
-PATIENCE_SECONDS = 20.0
-"""How long failures are retried. With the wait for a silent server, it stays under a minute."""
+ATTEMPTS = 5
 SILENCE_SECONDS = 10.0
 
 _S3 = ('s3', 's3a')
 _HTTP = ('http', 'https')
-_LASTING = (
-    *(PermissionError, NotADirectoryError, IsADirectoryError),
-    *(NotImplementedError, TypeError, ValueError, ImportError),
-)
-_REFUSALS = ('credentials', 'could not be found')  # botocore's, for keys and profiles
+_MISSING_KEYS = ('credentials', 'could not be found')  # botocore's, for keys and profiles
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,13 +54,13 @@ def _file_system_class(protocol: str) -> type:
 
 
 def _with_defaults(protocol: str, access: Access) -> dict[str, Any]:
-    """Clients wait for minutes and retry by themselves, unless told not to."""
+    """The user's options, with timeouts: clients would wait for minutes."""
     options = {**fsspec.config.conf.get(protocol, {}), **access.options}
     if protocol in _S3:
         options['config_kwargs'] = {
             'connect_timeout': SILENCE_SECONDS,
             'read_timeout': SILENCE_SECONDS,
-            'retries': {'total_max_attempts': 1},
+            'retries': {'mode': 'standard', 'total_max_attempts': ATTEMPTS},
             'max_pool_connections': 4 * (FETCH_THREADS + LARGE_FETCHES),
             **options.get('config_kwargs', {}),
         }
@@ -80,33 +75,6 @@ def _with_defaults(protocol: str, access: Access) -> dict[str, Any]:
     return {**options, 'skip_instance_cache': True, 'use_listings_cache': False}
 
 
-def _status(error: BaseException) -> int | None:
-    """The HTTP status behind an error of aiohttp, botocore, gcsfs or the hub's client."""
-    for cause in (error, error.__cause__):
-        response = getattr(cause, 'response', None)
-        if isinstance(response, Mapping):
-            return response.get('ResponseMetadata', {}).get('HTTPStatusCode')
-        for status in (getattr(cause, 'status', None), getattr(response, 'status_code', None)):
-            if isinstance(status, int):
-                return status
-    return None
-
-
-def _is_passing(error: Exception) -> bool:
-    if (status := _status(error)) is not None and status >= 400:
-        return status >= 500 or status in (408, 429)
-    if isinstance(error, FileNotFoundError):
-        # fsspec's HTTP client reports a lost connection so.
-        cause = error.__cause__
-        return isinstance(cause, Exception) and not _status(cause) and _is_lost(cause)
-    return not isinstance(error, _LASTING) and not any(text in str(error) for text in _REFUSALS)
-
-
-def _is_lost(error: Exception) -> bool:
-    is_aiohttp = any(kind.__name__ == 'ClientError' for kind in type(error).__mro__)
-    return is_aiohttp or isinstance(error, ConnectionError | TimeoutError)
-
-
 class Connection:
     """The file system of one bucket or host, made anew in each process that uses it."""
 
@@ -116,8 +84,6 @@ class Connection:
         # A parent's client stays referenced after a fork: closing it would close shared sockets.
         self._clients: dict[int, fsspec.AbstractFileSystem] = {}
         self._locks: dict[int, threading.Lock] = {}
-        self._failing_since: float | None = None
-        self._last_failure = 0.0
 
     def _address(self, url: str) -> str:
         protocol, _, rest = url.partition('://')
@@ -136,7 +102,7 @@ class Connection:
                 options = _with_defaults(self._protocol, self.access)
                 client = fsspec.core.url_to_fs(self._address(self.origin), **options)[0]
                 if self._protocol in _S3:
-                    client.retries = 1
+                    client.retries = 2  # for an answer that breaks off, which botocore does not see
                 self._clients[process] = client
             return self._clients[process]
 
@@ -147,53 +113,38 @@ class Connection:
 
         Anything else is a ``DownloadError``, which no reader takes for a fault of one file.
         """
-        # Requests that stood in a queue during an outage do not each wait anew.
-        is_down = time.monotonic() - self._last_failure < SILENCE_SECONDS
-        since, pause = self._failing_since if is_down else None, 0.05
+        # fsspec's HTTP client is the one that never tries again by itself.
+        attempts_left = ATTEMPTS if self._protocol in _HTTP else 1
         while True:
             try:
                 client = self._client()
-                result = call(client, client._strip_protocol(self._address(url)))
+                return call(client, client._strip_protocol(self._address(url)))
             except (ConfigError, MissingExtraError):
                 raise
             except Exception as error:
-                if not _is_passing(error):
-                    self._failing_since = None
-                    raise self._lasting(url, error) from None
-                self._last_failure = now = time.monotonic()
-                self._failing_since = since = since or now
-                if now + pause > since + PATIENCE_SECONDS:
-                    raise DownloadError(
-                        f'Cannot reach {url}: {self._describe(error)}. Gave up after '
-                        f'{now - since:.0f} s of tries. Check the network and the '
-                        'endpoint, then start again.'
-                    ) from None
-                # Not the global generator, which seeded transforms may be drawing from.
-                time.sleep(pause * random.SystemRandom().uniform(0.5, 1))
-                pause = min(2 * pause, 3.0)
-            else:
-                self._failing_since = None
-                return result
+                problem, attempts_left = self._explain(url, error), attempts_left - 1
+                if type(problem) is not DownloadError or not attempts_left:
+                    raise problem from None
+                time.sleep(SILENCE_SECONDS / 2**attempts_left)
 
-    def _describe(self, error: Exception) -> str:
-        cause = error.__cause__ if isinstance(error, FileNotFoundError) else None
-        text = str(cause or error) or type(cause or error).__name__
-        return hide_secrets(text, {'backend_args': self.access.options}).rstrip('.')
-
-    def _lasting(self, url: str, error: Exception) -> Exception:
-        refused = isinstance(error, PermissionError) or _status(error) in (401, 403)
-        if isinstance(error, FileNotFoundError | NotADirectoryError) and not refused:
-            return FileNotFoundError(2, 'it does not exist', url)
-        if refused or any(text in str(error) for text in _REFUSALS):
-            if not refused:  # a new client looks for credentials again
-                self._clients.pop(os.getpid(), None)
+    def _explain(self, url: str, error: BaseException) -> Exception:
+        if self._protocol in _HTTP and isinstance(error, FileNotFoundError):
+            error = error.__cause__ or error  # that client calls every failure a missing file
+        response = getattr(error, 'response', None)  # the hub's client; aiohttp has a status
+        status = getattr(error, 'status', None) or getattr(response, 'status_code', None)
+        if isinstance(error, FileNotFoundError | NotADirectoryError) or status in (404, 410):
+            return no_such_file(url)
+        options = {'backend_args': self.access.options}
+        reason = hide_secrets(str(error) or type(error).__name__, options).rstrip('.')
+        if lacks_keys := any(text in reason for text in _MISSING_KEYS):
+            self._clients.pop(os.getpid(), None)  # a new client looks for credentials again
+        if lacks_keys or isinstance(error, PermissionError) or status in (401, 403):
             return AccessDenied(
-                f'Access to {url} was refused: {self._describe(error)}. Check the credentials in '
-                'the environment or in backend_args; a public S3 bucket needs '
-                'backend_args=dict(anon=True).'
+                f'Access to {url} was refused: {reason}. Check the credentials in the environment '
+                'or in backend_args; a public S3 bucket needs backend_args=dict(anon=True).'
             )
         return DownloadError(
-            f'Cannot read {url}: {self._describe(error)}. Check the address and backend_args.'
+            f'Cannot reach {url}: {reason}. Check the network, the address and backend_args.'
         )
 
 

@@ -13,7 +13,6 @@ from collections.abc import Iterator, Sequence
 from ..core.protocols import Entry
 from .blobs import Blob, BlobStore, no_such_file
 from .byte_cache import byte_cache
-from .columns import Buffer
 from .paths import absolute
 from .remote import RemoteBlob
 from .tree import Tree
@@ -70,7 +69,7 @@ class Container(BlobStore):
         return not self._outgrew_cache and self.size <= _CACHE_SHARE * byte_cache().limit
 
 
-class Member:
+class Member(Blob):
     """A file in a :class:`Container`. Reading all of it checks its checksum."""
 
     def __init__(self, container: Container, path: str, entry: int) -> None:
@@ -119,9 +118,6 @@ class Member:
 
     def forget(self, start: int, stop: int) -> None:
         self._part.forget(self._start, self._stop)
-
-    def mapped(self) -> Buffer:
-        return self.read(0, self.size)
 
     def _damaged(self) -> OSError:
         return _Damaged(errno.EIO, f'{self._part.path} is damaged there; copy or pack it again')

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections.abc import Iterator, Mapping
-from typing import Any, NamedTuple
+from typing import Any
 
 HIDDEN = '***'
 
@@ -23,17 +23,10 @@ _QUERY = re.compile(r'(https?://[^\s?\'"]+)\?([^\s\'"]+)')
 _SHORTEST_IN_TEXT = 6
 
 
-class SplitUrl(NamedTuple):
-    """``login`` is ``user:password``; ``query`` signs an HTTP address."""
-
-    url: str
-    login: str
-    query: str
-
-
-def split_url(url: str) -> SplitUrl:
+def split_url(url: str) -> tuple[str, str, str]:
+    """The bare URL, its ``user:password``, and the query that signs an HTTP address."""
     login, query = _LOGIN.search(url), _QUERY.match(url)
-    return SplitUrl(_bare(url), login[0][:-1] if login else '', query[2] if query else '')
+    return _bare(url), login[0][:-1] if login else '', query[2] if query else ''
 
 
 def _bare(text: str) -> str:

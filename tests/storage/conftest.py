@@ -41,4 +41,4 @@ def upload(s3, proxy):
 
 @pytest.fixture
 def impatient(monkeypatch):
-    monkeypatch.setattr('mmdata_ext.storage.connections.PATIENCE_SECONDS', 0.3)
+    monkeypatch.setattr('mmdata_ext.storage.connections.ATTEMPTS', 1)
