@@ -15,21 +15,19 @@ from .stores import read_bytes
 MAX_LINE_CHARS = 65_536
 MAX_TEXT_BYTES = 2**31
 
-_ENCODINGS = ['utf_8', 'utf_16', 'utf_16_le', 'utf_16_be', 'utf_32', 'cp1252']
+_ENCODINGS = ['utf_8', 'utf_16', 'utf_32', 'cp1252']
 _BLOCK_CHARS = 2**18
 _CONTROL = re.compile('[\x00-\x08]')
 _NOT_TEXT = 'this is not text. Save the list as plain text or CSV, in UTF-8.'
 
 
 def read_text(path: str) -> str:
-    """The content of a UTF-8, UTF-16, UTF-32 or Windows-1252 file."""
+    """The content of a UTF-8 or Windows-1252 file, or of UTF-16 or UTF-32 with a BOM."""
     data = read_bytes(path, 'list', MAX_TEXT_BYTES, 'Check ann_file and data_root.')
-    # The default threshold turns down text that is not prose, as a list of paths is not.
-    matches = charset_normalizer.from_bytes(data, threshold=math.inf, cp_isolation=_ENCODINGS)
-    # Windows-1252 fits nearly any bytes, and can look tidier than UTF-8 with Chinese names.
-    found = matches.best()
-    if found and found.encoding == 'cp1252':
-        found = next((match for match in matches if match.encoding == 'utf_8'), found)
+    # A list of paths is not prose, so only whether the bytes are valid counts, not how they look.
+    found = charset_normalizer.from_bytes(
+        data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
+    ).best()
     if found is None:
         raise DataError(f'{path}, line 1: {_NOT_TEXT}')
     if not found.encoding.startswith('utf'):
