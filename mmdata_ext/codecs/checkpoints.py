@@ -89,6 +89,13 @@ def load_checkpoint(
                 f'{path} holds a Python object ({found[1] or "getattr"}), and loading it could run '
                 'code. If you trust the file, save its state_dict alone and load that.'
             ) from error
+        if 'legacy .tar' in str(error):
+            raise DataError(
+                f'{path} is damaged, or has the tar format of early PyTorch, which can run code. '
+                "For torchvision's first ResNets, take their re-saved files (resnet18-f37072fd, "
+                'resnet34-b627a593, resnet50-0676ba61). Or, if you trust this one, convert it: '
+                "torch.save(torch.load(path, weights_only=False), 'converted.pth')."
+            ) from error
         raise DataError(_DAMAGED.format(path)) from error
     if not isinstance(checkpoint, dict):
         raise DataError(f'{path} holds a {type(checkpoint).__name__}, not a checkpoint.')

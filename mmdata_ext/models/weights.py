@@ -13,14 +13,12 @@ from mmengine.runner.checkpoint import load_state_dict
 from torch import nn
 
 from ..codecs.checkpoints import load_checkpoint, locate_weights, weights_of
-from ..codecs.legacy_tar import is_legacy_tar, read_legacy_tar
 from ..errors import ConfigError, DataError, inform, warn
 
 
 def read_weights(source: str) -> dict[str, torch.Tensor]:
     """The state dict in a file, or at a URL or an ``hf://`` name."""
-    path = locate_weights(source)
-    return weights_of(read_legacy_tar(path) if is_legacy_tar(path) else load_checkpoint(path))
+    return weights_of(load_checkpoint(locate_weights(source)))
 
 
 def _below(weights: Mapping[str, Any], prefix: str) -> dict[str, Any]:
