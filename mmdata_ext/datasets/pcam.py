@@ -49,7 +49,7 @@ def _remote(part: str) -> RemoteFile:
     name, (drive_id, sha256) = f'camelyonpatch_level_2_split_{part}.h5.gz', _PUBLISHED[part]
     urls = [
         f'https://zenodo.org/records/2546921/files/{name}?download=1',
-        f'https://drive.usercontent.google.com/download?id={drive_id}&export=download',
+        f'https://drive.usercontent.google.com/download?id={drive_id}&export=download&confirm=t',
     ]
     return RemoteFile(name, urls, f'sha256:{sha256}', 'decompress', max_bytes=8 * 2**30)
 

@@ -214,7 +214,7 @@ class Downloader:
         return target
 
     def _matches(self, path: Path, checksum: str | None) -> bool:
-        if not self.verify or not checksum or _is_remembered(path, checksum):
+        if not self.verify or not checksum or os.path.exists(_receipt(path, checksum)):
             return True
         if _checksum_of(path, checksum) != checksum:
             return False
@@ -253,18 +253,13 @@ def _wrong_checksum(path: Path, expected: str | None) -> DataError:
 
 def _receipt(path: Path, checksum: str) -> Path:
     """An empty file whose presence says that ``path``, as it is now, had this checksum."""
-    return files.cache_dir('verified') / files.digest(path.resolve(), stamp_of([path]), checksum)
-
-
-def _is_remembered(path: Path, checksum: str) -> bool:
-    try:
-        return _receipt(path, checksum).exists()
-    except (DataError, OSError):
-        return False
+    name = files.digest(path.resolve(), stamp_of([path]), checksum)
+    return files.cache_root() / 'verified' / name
 
 
 def _remember(path: Path, checksum: str) -> None:
     try:
+        files.cache_dir('verified')
         _receipt(path, checksum).touch()
     except (DataError, OSError) as error:
         warn(f'{path} will be verified again at each start: {error}')

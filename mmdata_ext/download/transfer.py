@@ -7,9 +7,8 @@ import os
 import re
 import shutil
 import time
-from html.parser import HTMLParser
 from pathlib import Path
-from urllib.parse import urlencode, urljoin, urlsplit
+from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import requests
@@ -31,13 +30,9 @@ class MirrorError(Exception):
 
 
 class _TemporaryError(MirrorError):
-    """Another try may work."""
+    """Another try may work, after the ``seconds`` that the server has asked for."""
 
-
-class _BusyError(_TemporaryError):
-    """The server has said how long to wait."""
-
-    def __init__(self, message: str, seconds: float) -> None:
+    def __init__(self, message: str, seconds: float = 0) -> None:
         super().__init__(message)
         self.seconds = seconds
 
@@ -68,11 +63,9 @@ def transfer(location: str, part: Path, max_bytes: int) -> None:
                 furthest = max(furthest, _size(part))
                 if failures == ATTEMPTS:
                     raise MirrorError(f'{_explain(error)} ({ATTEMPTS} tries)') from error
-                pause = 0.5 * failures
-                if isinstance(error, _BusyError):
-                    pause = max(pause, error.seconds)
-                    inform(f'{error}: waiting {pause:.0f} s, as the server asks.')
-                time.sleep(pause)
+                if asked := getattr(error, 'seconds', 0):
+                    inform(f'{error}: waiting {asked:.0f} s, as the server asks.')
+                time.sleep(max(asked, 0.5 * failures))
 
 
 def _copy(source: Path, part: Path, max_bytes: int) -> None:
@@ -120,12 +113,10 @@ def _refusal(response: requests.Response) -> MirrorError:
         return _TemporaryError(reason)
     if seconds > MAX_WAIT_SECONDS:
         return MirrorError(f'{reason}; the server asks to try again in {seconds / 60:.0f} minutes')
-    return _BusyError(reason, seconds)
+    return _TemporaryError(reason, seconds)
 
 
-def _request(
-    session: requests.Session, url: str, part: Path, max_bytes: int, confirmed: bool = False
-) -> None:
+def _request(session: requests.Session, url: str, part: Path, max_bytes: int) -> None:
     have = _size(part)
     headers = {'Accept-Encoding': 'identity'} | ({'Range': f'bytes={have}-'} if have else {})
     with session.get(url, headers=headers, stream=True, timeout=TIMEOUT_SECONDS) as response:
@@ -150,13 +141,9 @@ def _request(
         blocks = response.iter_content(_BLOCK)
         block = next(blocks, b'')
         if not have and is_web_page(block):
-            page = block + b''.join(rest for rest, _ in zip(blocks, range(16)))
-            target = None if confirmed else _confirmation_url(page, response.url)
-            if target is None:
-                raise MirrorError(
-                    'sent an HTML page in place of the file (a login, quota or error page)'
-                )
-            return _request(session, target, part, max_bytes, confirmed=True)
+            raise MirrorError(
+                'sent an HTML page in place of the file (a login, quota or confirmation page)'
+            )
         with part.open('ab' if have else 'wb') as file, progress_bar(name, total, have) as bar:
             while block:
                 if file.tell() + len(block) > max_bytes:
@@ -167,30 +154,3 @@ def _request(
                 block = next(blocks, b'')
         if total and _size(part) < total:
             raise _TemporaryError('the connection was cut')
-
-
-class _ConfirmationPage(HTMLParser):
-    """Google Drive's "can't scan this file" page: a form, or in its older form a link."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        self.target = ''
-        self.fields: dict[str, str] = {}
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        values = {name: value or '' for name, value in attrs}
-        if values.get('id') in ('download-form', 'uc-download-link') and tag in ('form', 'a'):
-            self.target = values.get('action') or values.get('href', '')
-        elif tag == 'input' and self.target and values.get('type') == 'hidden':
-            self.fields[values.get('name', '')] = values.get('value', '')
-
-
-def _confirmation_url(page: bytes, page_url: str) -> str | None:
-    parser = _ConfirmationPage()
-    parser.feed(page.decode(errors='replace'))
-    if not parser.target:
-        return None
-    url = urljoin(page_url, parser.target)
-    if urlsplit(url).hostname not in (urlsplit(page_url).hostname, 'drive.usercontent.google.com'):
-        return None
-    return f'{url}{"&" if "?" in url else "?"}{urlencode(parser.fields)}' if parser.fields else url

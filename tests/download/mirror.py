@@ -14,9 +14,6 @@ from mmdata_ext.download import RemoteFile
 CONTENT = np.random.default_rng(0).bytes(300_000)
 PACKED = gzip.compress(CONTENT, mtime=0)
 PAGE = b'<!DOCTYPE html><html><body>Quota exceeded</body></html>'
-DRIVE_PAGE = b"""<!DOCTYPE html><html><form id="download-form" action="%s" method="get">
-<input type="submit" value="Download anyway"><input type="hidden" name="confirm" value="t">
-</form></html>"""
 
 
 def sha256(data):
@@ -58,8 +55,6 @@ class _Handler(BaseHTTPRequestHandler):
             return self.reply(fault or 404)
         if fault == 'page':
             return self.reply(200, PAGE)
-        if fault == 'confirm' and url.query != 'confirm=t':
-            return self.reply(200, DRIVE_PAGE % url.path.encode())
         if fault == 'wrong':
             data = data[:-1] + bytes([data[-1] ^ 1])
         if fault == 'slow':

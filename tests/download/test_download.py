@@ -71,7 +71,7 @@ def test_when_every_mirror_fails_each_has_its_reason(tmp_path, published):
     assert visible(tmp_path / 'data') == []
 
 
-@pytest.mark.parametrize('faults', [['confirm'] * 2, ['encoded'], ['cut', 'no ranges']])
+@pytest.mark.parametrize('faults', [['encoded'], ['cut', 'no ranges']])
 def test_odd_servers(tmp_path, faults):
     with serve(FILES, faults) as mirror:
         assert fetch(tmp_path, mirror.url).read_bytes() == CONTENT
@@ -101,12 +101,6 @@ def test_the_mirror_variable_does_not_replace_a_url_of_the_users(tmp_path, monke
         remote = RemoteFile('w.pth', [f'{mine.url}/w.pth'])
         assert fetch(tmp_path / 'a', remote=remote, public=False).read_bytes() == b'mine'
         assert fetch(tmp_path / 'b', remote=remote).read_bytes() == b'other'
-
-
-def test_resumes_behind_a_confirmation_page(tmp_path):
-    with serve(FILES, ['confirm', 'cut'], always='confirm') as mirror:
-        assert fetch(tmp_path, mirror.url).read_bytes() == CONTENT
-    assert mirror.requests[-1] == ('blob.gz', len(PACKED) // 3)
 
 
 def test_a_silent_mirror_times_out(tmp_path, monkeypatch):
