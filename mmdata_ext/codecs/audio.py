@@ -2,18 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+import contextlib
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
 
 import numpy as np
 
-from ..errors import DataError, import_extra
-from ..storage.files import StrPath
+from ..errors import DataError, MMDataError, import_extra
+from ..storage.files import StrPath, atomic_path
 from .audio_files import open_audio
-from .audio_wav import writing_wav
-
-__all__ = ['AUDIO_SUFFIXES', 'match_channels', 'probe', 'read_audio', 'resample', 'write_wav']
+from .guarded_file import GuardedFile
 
 AUDIO_SUFFIXES = ('.wav', '.flac', '.ogg', '.oga', '.opus', '.mp3', '.aif', '.aiff', '.m4a')
+
+_SFC_RF64_AUTO_DOWNGRADE = 0x1210
 
 
 def probe(path: StrPath, stream: int = 0) -> tuple[int, int]:
@@ -65,6 +67,37 @@ def fit_length(audio: np.ndarray, samples: int) -> np.ndarray:
     """Cut, or pad with zeros."""
     missing = samples - audio.shape[1]
     return np.pad(audio, ((0, 0), (0, missing))) if missing > 0 else audio[:, :samples]
+
+
+@contextlib.contextmanager
+def writing_wav(path: StrPath, rate: int, channels: int) -> Iterator[Callable[[np.ndarray], None]]:
+    """Yield a function that appends (channels, samples). The file appears only when complete.
+
+    It is a plain WAV file, or RF64 if it passes 4 GiB.
+    """
+    soundfile = import_extra('soundfile', 'audio')
+
+    def append(audio: np.ndarray) -> None:
+        with target.raising():
+            sound.write(audio.T)
+            target.flush()  # so that a full disk is met before any other output is renamed
+
+    try:
+        with atomic_path(path) as temporary, temporary.open('wb') as file:
+            target: Any = GuardedFile(file)
+            with (
+                target.raising(),
+                soundfile.SoundFile(target, 'w', rate, channels, 'FLOAT', format='RF64') as sound,
+            ):
+                # soundfile has no name for this command of libsndfile.
+                downgrade = _SFC_RF64_AUTO_DOWNGRADE, soundfile._ffi.NULL, True
+                soundfile._snd.sf_command(sound._file, *downgrade)
+                yield append
+    except MMDataError:
+        raise
+    except OSError as error:
+        reason = error.strerror or error
+        raise DataError(f'Cannot write {path} ({reason}). Choose another folder.') from error
 
 
 def write_wav(path: StrPath, audio: np.ndarray, rate: int) -> None:

@@ -9,7 +9,7 @@ import math
 import os
 import re
 from collections.abc import Callable, Iterator
-from typing import Any, BinaryIO, NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -17,13 +17,12 @@ from ..errors import DataError, MissingFileError, MMDataError, import_extra, war
 from ..storage.files import StrPath
 from ..storage.stores import is_file, is_local, open_file
 from . import ogg
+from .guarded_file import GuardedFile
 
 BLOCK = 1 << 16
 ON_WINDOWS = os.name == 'nt'
 
 _CONTAINERS = {'.mp4': 'mp4', '.m4a': 'mp4', '.aac': 'aac'}
-# What an MP3's Xing header may trim: the encoder's delay and padding, of 12 bits each.
-_MOST_TRIMMED = 2 * 4095
 # Only libsndfile's log says that a WAV or AIFF file is shorter than its header states.
 _WRONG_SIZE = re.compile(r'(?:RIF[FX]|FORM|Riff size) : (\d+) \(should be (\d+)\)')
 # A program that writes to a pipe cannot know the size, and puts a number that starts so.
@@ -92,21 +91,15 @@ def _checked(path: str, sound: Sound, if_cut_short: Callable[[str], None]) -> It
         )
 
 
-def _container(path: str, form: str, opened: contextlib.ExitStack) -> Any:
-    # Naming the format keeps FFmpeg from following a playlist in disguise.
-    raw = opened.enter_context(open_file(path))
-    container = import_extra('av', 'audio').open(raw, format=form, metadata_errors='replace')
-    return opened.enter_context(container)
-
-
 def _with_ffmpeg(path: str, form: str, number: int, opened: contextlib.ExitStack) -> Sound:
-    container = _container(path, form, opened)
+    av, file = import_extra('av', 'audio'), opened.enter_context(open_file(path))
+    # Naming the format keeps FFmpeg from following a playlist in disguise.
+    container = opened.enter_context(av.open(file, format=form, metadata_errors='replace'))
     if number >= len(streams := container.streams.audio):
         raise DataError(
             f'{path} has {len(streams)} audio streams, but needs at least {number + 1}. '
             'Replace or remove the file.'
         )
-    av = import_extra('av', 'audio')
 
     def blocks() -> Iterator[np.ndarray]:
         _spare_forked_children()
@@ -120,8 +113,9 @@ def _with_ffmpeg(path: str, form: str, number: int, opened: contextlib.ExitStack
         yield from (part.to_ndarray() for part in planar.resample(None))
 
     stream = streams[number]
-    # Only MP4 states a duration. For the others it is a guess.
-    seconds = (stream.duration or 0) * stream.time_base if form == 'mp4' else 0
+    # Only MP4, and an MP3 whose Xing header gives it a start, state a duration. Others guess.
+    is_stated = form == 'mp4' or (form == 'mp3' and stream.start_time)
+    seconds = (stream.duration or 0) * stream.time_base if is_stated else 0
     return Sound(stream.rate, len(stream.layout.channels), blocks(), seconds * stream.rate)
 
 
@@ -132,59 +126,32 @@ def _spare_forked_children() -> None:
         os.register_at_fork(after_in_child=gc.freeze)
 
 
-class _Watched:
-    """Keeps a file's errors, which libsndfile would take for the end of the file."""
-
-    def __init__(self, file: Any) -> None:
-        self._file: BinaryIO = file
-        self._errors: list[BaseException] = []
-        self.seek, self.tell, self.readinto = map(self._kept, (file.seek, file.tell, file.readinto))
-
-    def _kept(self, method: Callable[..., int]) -> Callable[..., int]:
-        def call(*args: Any) -> int:
-            try:
-                return method(*args)
-            except BaseException as error:
-                self._errors.append(error)
-                return 0
-
-        return call
-
-    @contextlib.contextmanager
-    def raising(self) -> Iterator[None]:
-        try:
-            yield
-        finally:
-            if self._errors:
-                raise self._errors[0]
-
-
 def _with_libsndfile(path: str, opened: contextlib.ExitStack) -> Sound:
     source: Any
     if is_local(path):
         # Windows takes bytes as its old code page. Elsewhere a name need not be valid text.
         source = path if ON_WINDOWS else os.fsencode(path)
-        watching: Callable[[], Any] = contextlib.nullcontext
+        raising: Callable[[], Any] = contextlib.nullcontext
     else:
-        source = _Watched(opened.enter_context(open_file(path)))
-        watching = source.raising
-    with watching():
+        source = GuardedFile(opened.enter_context(open_file(path)))
+        raising = source.raising
+    with raising():
         file = opened.enter_context(import_extra('soundfile', 'audio').SoundFile(source))
+    if file.format == 'MP3':  # libsndfile stops at a length that it may only have guessed
+        return _with_ffmpeg(path, 'mp3', 0, opened)
     if file.format == 'OGG':
         ending = ogg.read_ending(path)
         promised = 0 if ending.is_complete else math.inf
         if ending.is_chained:  # libsndfile stops after the first stream
             return _with_ffmpeg(path, 'ogg', 0, opened)._replace(promised=promised)
     else:
-        promised = _promised_samples(path, file)
-    file.seekable = lambda: False  # or it seeks after each block, which makes an MP3 click
+        promised = _promised_samples(file)
+    # soundfile would seek after each block, which fails where no length is stated.
+    file.seekable = lambda: False
 
     def blocks() -> Iterator[np.ndarray]:
-        if file.format == 'MP3' and _is_longer(path, file.frames):
-            yield from _with_ffmpeg(path, 'mp3', 0, opened).blocks
-            return
         while True:  # to the end, because the header of a damaged file can claim any length
-            with watching():
+            with raising():
                 block = file.read(BLOCK, 'float32', always_2d=True)
             if not len(block):
                 return
@@ -193,26 +160,9 @@ def _with_libsndfile(path: str, opened: contextlib.ExitStack) -> Sound:
     return Sound(file.samplerate, file.channels, blocks(), promised)
 
 
-def _promised_samples(path: str, file: Any) -> float:
-    if file.format == 'MP3':
-        with contextlib.ExitStack() as opened:  # without a Xing header, the length is a guess
-            return file.frames if _container(path, 'mp3', opened).streams.audio[0].start_time else 0
+def _promised_samples(file: Any) -> float:
     if sizes := _WRONG_SIZE.search(file.extra_info):
         stated, real = map(int, sizes.groups())
         if stated > real + _SLACK_BYTES and stated >> 24 not in _UNKNOWN_SIZES:
             return math.inf
     return file.frames if file.frames < _UNKNOWN_FRAMES else 0
-
-
-def _is_longer(path: str, stated: int) -> bool:
-    """Whether an MP3 goes on past the length at which libsndfile stops.
-
-    That length is a guess from the first frame if there is no Xing header, and the first part's
-    if files were joined.
-    """
-    with contextlib.ExitStack() as opened:
-        container = _container(path, 'mp3', opened)
-        stream = container.streams.audio[0]
-        ticks = sum(packet.duration or 0 for packet in container.demux(stream))
-        trimmed = _MOST_TRIMMED if stream.start_time else 0
-        return ticks * stream.time_base * stream.rate > stated + trimmed

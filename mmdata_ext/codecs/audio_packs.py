@@ -10,6 +10,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import BinaryIO
 
+import h5py
 import numpy as np
 from tqdm import tqdm
 
@@ -21,9 +22,8 @@ from ..storage.stores import is_local, open_file, stat_of
 from .audio import fit_length, match_channels, resample_blocks
 from .audio_files import BLOCK, open_audio
 from .audio_songs import PACK_VERSION, Song, missing_stem
-from .hdf5 import create_hdf5, read_attributes
-
-__all__ = ['pack_songs']
+from .guarded_file import GuardedFile
+from .hdf5 import read_attributes
 
 Sums = Mapping[str, Sequence[str]]
 
@@ -154,7 +154,7 @@ def _pack(song: Song, rate: int, channels: int, sums: Sums, recipe: str, path: P
             if part not in names:
                 raise DataError(missing_stem(song.name, song.path, part, names))
         names += [name] * (name in added)
-    with tempfile.TemporaryFile(dir=path.parent) as scratch, path.open('wb') as file:
+    with tempfile.TemporaryFile(dir=path.parent) as scratch, path.open('w+b') as file:
         decoded = _Decoded(song, rate, channels, scratch)
         for stem, length in decoded.lengths.items():
             if (missing := (decoded.samples - length) / rate) > 1:
@@ -162,21 +162,22 @@ def _pack(song: Song, rate: int, channels: int, sums: Sums, recipe: str, path: P
                     f'"{song.name}": {stem} ends {missing:.1f} s early, and is padded with silence.'
                 )
         gain = _gain(song, decoded, sums)
-        attributes: dict[str, dict] = {name: {'mmdata_sum': 1} for name in added}
-        attributes['/'] = dict(
-            audio_name=np.bytes_(os.fsencode(song.name.rpartition('/')[2])),
-            sample_rate=np.int32(rate),
-            mmdata_version=PACK_VERSION,
-            mmdata_recipe=recipe,
-            mmdata_gain=gain,
-        )
-        shape = (channels, decoded.samples)
-        offsets = create_hdf5(file, dict.fromkeys(names, (shape, '<i2')), attributes)
-        for start, stems in decoded.blocks(sums):
-            for stem, audio in stems.items():
-                for channel, samples in enumerate(audio):
-                    file.seek(offsets[stem] + 2 * (channel * decoded.samples + start))
-                    file.write(np.rint(samples * np.float32(32767 * gain)).astype('<i2'))
+        target = GuardedFile(file)
+        with target.raising(), h5py.File(target, 'w') as pack:
+            pack.attrs.update(
+                audio_name=np.bytes_(os.fsencode(song.name.rpartition('/')[2])),
+                sample_rate=np.int32(rate),
+                mmdata_version=PACK_VERSION,
+                mmdata_recipe=recipe,
+                mmdata_gain=gain,
+            )
+            shape, scale = (channels, decoded.samples), np.float32(32767 * gain)
+            arrays = {name: pack.create_dataset(name, shape, '<i2') for name in names}
+            for name in added:
+                arrays[name].attrs['mmdata_sum'] = 1
+            for start, stems in decoded.blocks(sums):
+                for stem, audio in stems.items():
+                    arrays[stem][:, start : start + BLOCK] = np.rint(audio * scale).astype('<i2')
 
 
 def _gain(song: Song, decoded: _Decoded, sums: Sums) -> float:

@@ -21,9 +21,9 @@ from ..codecs.audio import (
     fit_length,
     match_channels,
     resample_blocks,
+    writing_wav,
 )
 from ..codecs.audio_files import Sound, open_audio
-from ..codecs.audio_wav import writing_wav
 from ..errors import ConfigError, DataError, MissingFileError
 from ..storage.files import StrPath
 from ..storage.paths import absolute, canonical, join

@@ -5,8 +5,7 @@ import numpy as np
 import pytest
 
 from mmdata_ext.codecs.hdf5 import HDF5Array
-from mmdata_ext.errors import MissingFileError
-from tests.support import run
+from mmdata_ext.errors import DataError, MissingFileError
 
 VALUES = np.random.default_rng(0).integers(0, 2000, (8, 5), np.int16)
 ROWS = np.array([7, 0, 3, 3])
@@ -39,7 +38,7 @@ def index(tmp_path):
 
 @pytest.mark.parametrize(
     'key',
-    ['linked', 'linked_zipped', 'linked_group/x', 'soft', 'virtual', 'big_endian', 'twelve_bits'],
+    ['linked', 'linked_zipped', 'linked_group/x', 'soft', 'big_endian', 'twelve_bits'],
 )
 def test_values_come_from_the_file_that_holds_them(index, key):
     array = pickle.loads(pickle.dumps(HDF5Array.open(index, key)))
@@ -56,8 +55,8 @@ def test_rows_of_varying_length(tmp_path):
     assert [row.tolist() for row in taken] == [[0, 1, 2], [0]]
 
 
-@pytest.mark.parametrize('key', ['linked', 'virtual'])
-def test_a_missing_part_is_named_and_a_changed_one_noticed(index, key):
+def test_a_missing_part_is_named_and_a_changed_one_noticed(index):
+    key = 'linked'
     before = HDF5Array.open(index, key)
     with h5py.File(index.with_name('part.h5'), 'w') as file:
         file['group/x'] = -VALUES
@@ -71,8 +70,6 @@ def test_a_missing_part_is_named_and_a_changed_one_noticed(index, key):
         HDF5Array.open(index, key)
 
 
-@pytest.mark.slow
-def test_a_process_that_read_a_virtual_array_ends_cleanly(index):
-    code = 'import sys; from mmdata_ext.codecs.hdf5 import HDF5Array as A; '
-    code += 'kept = A.open(sys.argv[1], "virtual"); print(kept[:].sum())'
-    assert int(run('-c', code, index).stdout) == VALUES.sum()
+def test_a_virtual_array_is_refused_with_a_way_out(index):
+    with pytest.raises(DataError, match=r'virtual array.*new\["virtual"\]'):
+        HDF5Array.open(index, 'virtual')
