@@ -1,7 +1,4 @@
-"""The contracts between the stages. ``Task``, which draws, is in ``inspection.task``.
-
-store (bytes) -> catalog (rows) -> sampler (indices) -> pipeline (batch) -> loader
-"""
+"""The contracts between stores, datasets, loaders and the runner."""
 
 from __future__ import annotations
 
@@ -53,7 +50,8 @@ class Traits:
         pack_group: Ends the pipeline on a rank's whole batch, as mmdet's triplet groups need.
         thread_safe: ``read_batch`` never seeds or draws from the global generators, and several
             threads may call it at once.
-        expects_rows: False spares the loader from calling ``expect_rows``.
+        expects_rows: Its ``expect_rows(rows, window)`` is told of each coming step, and returns at
+            once. ``window`` is how many shards the steps keep to at a time, or None.
         rows_ahead: The most rows of the whole job that may be announced before they are read, as
             more would not stay in the cache. None sets no limit.
     """
@@ -69,45 +67,8 @@ class Traits:
     transforms: tuple[Callable, ...] = ()
     pack_group: Callable[[Batch, np.ndarray], Any] | None = None
     thread_safe: bool = False
-    expects_rows: bool = True
+    expects_rows: bool = False
     rows_ahead: int | None = None
-
-
-class BatchSource(Protocol):
-    """Rows by index and key. ``TableDataset`` is one, and ``foreign.adapt`` wraps any other."""
-
-    def __len__(self) -> int: ...
-
-    def declared_traits(self) -> Traits: ...
-
-    def read_batch(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
-        """The rows after the pipeline. Raises ``RowsDropped`` for those to be replaced."""
-
-    def read_column(self, name: str) -> Any:
-        """One annotation of every row, or None if there is no such column.
-
-        ``shard``, if there is one, numbers the file that each row is fetched with.
-        """
-
-    def expect_rows(self, rows: np.ndarray, window: int | None = None) -> None:
-        """Hear of one coming step's rows, in order to fetch them. It returns at once.
-
-        ``window`` is how many shards the steps keep to at a time, or None if they do not.
-        """
-
-    def annotations_of(self, row: int) -> dict[str, Any]:
-        """What is known of one row without decoding it."""
-
-    def get_data_info(self, idx: int) -> dict[str, Any]:
-        """One row as it enters the pipeline."""
-
-    def name_of_label(self, label: int) -> str: ...
-
-    def facts(self) -> dict[str, Any]:
-        """Plain values that replace ``'auto'`` in a model's config."""
-
-    def fingerprint_as_of(self, version: int) -> str | int:
-        """Differs when the samples do, by the rules of that version of the checkpoint format."""
 
 
 @runtime_checkable

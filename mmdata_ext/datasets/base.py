@@ -276,6 +276,7 @@ class TableDataset(BaseDataset):
             skip_broken=self.skip_broken,
             max_refetch=self.max_refetch,
             transforms=tuple(self.pipeline.transforms),
+            expects_rows=type(self).expect_rows is not TableDataset.expect_rows,
             pack_group=self.pipeline.pack_group if self.pipeline.packs_groups else None,
             thread_safe=self.reads_on_threads
             and self.pipeline.thread_safe

@@ -8,14 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..core.batch import Batch, from_rows
-from ..core.protocols import BatchSource, Traits
+from ..core.protocols import Traits
 from ..transforms.pipeline import run_seeded
 from .base import TableDataset, class_name
-from .labels import classes_of
 
 
 class ForeignDataset:
-    """Any map-style dataset as a ``BatchSource``: item by item, each seeded from its key."""
+    """Reads any map-style dataset as a ``TableDataset`` is read: each item seeded from its key."""
 
     def __init__(self, dataset: Any) -> None:
         self.dataset = dataset
@@ -30,7 +29,6 @@ class ForeignDataset:
             test_mode=getattr(self.dataset, 'test_mode', False),
             max_refetch=getattr(self.dataset, 'max_refetch', Traits.max_refetch),
             transforms=tuple(getattr(pipeline, 'transforms', ())),
-            expects_rows=False,
         )
 
     def read_batch(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
@@ -43,14 +41,10 @@ class ForeignDataset:
             return np.asarray(self.dataset.targets)
         return None
 
-    def expect_rows(self, rows: np.ndarray, window: int | None = None) -> None:
-        """It has no way to fetch ahead."""
-
     def get_data_info(self, idx: int) -> dict[str, Any]:
         return self.dataset.get_data_info(idx) if hasattr(self.dataset, 'get_data_info') else {}
 
-    def annotations_of(self, row: int) -> dict[str, Any]:
-        return self.get_data_info(row)
+    annotations_of = get_data_info
 
     @cached_property
     def _classes(self) -> Any:
@@ -67,6 +61,9 @@ class ForeignDataset:
         return self.dataset.fingerprint() if hasattr(self.dataset, 'fingerprint') else len(self)
 
 
+BatchSource = TableDataset | ForeignDataset
+
+
 def adapt(dataset: Any) -> BatchSource:
     """Our dataset as it is, and any other inside the adapter."""
     return dataset if isinstance(dataset, TableDataset) else ForeignDataset(dataset)
@@ -77,6 +74,13 @@ def initialised(dataset: Any) -> Any:
     if hasattr(dataset, 'full_init'):
         dataset.full_init()
     return dataset
+
+
+def classes_of(dataset: Any) -> list[str]:
+    """The names of the labels, where MMEngine or torchvision keeps them."""
+    classes = getattr(dataset, 'metainfo', {}).get('classes')
+    classes = getattr(dataset, 'classes', None) if classes is None else classes
+    return [] if classes is None else list(map(str, classes))
 
 
 def task_of_type(kind: Any) -> str:

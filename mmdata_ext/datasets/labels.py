@@ -10,9 +10,9 @@ import numpy as np
 import torch
 from mmengine.structures import BaseDataElement
 
-from ..core.protocols import BatchSource
 from ..errors import ConfigError, DataError
 from ..transforms.packing import PackDataSamples
+from .foreign import BatchSource, classes_of
 
 # Where OpenMMLab's data samples hold labels, at any depth.
 _SAMPLE_FIELDS = ('gt_label', 'label', 'gt_instances', 'ignored_instances', 'labels')
@@ -108,13 +108,6 @@ def number_identities(datasets: Sequence[BatchSource]) -> list[Renumbering]:
     return result
 
 
-def classes_of(dataset: Any) -> list[str]:
-    """The names of the labels, where MMEngine or torchvision keeps them."""
-    classes = getattr(dataset, 'metainfo', {}).get('classes')
-    classes = getattr(dataset, 'classes', None) if classes is None else classes
-    return [] if classes is None else list(map(str, classes))
-
-
 def align_classes(
     datasets: Sequence[Any], first: Sequence[str]
 ) -> tuple[list[str], list[Renumbering]]:
@@ -143,7 +136,7 @@ def refuse_clashes(datasets: Sequence[Any]) -> None:
     meanings: dict[int, str] = {}
     for dataset in datasets:
         for label, name in enumerate(classes_of(dataset)):
-            if name != str(label) and meanings.setdefault(label, name) != name:
+            if meanings.setdefault(label, name) != name:
                 raise ConfigError(
                     f'In the concatenated datasets, the label {label} means "{meanings[label]}" '
                     f'and "{name}". Join them with MixedDataset, which aligns classes by name, or '

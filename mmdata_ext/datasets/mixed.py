@@ -10,8 +10,9 @@ from typing import Any
 
 import numpy as np
 
+from ..annotations.labels import spelled_alike
 from ..core.triplets import TripletShape
-from ..errors import ConfigError, warn
+from ..errors import ConfigError, some_of, warn
 from ..registry import DATASETS, register
 from .source import Mix, Source
 
@@ -59,7 +60,8 @@ class MixedDataset(Mix):
         self._metainfo['classes'] = tuple(self._source.classes)
         if not self._source.classes:
             del self._metainfo['classes']
-        _warn_of_lookalikes(self._source.classes)
+        for names in spelled_alike(self._source.classes):
+            warn(f'The classes {some_of(names)} stay apart. If they are one, spell them alike.')
 
     @property
     def metainfo(self) -> dict[str, Any]:
@@ -92,17 +94,6 @@ class MixedDataset(Mix):
         owner, row = self._source.find(range(len(self))[idx])
         labels = list(self._source.datasets[owner].get_cat_ids(int(row)))
         return self._source.renumberings[owner].column('gt_label', labels)
-
-
-def _warn_of_lookalikes(classes: Sequence[str]) -> None:
-    seen: dict[str, str] = {}
-    for name in classes:
-        earlier = seen.setdefault(''.join(filter(str.isalnum, name.casefold())), name)
-        if earlier != name:
-            return warn(
-                f'The mixed sets have the classes "{earlier}" and "{name}", which count as two. '
-                'If they are one, spell them alike.'
-            )
 
 
 def _shares(weights: Any, count: int) -> np.ndarray:

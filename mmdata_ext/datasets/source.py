@@ -14,13 +14,13 @@ from mmengine.dataset import ClassBalancedDataset, RepeatDataset
 from torch.utils.data import ConcatDataset, IterableDataset
 
 from ..core.batch import Batch, RowsDropped, concatenate, take_rows
-from ..core.protocols import BatchSource, Traits
+from ..core.protocols import Traits
 from ..core.triplets import TripletShape
 from ..errors import ConfigError
 from ..storage.files import digest
 from .base import TableDataset
-from .foreign import adapt, initialised
-from .labels import Renumbering, align_classes, classes_of, number_identities, refuse_clashes
+from .foreign import BatchSource, adapt, classes_of, initialised
+from .labels import Renumbering, align_classes, number_identities, refuse_clashes
 
 WRAPPERS = (ConcatDataset, RepeatDataset, ClassBalancedDataset)
 
@@ -48,12 +48,13 @@ class Source:
     """The datasets inside any wrappers, with one index and one numbering of their labels.
 
     Attributes:
-        datasets: Those inside the wrappers, and ``leaves`` the same as ``BatchSource``.
+        datasets: Those inside the wrappers.
+        parts: The same, each behind one interface. :meth:`by_part` says which rows they give.
         mixes: The wrappers that are a ``MixedDataset``.
-        positions: Where each index lies in the leaves' concatenation. None without a wrapper.
+        positions: Where each index lies in the parts' concatenation. None without a wrapper.
         weights: How often an epoch draws each index. None without a mix.
-        classes: The names of a mix's labels. A leaf itself keeps its own numbering.
-        renumberings: What each leaf's labels become.
+        classes: The names of a mix's labels. A part itself keeps its own numbering.
+        renumberings: What each part's labels become.
     """
 
     def __init__(self, dataset: Any) -> None:
@@ -65,7 +66,7 @@ class Source:
             raise ConfigError(f'The {name} has no samples.')
         self.datasets: list[Any] = []
         self.mixes: list[Mix] = []
-        self._shapes: list[TripletShape | None] = []  # what a mix asks of each leaf
+        self._shapes: list[TripletShape | None] = []  # what a mix asks of each part
         self.positions: np.ndarray | None = None
         self.weights: np.ndarray | None = None
         if isinstance(dataset, WRAPPERS):
@@ -73,11 +74,11 @@ class Source:
             self.weights = weights if self.mixes else None
         else:
             self.datasets, self._shapes = [dataset], [None]
-        self.leaves = list(map(adapt, self.datasets))
-        self._starts = np.cumsum([0, *map(len, self.leaves)])
+        self.parts = list(map(adapt, self.datasets))
+        self._starts = np.cumsum([0, *map(len, self.parts)])
         self.classes: list[str] = []
-        self.renumberings = [Renumbering() for _ in self.leaves]
-        if self.mixes or len(self.leaves) > 1:
+        self.renumberings = [Renumbering() for _ in self.parts]
+        if self.mixes or len(self.parts) > 1:
             self._number_labels(dataset)
 
     def _unwrap(self, dataset: Any, shape: TripletShape | None) -> tuple[np.ndarray, np.ndarray]:
@@ -102,18 +103,18 @@ class Source:
         return np.concatenate(places), np.concatenate(scaled)
 
     def _number_labels(self, dataset: Any) -> None:
-        identified = [leaf.declared_traits().has_identities for leaf in self.leaves]
+        identified = [part.declared_traits().has_identities for part in self.parts]
         if all(identified):
-            if len(self.leaves) > 1:
-                self.renumberings = number_identities(self.leaves)
-        elif not self.mixes:
-            refuse_clashes(self.datasets)
+            if len(self.parts) > 1:
+                self.renumberings = number_identities(self.parts)
         elif any(identified):
             raise ConfigError(
-                f'MixedDataset cannot mix identities (set {identified.index(True)}) with other '
+                f'Joined datasets cannot mix identities (set {identified.index(True)}) with other '
                 f'labels (set {identified.index(False)}). Read all the sets with ReIDDataset, or '
                 'none of them.'
             )
+        elif not self.mixes:
+            refuse_clashes(self.datasets)
         elif any(self._shapes):
             raise ConfigError('triplet_sampler needs sets of identities, such as ReIDDataset.')
         else:
@@ -121,13 +122,12 @@ class Source:
 
     @functools.cached_property
     def traits(self) -> Traits:
-        """Those of the leaves together."""
-        each = [leaf.declared_traits() for leaf in self.leaves]
+        """Those of the parts together."""
+        each = [part.declared_traits() for part in self.parts]
         shapes = {shape or own.triplet_shape for shape, own in zip(self._shapes, each)}
         if len(shapes) > 1:
             raise ConfigError('Give each of the concatenated datasets the same triplet_sampler.')
         limits = [own.rows_ahead for own in each if own.rows_ahead is not None]
-        listens = [type(leaf).expect_rows is not TableDataset.expect_rows for leaf in self.leaves]
         return dataclasses.replace(
             each[0],
             triplet_shape=shapes.pop(),
@@ -136,41 +136,41 @@ class Source:
             skip_broken=any(own.skip_broken for own in each),
             transforms=tuple(step for own in each for step in own.transforms),
             thread_safe=all(own.thread_safe for own in each),
-            expects_rows=any(own.expects_rows and hears for own, hears in zip(each, listens)),
+            expects_rows=any(own.expects_rows for own in each),
             rows_ahead=min(limits, default=None),
         )
 
     def column(self, name: str, missing: int | None = None) -> np.ndarray:
-        """One annotation for every index. ``missing`` stands in where a leaf has none."""
-        parts = []
-        for leaf, renumbering in zip(self.leaves, self.renumberings):
-            values = leaf.read_column(name)
+        """One annotation for every index. ``missing`` stands in where a part has none."""
+        columns = []
+        for part, renumbering in zip(self.parts, self.renumberings):
+            values = part.read_column(name)
             if values is None and missing is None:
                 raise ConfigError(f'This needs the column "{name}", which a dataset lacks.')
-            parts.append(
-                np.full(len(leaf), missing) if values is None else renumbering.column(name, values)
+            columns.append(
+                np.full(len(part), missing) if values is None else renumbering.column(name, values)
             )
-        values = np.concatenate(parts)
+        values = np.concatenate(columns)
         return values if self.positions is None else values[self.positions]
 
     def find(self, indices: Any) -> tuple[Any, Any]:
-        """The number of each index's leaf, and its row there."""
+        """The number of each index's part, and its row there."""
         positions = indices if self.positions is None else self.positions[indices]
         owners = np.searchsorted(self._starts, positions, side='right') - 1
         return owners, positions - self._starts[owners]
 
     def owners(self) -> np.ndarray:
-        """The number of each index's leaf."""
-        if len(self.leaves) == 1:
+        """The number of each index's part."""
+        if len(self.parts) == 1:
             return np.zeros(self.size, np.int64)
         return self.find(np.arange(self.size))[0]
 
     def locate(self, index: int) -> tuple[BatchSource, int]:
         owner, row = self.find(index)
-        return self.leaves[owner], int(row)
+        return self.parts[owner], int(row)
 
     def facts(self) -> dict[str, Any]:
-        each = [leaf.facts() for leaf in self.leaves]
+        each = [part.facts() for part in self.parts]
         facts = {name: value for own in reversed(each) for name, value in own.items()}
         for name in facts.keys() - {'num_classes', 'class_counts'}:
             if others := [own[name] for own in each if own.get(name, facts[name]) != facts[name]]:
@@ -190,41 +190,45 @@ class Source:
         return facts
 
     def fingerprint(self, version: int) -> str:
-        parts = [leaf.fingerprint_as_of(version) for leaf in self.leaves]
+        each = [part.fingerprint_as_of(version) for part in self.parts]
         if self.classes:
-            parts.append(digest(self.classes))
+            each.append(digest(self.classes))
         if version == 1:
-            return digest(self.size, parts)
+            return digest(self.size, each)
         in_order = self.positions is None or (self.positions == np.arange(self.size)).all()
         repeats = b'' if in_order else np.ascontiguousarray(self.positions, '<i8').data
-        return digest(self.size, parts, hashlib.blake2b(repeats).hexdigest())
+        return digest(self.size, each, hashlib.blake2b(repeats).hexdigest())
 
-    def _by_leaf(self, indices: np.ndarray) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
-        """Each leaf's number, its slots among the indices, and their rows in it."""
-        owners, rows = self.find(indices)
-        for owner in np.unique(owners):
+    def by_part(self, indices: Any = None) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For each part that ``indices`` reach: its number, its slots among them, and its rows.
+
+        Without ``indices``, the slots are the indices of the whole dataset.
+        """
+        owners, rows = self.find(np.arange(self.size) if indices is None else indices)
+        for owner in np.unique(owners).tolist():
             slots = np.flatnonzero(owners == owner)
             yield owner, slots, rows[slots]
 
     def expect_rows(self, indices: np.ndarray, window: int | None) -> None:
-        for owner, _, rows in self._by_leaf(indices):
-            self.leaves[owner].expect_rows(rows, window)
+        for owner, _, rows in self.by_part(indices):
+            if isinstance(part := self.parts[owner], TableDataset):
+                part.expect_rows(rows, window)
 
     def read_batch(self, indices: np.ndarray, keys: np.ndarray) -> Batch:
         if self.positions is None:
-            return self.leaves[0].read_batch(indices, keys)
-        parts, order = [], []
-        for owner, slots, rows in self._by_leaf(indices):
+            return self.parts[0].read_batch(indices, keys)
+        batches, order = [], []
+        for owner, slots, rows in self.by_part(indices):
             try:
-                part = self.leaves[owner].read_batch(rows, keys[slots])
+                batch = self.parts[owner].read_batch(rows, keys[slots])
             except RowsDropped as dropped:
                 dropped.slots = slots[dropped.slots]
                 raise
-            parts.append(self.renumberings[owner].apply(part))
+            batches.append(self.renumberings[owner].apply(batch))
             order.append(slots)
-        batch = parts[0]
-        if len(parts) > 1:
-            batch = take_rows(concatenate(parts), np.argsort(np.concatenate(order)))
+        batch = batches[0]
+        if len(batches) > 1:
+            batch = take_rows(concatenate(batches), np.argsort(np.concatenate(order)))
         if (own := batch.get('sample_idx')) is not None:
             batch['sample_idx'] = (
                 own.new_tensor(indices) if torch.is_tensor(own) else indices.copy()

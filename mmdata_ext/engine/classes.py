@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any
 
-from ..datasets.labels import classes_of
+from ..datasets.foreign import classes_of
 from ..errors import ConfigError, warn
 
 

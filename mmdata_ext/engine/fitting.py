@@ -109,7 +109,7 @@ class FitHeadLoop(BaseLoop):
         if skipped := source.size - len(features):
             self.runner.skipped_in_training = skipped
             warn(f'Skipped {skipped} broken image(s).')
-        if all(leaf.read_column('group') is not None for leaf in source.leaves):
+        if all(leaf.read_column('group') is not None for leaf in source.parts):
             columns['group'] = source.column('group')[columns['sample_idx']]
         model.fit(features, columns)
         if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):

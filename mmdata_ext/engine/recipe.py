@@ -17,8 +17,7 @@ from mmengine.registry import Registry
 from torch import nn
 
 from ..codecs.checkpoints import run_record
-from ..core.protocols import BatchSource
-from ..datasets.foreign import adapt
+from ..datasets.foreign import BatchSource, adapt
 from ..datasets.source import Source
 from ..errors import ConfigError, DataError, import_extra, warn
 from ..keys import borrowed_globals
@@ -176,17 +175,17 @@ def _classes_and_first_leaf(dataset: Any) -> tuple[list[str], BatchSource | None
         whole = adapt(dataset)
         return list(map(whole.name_of_label, range(whole.facts().get('num_classes', 0)))), None
     if source.classes and not source.traits.has_identities:
-        return source.classes, source.leaves[0]
+        return source.classes, source.parts[0]
     if source.traits.has_identities:
         rows = np.unique(source.column('class_index'), return_index=True)[1]
         places = map(source.locate, rows)
         names = [leaf.name_of_label(leaf.annotations_of(row)['gt_label']) for leaf, row in places]
         if len(set(names)) < len(names):  # joined sets may use one name for different identities
             names = [f'{name} (set {at + 1})' for name, at in zip(names, source.owners()[rows])]
-        return names, source.leaves[0]
-    counts = [leaf.facts().get('num_classes', 0) for leaf in source.leaves]
-    fullest = source.leaves[int(np.argmax(counts))]
-    return list(map(fullest.name_of_label, range(max(counts)))), source.leaves[0]
+        return names, source.parts[0]
+    counts = [leaf.facts().get('num_classes', 0) for leaf in source.parts]
+    fullest = source.parts[int(np.argmax(counts))]
+    return list(map(fullest.name_of_label, range(max(counts)))), source.parts[0]
 
 
 class _NotPlain(Exception):

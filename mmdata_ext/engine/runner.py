@@ -30,7 +30,7 @@ from mmengine.runner.checkpoint import load_state_dict
 from ..codecs.checkpoints import FORMAT_VERSION, META_KEY, load_checkpoint, run_record, weights_of
 from ..core.protocols import TrainingLoader
 from ..core.ranks import from_rank_zero
-from ..datasets.labels import classes_of
+from ..datasets.foreign import classes_of
 from ..datasets.source import facts_of
 from ..errors import ConfigError, MMDataError
 from ..evaluation import BriefLogProcessor

@@ -12,9 +12,9 @@ import numpy as np
 
 from ..codecs.images import Size, decode_image, read_encoded
 from ..core.batch import Batch
-from ..core.protocols import BatchSource, OwnLoaders
+from ..core.protocols import OwnLoaders
 from ..datasets import TableDataset
-from ..datasets.foreign import adapt
+from ..datasets.foreign import BatchSource, adapt
 from ..datasets.source import Source
 from ..errors import ConfigError
 from ..transforms import LoadImages, PackDataSamples
@@ -112,7 +112,7 @@ class ResultSamples:
         self.results = results
         # A dataset with a loader of its own may have no random access.
         self.source = None if isinstance(dataset, OwnLoaders) else Source(dataset)
-        self.leaves = self.source.leaves if self.source else [adapt(dataset)]
+        self.leaves = self.source.parts if self.source else [adapt(dataset)]
         self.has_pictures = (
             bool(self.source)
             and 'sample_idx' in results[0]

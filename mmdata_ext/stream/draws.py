@@ -198,10 +198,10 @@ def _weights_of_classes(source: Source, by_name: dict[str, Any]) -> list[Any]:
     classes = pairs(source.owners(), _labels(source))
     names = []
     for index in np.unique(classes, return_index=True)[1].tolist():
-        leaf, row = source.locate(index)
-        label = leaf.annotations_of(row).get('gt_label')
-        label = leaf.read_column('gt_label')[row] if label is None else label
-        names.append(leaf.name_of_label(int(label)))
+        part, row = source.locate(index)
+        label = part.annotations_of(row).get('gt_label')
+        label = part.read_column('gt_label')[row] if label is None else label
+        names.append(part.name_of_label(int(label)))
     for name in by_name:
         check_choice('A class in weights', name, set(names))
     return np.array([by_name.get(name, 1) for name in names], object)[classes].tolist()

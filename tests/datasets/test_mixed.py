@@ -181,7 +181,7 @@ def test_torchs_loader_gets_the_shares_or_a_warning(log):
 
 def test_names_that_differ_only_in_spelling_are_pointed_out(log):
     MixedDataset([animals(['Sea lion']), animals(['sea_lion'])])
-    assert '"Sea lion" and "sea_lion", which count as two' in log.text
+    assert '"Sea lion", "sea_lion" stay apart' in log.text
 
 
 def test_a_saved_position_belongs_to_its_shares_and_classes():
@@ -230,13 +230,31 @@ def test_concatenated_identities_stay_apart_in_both_columns():
     assert batch['gt_label'].tolist() == batch['class_index'].tolist() == [0, 1, 2]
 
 
-def test_concatenated_classes_that_clash_are_refused():
-    def joined(*lists):
-        return Stream(torch.utils.data.ConcatDataset(map(animals, lists)), 4)
+def concatenated(*sets):
+    return Stream(torch.utils.data.ConcatDataset(sets), 4)
 
-    assert joined(['cat'], ['cat', 'dog'], ['0', '1']).source.facts() == {'num_classes': 2}
-    with pytest.raises(ConfigError, match='label 1 means "dog" and "eel"'):
-        joined(['cat', 'dog'], ['cat', 'eel'])
+
+def test_concatenated_classes_that_agree_keep_their_labels():
+    stream = concatenated(animals(['cat']), animals(['cat', 'dog']))
+    assert stream.source.facts() == {'num_classes': 2}
+
+
+@pytest.mark.parametrize(
+    ('first', 'second', 'message'),
+    [
+        (['cat', 'dog'], ['cat', 'eel'], 'label 1 means "dog" and "eel"'),
+        (['0', '1'], ['1', '2'], 'label 0 means "0" and "1"'),
+        (['cat', 'dog'], ['0', '1'], 'label 0 means "cat" and "0"'),
+    ],
+)
+def test_concatenated_classes_that_clash_are_refused(first, second, message):
+    with pytest.raises(ConfigError, match=message):
+        concatenated(animals(first), animals(second))
+
+
+def test_identities_are_not_concatenated_with_classes():
+    with pytest.raises(ConfigError, match='cannot mix identities'):
+        concatenated(People([2, 2]), animals(['cat', 'dog']))
 
 
 def test_sets_that_need_different_models_are_refused():

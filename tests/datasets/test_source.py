@@ -7,7 +7,7 @@ from mmengine.dataset import ClassBalancedDataset, ConcatDataset, RepeatDataset
 
 from mmdata_ext import Stream
 from mmdata_ext.datasets import Table, TableDataset
-from mmdata_ext.datasets.source import facts_of
+from mmdata_ext.datasets.source import Source, facts_of
 from mmdata_ext.errors import ConfigError
 from mmdata_ext.stream import StreamLoader
 
@@ -33,6 +33,13 @@ def signature(dataset):
 def test_joined_sets_have_the_classes_of_the_larger(order):
     parts = [labelled(0, 1), labelled(0, 1, 2, 3, 4)][::order]
     assert facts_of(ConcatDataset(parts))['num_classes'] == 5
+
+
+def test_each_index_leads_to_its_part_and_row():
+    first, second = labelled(0, 1), labelled(2, 3, 4)
+    source = Source(torch.utils.data.ConcatDataset([RepeatDataset(first, 2), second]))
+    found = [(source.parts[at], list(slots), list(rows)) for at, slots, rows in source.by_part()]
+    assert found == [(first, [0, 1, 2, 3], [0, 1, 0, 1]), (second, [4, 5, 6], [0, 1, 2])]
 
 
 def test_repeat_counts_are_in_the_fingerprint():

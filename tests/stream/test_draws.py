@@ -147,7 +147,7 @@ def test_a_cache_of_twice_the_window_fetches_each_shard_about_once(kind):
     }[kind]
     stream = Stream(dataset, shuffle_window=4, **options)
     shards = stream.source.column('shard') + 1000 * stream.source.owners()
-    capacity, count = 8 * len(stream.source.leaves), len(set(shards))
+    capacity, count = 8 * len(stream.source.parts), len(set(shards))
     assert fetches(epochs(stream, 3), shards, capacity) <= 3 * 1.05 * count
     assert fetches(epochs(Stream(dataset, **options)), shards, capacity) > 10 * count
     if 'batch_size' not in options:

@@ -13,8 +13,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from ...core.batch import RowsDropped, to_list
-from ...core.protocols import BatchSource, OwnLoaders
+from ...core.protocols import OwnLoaders
 from ...datasets import TableDataset
+from ...datasets.foreign import BatchSource
 from ...datasets.source import Source
 from ...errors import MissingFileError
 from ...visualization import Tile
@@ -37,7 +38,7 @@ def image_source(split: SplitToCheck) -> Source | None:
     """None for a dataset that only its own loader can read."""
     dataset = split.build()
     source = None if isinstance(dataset, OwnLoaders) else Source(dataset)
-    return source if source and all(map(_holds_images, source.leaves)) else None
+    return source if source and all(map(_holds_images, source.parts)) else None
 
 
 def _holds_images(leaf: BatchSource) -> bool:
@@ -86,7 +87,7 @@ class ImageSurvey:
     """The labelled images of one split, as columns. What a wrapper repeats is counted once."""
 
     def __init__(self, split: SplitToCheck, source: Source) -> None:
-        self.split, self.leaves = split, source.leaves
+        self.split, self.leaves = split, source.parts
         self.names: list[str] = []
         self.hashes: list[tuple[bytes, int] | None] = []
         self._unlike: list[tuple[TableDataset, np.ndarray]] = []
