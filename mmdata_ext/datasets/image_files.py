@@ -62,6 +62,7 @@ class ImageFilesDataset(TableDataset):
 
     Attributes:
         side: The split that was read, which ``split=None`` leaves to the data and ``test_mode``.
+        splits: Each split that the data has, and whether it was made. Known once ``spec`` is.
     """
 
     def __init__(
@@ -89,6 +90,7 @@ class ImageFilesDataset(TableDataset):
         if cache not in (True, False, 'auto'):
             raise ConfigError(f"cache must be True, False or 'auto', not {cache!r}.")
         self.split = self.side = split
+        self.splits: dict[str, bool] = {}
         self.cache, self._backend_args = cache, backend_args
         self._image_cache: ImageCache | None = None
         self._spec: DatasetSpec | None = None
@@ -146,6 +148,8 @@ class ImageFilesDataset(TableDataset):
         request = dataclasses.replace(self.request, spec=self._spec or self.request.spec)
         self._spec, table = read_all_splits(index, request)
         present = splits_in(table.stored('split'))
+        own = splits_in(table.stored('given_split'))
+        self.splits = {name: name not in own for name in present}
         by_mode = 'test' if self.test_mode else 'train'
         self.side = self.split or (present.pop() if len(present) == 1 else by_mode)
         return self._spec, table, paths.join(index.root, self._spec.folder)

@@ -13,7 +13,10 @@ from ..core.batch import Batch
 from ..core.table import Table
 from ..download import Downloader, RemoteFile
 from ..errors import ConfigError, DataError, MissingFileError, check_choice
-from ..storage.files import StrPath
+from ..storage.caches import cached
+from ..storage.digests import content_digest
+from ..storage.files import StrPath, digest
+from ..storage.stores import stat_of
 from ..storage.text import read_text
 from .base import TableDataset
 
@@ -88,6 +91,7 @@ class PublishedDataset(TableDataset):
 
     def load_table(self) -> Table:
         image_path, label_path = self.downloader.provide(self.FILES[self.split])
+        self._image_path = image_path
         self._images, labels = self.open_files(image_path, label_path)
         if self._images.shape[0] != len(labels):
             raise DataError(
@@ -107,6 +111,18 @@ class PublishedDataset(TableDataset):
     def read_rows(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
         batch = super().read_rows(rows, keys)
         return {'img': self._images.take(batch.pop('file_row')), **batch}
+
+    def digests(self) -> np.ndarray:
+        """The digest of each image's pixels. Those of a file are computed once, and cached."""
+        rows, count = self.table.column('file_row'), self._images.shape[0]
+
+        def build(path: Path) -> None:
+            blocks = map(self._images.take, np.array_split(np.arange(count), count // 512 + 1))
+            digests = (content_digest(image.tobytes()) for block in blocks for image in block)
+            np.fromiter(digests, '<u8', count).tofile(path)
+
+        name = digest(self._image_path.resolve(), stat_of(self._image_path))
+        return cached('digests', name, build, lambda p: np.fromfile(p, '<u8').reshape(count))[rows]
 
     @property
     def CLASSES(self) -> Sequence[str] | None:
