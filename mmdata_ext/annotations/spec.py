@@ -165,9 +165,9 @@ class DatasetSpec:
                 f'The spec has version {stored["version"]!r}, but this mmdata_ext reads '
                 f'{FORMAT_VERSION}. Upgrade it.'
             )
-        values = _fields_of(cls, {k: v for k, v in stored.items() if k != 'version'})
-        values['parts'] = tuple(Part(**_fields_of(Part, part)) for part in values.get('parts', ()))
-        values['splitting'] = Splitting(**_fields_of(Splitting, values.get('splitting', {})))
+        values = fields_of(cls, {k: v for k, v in stored.items() if k != 'version'})
+        values['parts'] = tuple(Part(**fields_of(Part, part)) for part in values.get('parts', ()))
+        values['splitting'] = Splitting(**fields_of(Splitting, values.get('splitting', {})))
         return cls(**values)
 
 
@@ -186,7 +186,7 @@ def _stated(settings: Any) -> dict[str, Any]:
     return {own.name: value for own, value in values if value not in (own.default, {})}
 
 
-def _fields_of(kind: type, stored: Any) -> dict[str, Any]:
+def fields_of(kind: type, stored: Any) -> dict[str, Any]:
     """Check JSON data against the fields of a dataclass."""
     name, fields = kind.__name__, {own.name: own for own in dataclasses.fields(kind)}
     if not isinstance(stored, Mapping):

@@ -61,7 +61,7 @@ def agrees(spec: DatasetSpec, request: Request) -> bool:
     stated = {(key, heading_key(str(name))) for key, name in request.columns.items() if name}
     return any(
         (not form or re.fullmatch(form, part.file))
-        and (not request.layout or request.layout_name or request.layout == part.patterns)
+        and (not request.layout or request.layout_name or {*request.layout} <= {*part.patterns})
         and stated <= {(key, heading_key(str(name))) for key, name in part.columns.items()}
         for part in spec.parts
     )
