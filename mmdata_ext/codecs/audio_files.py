@@ -86,8 +86,8 @@ def _checked(path: str, sound: Sound, if_cut_short: Callable[[str], None]) -> It
         raise DataError(f'{path} holds no samples. Replace or remove the file.')
     if sound.promised - samples > _SLACK_SECONDS * sound.rate:
         if_cut_short(
-            f'{path} is cut short: it breaks off after {samples / sound.rate:.1f} s, and is read '
-            'that far. Copy or export it again.'
+            f'{path} is cut short: it breaks off after {samples / sound.rate:.1f} s. '
+            'Copy or export it again.'
         )
 
 

@@ -54,7 +54,7 @@ def pack_songs(
         extra = (sums or {}).get(song.name, {})
         versions = [stat_of(path) for parts in song.parts().values() for path, _ in parts]
         content = (song.files, song.stems)
-        recipe = digest(PACK_VERSION, sample_rate, channels, content, extra, versions)
+        recipe = digest(PACK_VERSION, 'whole', sample_rate, channels, content, extra, versions)
         build = functools.partial(_pack, song, sample_rate, channels, extra, recipe)
         if out is None:
             # Songs that a layout gathers from several folders may share their path.
@@ -102,6 +102,10 @@ def _refuse_foreign(path: Path) -> None:
         )
 
 
+def _refuse(message: str) -> None:
+    raise DataError(message)
+
+
 class _Decoded:
     """A song's stems as floats in a scratch file: their length and peak must be known to pack."""
 
@@ -116,7 +120,7 @@ class _Decoded:
 
     def _append(self, path: str, stream: int, rate: int) -> tuple[int, int]:
         place, samples = self._scratch.tell(), 0
-        with open_audio(path, stream) as sound:
+        with open_audio(path, stream, _refuse) as sound:
             for block in resample_blocks(sound.blocks, sound.channels, sound.rate, rate):
                 block = match_channels(block, self._channels, path)
                 self._scratch.write(block.T.tobytes())
