@@ -21,7 +21,8 @@ from mmengine.logging import MMLogger
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
-from mmdata_ext.inference import Embedder, Embeddings, Gallery, cluster, export_onnx, search
+from mmdata_ext.inference import Embedder, Embeddings, Gallery, cluster, export_onnx
+from mmdata_ext.inference.matches import search
 from mmdata_ext.storage.files import cache_dir, digest
 
 from .measure import Row

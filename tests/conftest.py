@@ -70,4 +70,4 @@ def trained(tmp_path_factory):
 
 @pytest.fixture(scope='session')
 def embedder(trained):
-    return Embedder('reid_triplet', trained / 'run', batch_size=7)
+    return Embedder(trained / 'run', 'reid_triplet', batch_size=7)

@@ -15,7 +15,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..inspection import save_batch
+    from ..inspection.browsing import save_batch
 
     out = args.out or f'batch_{args.step}.png'
     picture, *audio = save_batch(config_from(args), args.step, out, args.seed)

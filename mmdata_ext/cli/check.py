@@ -29,8 +29,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from ..inspection import DataReport, FolderCheck, check_data, check_folder
-    from ..inspection.checks.folder import names_data
+    from ..inspection import check_data, check_folder
+    from ..inspection.checks.folder import FolderCheck, names_data
+    from ..inspection.findings import DataReport
     from ..visualization.sheets import picture_format
 
     if args.copies:

@@ -6,9 +6,9 @@ import argparse
 import contextlib
 import os
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from ..errors import ConfigError
 
@@ -35,25 +35,54 @@ def add_config_changes(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def config_from(args: argparse.Namespace) -> Config:
+def parse_options(flag: str, given: Sequence[str]) -> dict[str, Any]:
+    """Read ``KEY=VALUE`` arguments. A value may be a number, None or a list."""
     from mmengine.config import DictAction
 
-    from ..engine import load_config
-
-    if os.getcwd() not in sys.path:
-        sys.path.append(os.getcwd())  # for the modules that custom_imports names
     options = {}
-    for option in args.cfg_options:
+    for option in given:
         key, equals, text = option.partition('=')
         if not equals:
-            raise ConfigError(f'--cfg-options {option}: expected KEY=VALUE.')
+            raise ConfigError(f'{flag} {option}: expected KEY=VALUE.')
         # MMEngine's parser strips the spaces out of a path or a name.
         is_text = ' ' in text.strip() and ',' not in text and text[:1] not in '[('
         try:
             options[key] = text if is_text else DictAction._parse_iterable(text)
         except AssertionError:
-            raise ConfigError(f'--cfg-options {option}: the brackets do not match.') from None
+            raise ConfigError(f'{flag} {option}: the brackets do not match.') from None
+    return options
+
+
+def config_from(args: argparse.Namespace) -> Config:
+    from ..engine import load_config
+
+    if os.getcwd() not in sys.path:
+        sys.path.append(os.getcwd())  # for the modules that custom_imports names
+    options = parse_options('--cfg-options', args.cfg_options)
     return load_config(args.config, args.data_root, options)
+
+
+def check_outputs(args: argparse.Namespace) -> None:
+    """Before the work starts: no output file may replace an input or another output."""
+    from ..storage.paths import canonical, is_url
+    from ..visualization.sheets import picture_format
+
+    given = vars(args)
+    if given.get('picture'):
+        picture_format(args.picture)
+    inputs = given.get('model'), given.get('gallery'), *(given.get('photos') or ())
+    taken = {canonical(path) for path in inputs if path}
+    for path in filter(None, map(given.get, ('picture', 'out', 'csv'))):
+        if is_url(path) or os.path.isdir(path):
+            raise ConfigError(f'Cannot write to {path}. Give the name of a local file.')
+        if canonical(path) in taken:
+            raise ConfigError(f'Writing {path} would replace a file of this command. Rename it.')
+        taken.add(canonical(path))
+
+
+def add_picture(parser: argparse.ArgumentParser, shows: str, default: str | None = None) -> None:
+    words = f'a .png or .jpg of {shows}' + '; default: %(default)s' * bool(default)
+    parser.add_argument('--out', dest='picture', default=default, metavar='FILE', help=words)
 
 
 def add_job_arguments(parser: argparse.ArgumentParser) -> None:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
 
 from .options import add_config_arguments, config_from
 
@@ -11,15 +10,9 @@ from .options import add_config_arguments, config_from
 def add_arguments(parser: argparse.ArgumentParser) -> None:
     add_config_arguments(parser)
     parser.add_argument('checkpoint', help='a checkpoint file, or a work dir')
+    parser.add_argument('song', nargs='+', help='audio or .stem.mp4 files, or folders of them')
     parser.add_argument(
-        'song', nargs='+', help='WAV, FLAC, OGG, MP3, M4A or .stem.mp4 files, or folders of them'
-    )
-    parser.add_argument(
-        '--out',
-        type=Path,
-        required=True,
-        metavar='DIR',
-        help='gets one <source>.wav a source; for several songs or a folder, <song>/<source>.wav',
+        '--out', required=True, metavar='DIR', help='gets <source>.wav, or <song>/<source>.wav'
     )
 
 

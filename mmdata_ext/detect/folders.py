@@ -31,6 +31,10 @@ _FULL_MARKET_NAME = re.compile(r'-?\d+_c\d+(s\d+_\d|_f\d|_\d{8}_)')
 _MOST_CHOICES = 8
 
 
+class NoLabels(DataError):
+    """Nothing in a folder tells its images apart by label."""
+
+
 def split_folders(index: FileIndex, base: str) -> dict[str, list[str]]:
     """The folders that may be each split, unless they are labels, as the class "train" is."""
     names = index.image_folders(base)
@@ -218,7 +222,7 @@ def no_labels(index: FileIndex, base: str, request: Request) -> DataError:
         if matched.all() and 1 < len(names := fields['label'].texts) <= len(images) / 2:
             hint = f' For labels in the file names ({some_of(names, 3)}), set layout={pattern!r}.'
             break
-    return DataError(
+    return NoLabels(
         f'{where} holds no layout that is known. Expected one folder for each '
         f'{"identity" if request.of_identities else "class"} (at least two), on its own or below '
         f'train/ and test/. For a list, set ann_file.{hint}'

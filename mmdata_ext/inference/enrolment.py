@@ -1,21 +1,17 @@
-"""Which name a photograph gets, and what enrolling it does to a gallery."""
+"""What enrolling photographs does to a gallery."""
 
 from __future__ import annotations
 
-import collections
 import dataclasses
-import os
-import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from typing import NamedTuple
 
 import numpy as np
 
-from ..annotations.patterns import Pattern
-from ..errors import ConfigError, warn
+from ..errors import ConfigError
 from ..storage.stores import is_file
 from .embeddings import Embeddings
-from .photos import Images, Photo, folder_name, is_in_memory, list_photos, photos_in, split_images
+from .photos import folder_name, is_in_memory
 
 
 class Entry(NamedTuple):
@@ -43,71 +39,6 @@ class Enrolment:
     updated: int = 0
     skipped: int = 0
     conflicts: list[tuple[str, str]] = dataclasses.field(default_factory=list)
-
-    def warn_of_conflicts(self) -> None:
-        if self.conflicts:
-            path, name = self.conflicts[0]
-            warn(
-                f'{len(self.conflicts)} photograph(s) are enrolled already under another name, and '
-                f'keep it. {path} is "{name}". To change that, enroll it with --name.'
-            )
-
-
-def clean_name(name: object) -> str:
-    """One spelling for what looks the same: macOS stores accents in folder names apart."""
-    if name is None or not (cleaned := unicodedata.normalize('NFC', str(name)).strip()):
-        raise ConfigError('A name cannot be empty: an empty name stands for someone new.')
-    return cleaned
-
-
-def name_photos(
-    images: Images, names: str | Sequence[str] | None, layout: str | None = None
-) -> dict[Photo, str]:
-    """Each photograph's name: as given, by the ``layout`` pattern, or else its folder's."""
-    if names is None:
-        photos = list_photos(images)
-        if any(photo.image is not None for photo in photos):
-            raise ConfigError('An image in memory has no folder to be named after. Give names.')
-        if layout is None:
-            return _by_folder(photos)
-        pattern = Pattern(layout)
-        return {photo: _by_pattern(photo.path, pattern, layout) for photo in photos}
-    if layout is not None:
-        raise ConfigError('Give a name or a layout, not both.')
-    if isinstance(names, str):
-        return dict.fromkeys(list_photos(images), clean_name(names))
-    items = split_images(images)
-    if len(names) != len(items) or not items:
-        raise ConfigError(f'There are {len(names)} names for {len(items)} images. Give one each.')
-    return {
-        photo: clean_name(name)
-        for position, (item, name) in enumerate(zip(items, names))
-        for photo in photos_in(item, position)
-    }
-
-
-def _by_folder(photos: Sequence[Photo]) -> dict[Photo, str]:
-    named = {photo: clean_name(folder_name(photo.path)) for photo in photos}
-    folders = collections.defaultdict(set)
-    for photo, name in named.items():
-        folders[name].add(os.path.dirname(photo.path))
-    if shared := [sorted(own) for own in folders.values() if len(own) > 1]:
-        warn(
-            f'{len(shared)} name(s) join several folders, such as {shared[0][0]} and '
-            f"{shared[0][1]}. If a folder higher up is the name, pass --layout '{{identity}}/*/*'."
-        )
-    return named
-
-
-def _by_pattern(path: str, pattern: Pattern, layout: str) -> str:
-    parts = path.split('/')
-    for start in reversed(range(len(parts))):
-        if name := (pattern.match('/'.join(parts[start:])) or {}).get('identity'):
-            return clean_name(name)
-    raise ConfigError(
-        f'The layout "{layout}" finds no {{identity}} at the end of {path}. For a file such as '
-        '"rex_001.jpg", it is "{identity}_*".'
-    )
 
 
 def merge(

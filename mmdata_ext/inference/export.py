@@ -20,11 +20,12 @@ from torch import nn
 from ..core.batch import concatenate
 from ..errors import ConfigError, DataError, import_extra, warn
 from ..models import ImagePreprocessor
+from ..models.heads.strangers import check_rate
 from ..storage.files import StrPath, atomic_path
 from .embedder import Embedder
 from .gallery import Gallery
 from .model_file import TrainedModel, trial_photo
-from .thresholds import FALSE_ACCEPT_RATE, calibration_of, check_rate, check_threshold
+from .thresholds import FALSE_ACCEPT_RATE, calibration_of, check_threshold
 
 FORMAT_VERSION = 1
 MAX_BYTES = 2**31 - 2**24  # what one protobuf message holds, less room for the graph
@@ -100,7 +101,7 @@ def export_onnx(
         import_extra(name, 'onnx') for name in ('onnx', 'onnxruntime', 'onnxscript')
     )
     if not isinstance(model, TrainedModel):
-        model = TrainedModel(model, config) if gallery is None else Embedder(config, model)
+        model = (TrainedModel if gallery is None else Embedder)(model, config)
     if gallery is not None and not isinstance(model, Embedder):
         raise ConfigError('A gallery needs an Embedder, a checkpoint or a work folder.')
     if not isinstance(model.model.data_preprocessor, ImagePreprocessor):

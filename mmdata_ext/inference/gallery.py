@@ -5,25 +5,25 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
-import os
 import time
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import ConfigError, DataError, MissingFileError, suggest
+from ..errors import ConfigError, DataError, MissingFileError, suggest, warn
 from ..evaluation.similarity import nearest
+from ..models.heads.strangers import check_rate
 from ..storage.files import StrPath, lock
 from ..storage.paths import absolute, canonical, is_url
-from ..storage.storage import locate
 from ..storage.stores import stat_of
 from .embedder import Embedder
-from .embeddings import Embeddings, check_comparable
-from .enrolment import Enrolment, Entry, clean_name, merge, name_photos
+from .embeddings import Embeddings
+from .enrolment import Enrolment, Entry, merge
 from .matches import check_searchable
-from .photos import Images, folder_name
-from .thresholds import FALSE_ACCEPT_RATE, Thresholds, check_rate, check_threshold, threshold_above
+from .naming import clean_name, name_of_folder, name_photos
+from .photos import Images, whole_path
+from .thresholds import FALSE_ACCEPT_RATE, check_threshold, threshold_above, thresholds_of
 
 SAVE_EVERY_SECONDS = 15.0
 SAVE_SPACING = 10  # a large gallery is saved less often: at most a tenth of the time
@@ -60,12 +60,11 @@ class Gallery:
     """
 
     def __init__(self, path: StrPath, model: Embedder | StrPath | None = None) -> None:
-        self.path = absolute(os.path.expanduser(locate(path)))
+        self.path = whole_path(path)
         self._embedder = model if model is None or isinstance(model, Embedder) else Embedder(model)
         self._stamp: object = None
         self._entries: Embeddings | None = None
-        self._thresholds: Thresholds | None = None
-        self._seems_to_fit = True
+        self._thresholds: Callable[[float], float] | None = None
         self._refresh()
 
     @property
@@ -77,11 +76,8 @@ class Gallery:
     @property
     def entries(self) -> Embeddings:
         """What the file holds now."""
-        entries = self._refresh()
-        if entries is None:
-            raise MissingFileError(
-                f'The gallery {self.path} does not exist yet. Make it with "mmdata enroll".'
-            )
+        if (entries := self._refresh()) is None:
+            raise MissingFileError(f'The gallery {self.path} does not exist. Run "mmdata enroll".')
         return entries
 
     def counts(self) -> dict[str, int]:
@@ -93,7 +89,7 @@ class Gallery:
         images: Images,
         names: str | Sequence[str] | None = None,
         skip_broken: bool = False,
-        layout: str | None = None,
+        layout: str | Sequence[str] | None = None,
     ) -> Enrolment:
         """Add photographs. One that is there already, by its content, is not embedded again.
 
@@ -101,8 +97,8 @@ class Gallery:
 
         Args:
             images: As for ``Embedder.embed``.
-            names: One name for all, or one for each item of ``images``. By default, each
-                photograph's folder. A name that is given also corrects an enrolled photograph's.
+            names: One name for all, or one for each item of ``images``. By default, those that
+                training reads. A name that is given also corrects an enrolled photograph's.
             skip_broken: Leave out, with a warning, the files that cannot be read.
             layout: In place of ``names``, where the name is in a path, as in ``'{identity}_*'``.
         """
@@ -118,7 +114,12 @@ class Gallery:
                 pending, spent = [], time.monotonic() - start
                 due = time.monotonic() + max(SAVE_EVERY_SECONDS, SAVE_SPACING * spent)
         self._add(pending, names is not None, total)
-        total.warn_of_conflicts()
+        if total.conflicts:
+            path, name = total.conflicts[0]
+            warn(
+                f'{len(total.conflicts)} photograph(s) are enrolled already under another name, '
+                f'and keep it. {path} is "{name}". To change that, enroll it with --name.'
+            )
         return total
 
     def rename(self, old: str, new: str) -> int:
@@ -166,8 +167,8 @@ class Gallery:
         entries = self.entries
         check_searchable(entries, entries)
         if self._thresholds is None:
-            self._thresholds = Thresholds(self.embedder.model, entries)
-        return self._thresholds.at(false_accept_rate)
+            self._thresholds = thresholds_of(self.embedder.model, entries)
+        return self._thresholds(false_accept_rate)
 
     def identify(
         self,
@@ -190,13 +191,10 @@ class Gallery:
         queries, entries, rows, scores = self._nearest(images, skip_broken)
         states = entries.file_states(rows[scores >= threshold].tolist())
         found = []
-        for path, row, score, named in zip(queries.paths, rows, scores, scores >= threshold):
-            name, state = (entries.names or [])[row], states.get(row, '') if named else ''
-            found.append(
-                Identification(
-                    path, name if named else None, float(score), name, entries.paths[row], state
-                )
-            )
+        for path, row, score in zip(queries.paths, rows.tolist(), scores.tolist()):
+            best = (entries.names or [])[row], entries.paths[row]
+            name, state = (best[0], states.get(row, '')) if score >= threshold else (None, '')
+            found.append(Identification(path, name, score, *best, state))
         return found
 
     def _nearest(
@@ -213,10 +211,7 @@ class Gallery:
         """The entries, read again if the file has changed. None if there is no file yet."""
         status = stat_of(self.path)
         if status is not None and status.is_folder:
-            raise DataError(
-                f'The gallery {self.path} is a folder. A gallery is a file that "mmdata enroll" '
-                'makes from photographs.'
-            )
+            raise DataError(f'{self.path} is a folder. A gallery is a file from "mmdata enroll".')
         if status != self._stamp:
             self._hold(self._read() if status and status.size else None, status)
         return self._entries
@@ -224,10 +219,9 @@ class Gallery:
     def _read(self) -> Embeddings:
         entries = Embeddings.load(self.path)
         if self._embedder is not None:
-            self._seems_to_fit = self._embedder.check_gallery(entries)
+            self._embedder.check_gallery(entries)
         if entries.names is None:
-            names = [clean_name(folder_name(path) or '/') for path in entries.paths]
-            entries = dataclasses.replace(entries, names=names)
+            entries = dataclasses.replace(entries, names=list(map(name_of_folder, entries.paths)))
         return entries
 
     def _hold(self, entries: Embeddings | None, stamp: object) -> None:
@@ -258,12 +252,6 @@ class Gallery:
             before = self._refresh()
             if before is None:
                 before = Embeddings([], np.empty((0, 0), np.float32), weights, names=[])
-            elif not self._seems_to_fit:
-                raise ConfigError(
-                    f'The photographs in {self.path} no longer give the embeddings that it holds, '
-                    'so new ones would not be comparable. Enroll them all into a new file.'
-                )
-            check_comparable(weights, preprocessing, before)
             if after := merge(before, new, relabel, total):
                 self._save(dataclasses.replace(after, preprocessing=preprocessing))
 

@@ -21,9 +21,6 @@ from ..storage.paths import absolute, join
 from ..storage.storage import Storage, locate
 from ..storage.stores import is_folder, read_bytes, stat_of
 
-OneImage = StrPath | bytes | np.ndarray | torch.Tensor | Image.Image
-Images = OneImage | Iterable[OneImage]
-
 
 @dataclass(frozen=True)
 class Photo:
@@ -53,12 +50,20 @@ class Photo:
         return encoded.getvalue()
 
 
+OneImage = StrPath | bytes | np.ndarray | torch.Tensor | Image.Image | Photo
+Images = OneImage | Iterable[OneImage]
+
+
 def is_in_memory(path: str) -> bool:
     return re.fullmatch(r'<image \d+>', path) is not None
 
 
 def digest_of(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()[:20]
+
+
+def whole_path(path: StrPath) -> str:
+    return absolute(os.path.expanduser(locate(path)))
 
 
 def folder_name(path: str) -> str:
@@ -78,14 +83,13 @@ def split_images(images: Images) -> list[OneImage]:
 def photos_in(item: OneImage, position: int) -> list[Photo]:
     """The image, or every image below a folder. ``position`` names one that is in memory."""
     name = f'<image {position}>'
-    if isinstance(item, bytes | Image.Image):
-        return [Photo(name, item)]
+    if isinstance(item, Photo | bytes | Image.Image):
+        return [item if isinstance(item, Photo) else Photo(name, item)]
     if isinstance(item, np.ndarray | torch.Tensor):
         return [Photo(name, _checked_pixels(item, name))]
     if not isinstance(item, str | os.PathLike):
         raise ConfigError(f'{name} is a {type(item).__name__}. Give a path, array or PIL image.')
-    given = locate(item)
-    path = absolute(os.path.expanduser(given))
+    given, path = locate(item), whole_path(item)
     if not given or stat_of(path) is None:
         raise MissingFileError(f'"{given}" does not exist. Give an image file or a folder.')
     if not is_folder(path):

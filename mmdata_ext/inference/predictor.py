@@ -12,8 +12,8 @@ from scipy.special import log_softmax
 
 from ..errors import ConfigError, DataError, inform, suggest, warn
 from ..storage.files import StrPath
-from .enrolment import clean_name, name_photos
 from .model_file import TrainedModel
+from .naming import clean_name, name_photos
 from .photos import Images, list_photos
 
 LEAST_CALIBRATION_PHOTOS = 20
@@ -52,10 +52,8 @@ class Predictor(TrainedModel):
         for photo, _, scores in self.run(list_photos(images), skip_broken):
             probabilities = np.asarray(scores)
             best = int(probabilities.argmax())
-            confidence = float(probabilities[best])
-            predictions.append(
-                Prediction(photo.path, self.classes[best], confidence, probabilities)
-            )
+            label, confidence = self.classes[best], float(probabilities[best])
+            predictions.append(Prediction(photo.path, label, confidence, probabilities))
         if not (self.is_calibrated or self._has_warned):
             self._has_warned = True
             warn(
@@ -72,7 +70,7 @@ class Predictor(TrainedModel):
 
         Args:
             images: At least 20.
-            labels: A class name or number for each item. By default, each photograph's folder.
+            labels: A class name or number for each item. By default, as a dataset reads them.
             skip_broken: Leave out, with a warning, the files that cannot be read.
 
         Returns:
@@ -80,7 +78,8 @@ class Predictor(TrainedModel):
         """
         numbers = {str(number): number for number in range(len(self.classes))}
         numbers |= {clean_name(name): number for number, name in enumerate(self.classes)}
-        named = name_photos(images, None if labels is None else list(map(str, labels)))
+        given = None if labels is None else list(map(str, labels))
+        named = name_photos(images, given, task='classification')
         for photo, name in named.items():
             if name not in numbers:
                 raise DataError(

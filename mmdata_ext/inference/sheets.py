@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import collections
-import os
 from collections.abc import Sequence
+from os.path import basename
+from typing import NamedTuple
 
 import numpy as np
 
@@ -13,7 +14,7 @@ from ..core.threads import map_in_threads
 from ..errors import DataError, MissingFileError, warn
 from ..storage.files import StrPath
 from ..visualization import Row, Tile, contact_sheet, save_picture
-from ..visualization.sheets import TILE_SIDE, thumbnail
+from ..visualization.sheets import TILE_SIDE, thumbnail, wrapped
 from .gallery import Identification
 from .matches import Match
 from .photos import folder_name
@@ -23,82 +24,68 @@ MAX_DRAWN_CLUSTERS, MAX_DRAWN_MEMBERS = 100, 12
 MAX_DRAWN_IDENTIFICATIONS, _IDENTIFICATIONS_ACROSS = 200, 8
 
 
+class _Shown(NamedTuple):
+    file: str
+    caption: str
+    is_faint: bool = False
+
+
 def draw_matches(results: dict[str, list[Match]], path: StrPath) -> None:
     """Save a picture with one row a query: the query, then its matches."""
-    shown = {q: found[:MAX_DRAWN_MATCHES] for q, found in list(results.items())[:MAX_DRAWN_QUERIES]}
-    images = _thumbnails([*shown, *(match.path for found in shown.values() for match in found)])
-
-    def tile(file: str, caption: str) -> Tile:
-        return Tile(images[file], f'{caption}\n{folder_name(file)}/\n{os.path.basename(file)}')
-
     rows = []
-    for query, found in shown.items():
-        tiles = [
-            tile(m.path, f'{m.rank}: {m.similarity:.3f} {m.file_state}'.strip()) for m in found
-        ]
-        rows.append(Row('', [tile(query, 'Query'), *tiles]))
-    title = 'Matches, with their cosine similarity' + _part(len(rows), len(results), 'queries')
-    save_picture(contact_sheet(rows, title, side=None), path)
+    for query, found in list(results.items())[:MAX_DRAWN_QUERIES]:
+        scored = [(m.path, f'{m.rank}: {m.similarity:.3f} {m.file_state}') for m in found]
+        files = [(query, 'Query'), *scored[:MAX_DRAWN_MATCHES]]
+        rows.append(('', [_Shown(f, f'{t}\n{folder_name(f)}/\n{basename(f)}') for f, t in files]))
+    _draw(rows, f'Matches of {_part(len(rows), len(results))} queries, with their cosines', path)
 
 
 def draw_identifications(results: Sequence[Identification], path: StrPath) -> None:
     """Save a picture of each photograph above its match. A stranger's nearest is drawn faint."""
-    shown = results[:MAX_DRAWN_IDENTIFICATIONS]
-    images = _thumbnails([file for found in shown for file in (found.path, found.nearest_path)])
 
-    def answer(found: Identification) -> Tile:
-        image, score = images[found.nearest_path], f'{found.similarity:.2f} {found.file_state}'
-        if found.name is None:
-            return Tile(170 + image // 3, f'someone new\n{score.strip()}')
-        return Tile(image, f'{found.name}\n{score.strip()}')
+    def answer(found: Identification) -> _Shown:
+        caption = f'{found.name or "someone new"}\n{found.similarity:.2f} {found.file_state}'
+        return _Shown(found.nearest_path, caption, found.name is None)
 
-    rows = []
-    for start in range(0, len(shown), _IDENTIFICATIONS_ACROSS):
-        part = shown[start : start + _IDENTIFICATIONS_ACROSS]
-        rows.append(Row('Photo', [Tile(images[f.path], os.path.basename(f.path)) for f in part]))
-        rows.append(Row('Nearest\nenrolled', [answer(found) for found in part]))
-    title = 'Who is this?' + _part(len(shown), len(results), 'photographs')
-    save_picture(contact_sheet(rows, title, side=None), path)
+    shown, rows = results[:MAX_DRAWN_IDENTIFICATIONS], []
+    for part in wrapped(shown, _IDENTIFICATIONS_ACROSS):
+        rows.append(('Photo', [_Shown(found.path, basename(found.path)) for found in part]))
+        rows.append(('Nearest\nenrolled', list(map(answer, part))))
+    _draw(rows, f'Who is in {_part(len(shown), len(results))} photographs?', path)
 
 
-def draw_clusters(
-    paths: Sequence[str], clusters: Sequence[int] | np.ndarray, path: StrPath
-) -> None:
+def draw_clusters(paths: Sequence[str], clusters: Sequence[int], path: StrPath) -> None:
     """Save a contact sheet with a row for each cluster. Photographs that are alone share rows."""
     members = collections.defaultdict(list)
-    for file, number in zip(paths, np.asarray(clusters).tolist()):
-        members[number].append(file)
-    groups = [(n, files) for n, files in sorted(members.items()) if len(files) > 1]
-    alone = [files[0] for files in members.values() if len(files) == 1]
-    lines = [
-        (f'Cluster {n}\n{len(files)} photos', files[:MAX_DRAWN_MEMBERS]) for n, files in groups
-    ]
-    for start in range(0, len(alone), MAX_DRAWN_MEMBERS):
-        lines.append(('Each alone', alone[start : start + MAX_DRAWN_MEMBERS]))
-    shown = lines[:MAX_DRAWN_CLUSTERS]
-    images = _thumbnails([file for _, files in shown for file in files])
+    for number, file in sorted(zip(clusters, paths)):
+        members[number].append(_Shown(file, basename(file)))
+    groups = {number: own for number, own in members.items() if len(own) > 1}
     rows = [
-        Row(label, [Tile(images[file], os.path.basename(file)) for file in files])
-        for label, files in shown
+        (f'Cluster {n}\n{len(own)} photos', own[:MAX_DRAWN_MEMBERS]) for n, own in groups.items()
     ]
+    alone = [own[0] for own in members.values() if len(own) == 1]
+    rows += [('Each alone', list(line)) for line in wrapped(alone, MAX_DRAWN_MEMBERS)]
+    shown = rows[:MAX_DRAWN_CLUSTERS]
     title = f'{len(paths):,} photographs in {len(members):,} clusters'
-    save_picture(contact_sheet(rows, title + _part(len(shown), len(lines), 'rows'), None), path)
+    _draw(shown, f'{title}: {_part(len(shown), len(rows))} rows', path)
 
 
-def _part(shown: int, total: int, what: str) -> str:
-    return f' (the first {shown} of {total:,} {what})' if shown < total else ''
+def _part(shown: int, total: int) -> str:
+    return f'the first {shown} of ' * (shown < total) + f'{total:,}'
 
 
-def _thumbnails(files: Sequence[str]) -> dict[str, np.ndarray]:
-    def read(file: str) -> np.ndarray | None:
+def _draw(rows: list[tuple[str, list[_Shown]]], title: str, path: StrPath) -> None:
+    gone = []
+
+    def tile(shown: _Shown) -> Tile:
         try:
-            return thumbnail(read_image(file, at_least=(TILE_SIDE, TILE_SIDE))[..., ::-1])
+            image = thumbnail(read_image(shown.file, at_least=(TILE_SIDE, TILE_SIDE))[..., ::-1])
         except (DataError, MissingFileError):
-            return None
+            gone.append(shown.file)
+            image = np.full((TILE_SIDE, TILE_SIDE // 2), 200, np.uint8)
+        return Tile(170 + image // 3 if shown.is_faint else image, shown.caption)
 
-    files = list(dict.fromkeys(files))
-    images = dict(zip(files, map_in_threads(read, files)))
-    if gone := [file for file, image in images.items() if image is None]:
-        warn(f'{len(gone)} image(s) can no longer be read and are drawn grey, such as {gone[0]}.')
-    grey = np.full((TILE_SIDE, TILE_SIDE // 2), 200, np.uint8)
-    return {file: grey if image is None else image for file, image in images.items()}
+    drawn = [Row(label, list(map_in_threads(tile, line))) for label, line in rows]
+    if gone:
+        warn(f'{len(gone)} image(s) can no longer be read and are drawn grey, such as {min(gone)}.')
+    save_picture(contact_sheet(drawn, title, side=None), path)

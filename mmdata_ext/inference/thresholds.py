@@ -2,26 +2,20 @@
 
 from __future__ import annotations
 
+import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from ..errors import ConfigError, DataError, warn
-from ..models import Calibrated, StrangerScores
-from ..models.heads.strangers import LEAST_IDENTITIES, sample_photos
+from ..models.heads.strangers import LEAST_IDENTITIES, StrangerScores, sample_photos
 from .embeddings import Embeddings
 
 FALSE_ACCEPT_RATE = 0.05
 
-_OTHER_WAYS = 'photographs of individuals who are not enrolled (--strangers), or set --threshold.'
-
-
-def check_rate(rate: Any) -> None:
-    if not isinstance(rate, int | float) or not 0 < rate < 1:
-        raise ConfigError(
-            f'The false-accept rate must lie between 0 and 1, such as 0.05 for 5%, not {rate!r}.'
-        )
+_OTHERS = 'give photographs of individuals who are not enrolled (--strangers), or set --threshold.'
 
 
 def check_threshold(threshold: float) -> float:
@@ -31,7 +25,8 @@ def check_threshold(threshold: float) -> float:
 
 
 def calibration_of(model: Any) -> StrangerScores | None:
-    return model.strangers if isinstance(model, Calibrated) and model.strangers.fitted else None
+    scores = getattr(model, 'strangers', None)
+    return scores if isinstance(scores, StrangerScores) and scores.fitted else None
 
 
 def threshold_above(scores: np.ndarray, rate: float) -> float:
@@ -45,37 +40,26 @@ def threshold_above(scores: np.ndarray, rate: float) -> float:
     return min(float(np.sort(scores)[-max(allowed, 1)]) + 1e-6, 1.0)
 
 
-class Thresholds:
-    """For one model and one gallery: the threshold at any false-accept rate."""
-
-    def __init__(self, model: Any, gallery: Embeddings) -> None:
-        names = np.unique(np.array(gallery.names, str), return_inverse=True)[1]
-        self._size = int(names.max()) + 1, len(names)
-        self._scores = calibration_of(model)
-        if self._scores is not None:
-            return
-        if self._size[0] < 2:
-            raise DataError(
-                'The model has no calibration of its own, and the gallery has only one name, so '
-                f'nothing shows how alike strangers are. Enroll more names, give {_OTHER_WAYS}'
-            )
-        if self._size[0] < LEAST_IDENTITIES:
-            self._guess = _halfway(gallery.features, names)
+def thresholds_of(model: Any, gallery: Embeddings) -> Callable[[float], float]:
+    """The threshold at any false-accept rate, for one model and one gallery."""
+    distinct, names = np.unique(np.array(gallery.names, str), return_inverse=True)
+    if (scores := calibration_of(model)) is None:
+        lacking = f'The model has no calibration of its own, and the gallery has {len(distinct)}'
+        if len(distinct) < 2:
+            raise DataError(f'{lacking}: only one name shows no stranger. Enroll more, {_OTHERS}')
+        if len(distinct) < LEAST_IDENTITIES:
             warn(
-                f'The model has no calibration of its own, and {self._size[0]} names are too few '
-                'to measure a false-accept rate. The threshold lies halfway between how alike '
-                f'different names are and how alike one name is. For a rate, give {_OTHER_WAYS}'
+                f'{lacking} names, too few to hold a false-accept rate. The threshold lies halfway '
+                f'between the likeness of different names and that of one. For a rate, {_OTHERS}'
             )
-            return
-        self._scores = StrangerScores.of(gallery.features, names)
+            guess = _halfway(gallery.features, names)
+            return lambda rate: guess
+        scores = StrangerScores.of(gallery.features, names)
         warn(
-            'The model has no calibration of its own, so the threshold comes from how alike the '
-            f"gallery's {self._size[0]} names are. If the model was trained on them, more "
-            f'strangers will be accepted. To be sure, give {_OTHER_WAYS}'
+            f'{lacking} names, which set the threshold. If the model was trained on them, more '
+            f'strangers will be accepted. To be sure, {_OTHERS}'
         )
-
-    def at(self, rate: float) -> float:
-        return self._guess if self._scores is None else self._scores.threshold(rate, *self._size)
+    return functools.partial(scores.threshold, identities=len(distinct), photos=len(names))
 
 
 def _halfway(features: np.ndarray, names: np.ndarray) -> float:

@@ -1,32 +1,17 @@
 """Look at data before training, and at a model after it."""
 
-from ..inference import Embedder, Embeddings, Match, draw_matches, search
-from .browsing import save_batch
 from .checks.config import check_data
-from .checks.folder import FolderCheck, check_folder
-from .findings import DataReport, Finding
+from .checks.folder import check_folder
 from .report import write_report
-from .task import Evaluation, SplitToCheck, Survey, Task
-from .tasks import ClassificationTask, ReIDTask, SeparationTask
+from .tasks.classification import ClassificationTask
+from .tasks.reid import ReIDTask
+from .tasks.separation import SeparationTask
 
 __all__ = [
     'ClassificationTask',
-    'DataReport',
-    'Embedder',
-    'Embeddings',
-    'Evaluation',
-    'Finding',
-    'FolderCheck',
-    'Match',
     'ReIDTask',
     'SeparationTask',
-    'SplitToCheck',
-    'Survey',
-    'Task',
     'check_data',
     'check_folder',
-    'draw_matches',
-    'save_batch',
-    'search',
     'write_report',
 ]

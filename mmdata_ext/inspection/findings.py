@@ -14,8 +14,8 @@ from mmengine.logging import MMLogger
 
 from ..errors import MMDataError
 from ..storage.files import StrPath
-from ..visualization import Row, Tile, contact_sheet, printable, save_picture
-from ..visualization.sheets import picture_format
+from ..visualization.sheets import Row, Tile, contact_sheet, save_picture, wrapped
+from ..visualization.tables import printable
 
 FORMAT_VERSION = 1
 SEVERITIES = ('error', 'warning', 'note')
@@ -89,11 +89,10 @@ class DataReport:
 
     def draw_pairs(self, path: StrPath, limit: int = 120) -> int:
         """Save the copies side by side, if there are any, and return how many pairs it shows."""
-        picture_format(path)
         # Spread over the list, so that each split and kind is among them.
         shown = self.pairs[:: math.ceil(len(self.pairs) / limit) or 1]
         tiles = [tile for pair in shown for tile in pair()]
-        if rows := [Row('', tiles[at : at + 8]) for at in range(0, len(tiles), 8)]:
+        if rows := [Row('', line) for line in wrapped(tiles, 8)]:
             title = f'{len(shown):,} of {len(self.pairs):,} pairs of copies, four pairs a row'
             save_picture(contact_sheet(rows, title, 160), path)
         return len(shown)

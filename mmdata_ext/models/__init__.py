@@ -3,16 +3,13 @@
 from .backbones import (
     Backbone,
     ConvNet,
-    ExpectedInput,
     HubBackbone,
     LeNet5,
     ResNet,
     TimmBackbone,
-    build_backbone,
 )
 from .base import portable_config
 from .classifier import Classifier, PhotoClassifier
-from .heads.strangers import Calibrated, StrangerScores
 from .losses import AcrossRanks, BatchHardTripletLoss, MetricLearningLoss
 from .preprocessor import ImagePreprocessor
 from .reid import PhotoReID, ReIDModel
@@ -23,10 +20,8 @@ __all__ = [
     'AudioDataPreprocessor',
     'Backbone',
     'BatchHardTripletLoss',
-    'Calibrated',
     'Classifier',
     'ConvNet',
-    'ExpectedInput',
     'HubBackbone',
     'ImagePreprocessor',
     'LeNet5',
@@ -36,8 +31,6 @@ __all__ = [
     'PhotoReID',
     'ReIDModel',
     'ResNet',
-    'StrangerScores',
     'TimmBackbone',
-    'build_backbone',
     'portable_config',
 ]

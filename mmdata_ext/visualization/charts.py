@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -18,27 +18,9 @@ class _Cell(NamedTuple):
     tooltip: str = ''
 
 
-class _Point(NamedTuple):
-    across: float
-    up: float
-    name: object
-    on_axis: bool
-
-
-def line_chart(shares: Sequence[float], x_label: str, y_label: str) -> Markup:
-    """Shares from 0 to 1, against x = 1, 2, 3 and so on."""
-    count = len(shares)
-    ticks = [x == 1 or x % 5 == 0 or count <= 10 for x in range(1, count + 1)]
-    points = [_Point(at / max(count - 1, 1), y, at + 1, ticks[at]) for at, y in enumerate(shares)]
-    return parts().line_chart(points, x_label, y_label)
-
-
-def share_chart(xs: Sequence[float], ys: Sequence[float], x_label: str, y_label: str) -> Markup:
-    """Shares from 0 to 1 against rising shares, of which every fifth is named on the axis."""
-    points = [
-        _Point(x / xs[-1], y, f'{x:.0%}', at % 5 == 0) for at, (x, y) in enumerate(zip(xs, ys))
-    ]
-    return parts().line_chart(points, x_label, y_label)
+def line_chart(points: Mapping[int, float], x_label: str, y_label: str, unit: str = '') -> Markup:
+    """Shares from 0 to 1, against consecutive whole numbers that are shown with the ``unit``."""
+    return parts().line_chart(points, x_label, y_label, unit)
 
 
 def confusion_table(counts: np.ndarray, names: Sequence[str]) -> Markup:

@@ -6,6 +6,7 @@ import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import TypeVar
 
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
@@ -15,6 +16,7 @@ from ..storage.files import StrPath, atomic_path
 from .tables import printable
 
 TILE_SIDE, PAGE_SIDE = 128, 192
+Item = TypeVar('Item')
 
 _FORMATS = {'.png': 'PNG', '.jpg': 'JPEG', '.jpeg': 'JPEG'}
 _FONT_SIZE = 12
@@ -37,6 +39,11 @@ class Row:
 
     label: str
     tiles: Sequence[Tile]
+
+
+def wrapped(items: Sequence[Item], width: int) -> list[Sequence[Item]]:
+    """Cut the items into lines of ``width``."""
+    return [items[at : at + width] for at in range(0, len(items), width)]
 
 
 def thumbnail(image: np.ndarray, side: int = TILE_SIDE) -> np.ndarray:
@@ -100,10 +107,8 @@ def contact_sheet(
     width = max(width, _room([t.caption for row in rows for t in row.tiles], _MAX_CAPTION_WIDTH))
     captions = max(len(_lines(tile.caption)) for row in rows for tile in row.tiles)
     label_width = _room([row.label for row in rows], _MAX_LABEL_WIDTH)
-    left, top = (
-        _GAP + (label_width + _GAP if label_width else 0),
-        _GAP + (_LINE + _GAP if title else 0),
-    )
+    left = _GAP + (label_width + _GAP if label_width else 0)
+    top = _GAP + (_LINE + _GAP if title else 0)
     across, down = width + _GAP, height + captions * _LINE + _GAP
     right = max(left + across * max(map(len, images)), _width(printable(title)) + 2 * _GAP)
     sheet = Image.new('RGB', (right, top + down * len(rows)), '#eceef1')

@@ -8,6 +8,10 @@ import re
 from collections.abc import Iterable, Sequence
 from typing import Any
 
+from rich.console import Console
+from rich.table import Table
+from rich.text import Text
+
 from ..storage.files import StrPath, write_text
 
 _UNPRINTABLE = re.compile('[\x00-\x1f\x7f-\x9f\ud800-\udfff]')
@@ -19,11 +23,14 @@ def printable(text: object) -> str:
     return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
 
 
-def format_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
-    """Aligned columns, for a terminal."""
-    lines = [[printable(cell) for cell in line] for line in (header, *rows)]
-    widths = [max(map(len, column)) for column in zip(*lines)]
-    return '\n'.join('  '.join(map(str.ljust, line, widths)).rstrip() for line in lines)
+def format_table(header: Sequence[str], rows: Iterable[Sequence[Any]], blank: str = '') -> str:
+    """Aligned columns for a terminal, with no markup, wrapping or cuts. None shows as ``blank``."""
+    table = Table(*header, box=None, pad_edge=False)
+    for row in rows:
+        cells = (f'{cell:.4f}' if isinstance(cell, float) else cell for cell in row)
+        table.add_row(*(Text(blank if cell is None else printable(cell)) for cell in cells))
+    lines = Console(width=2**20).render_lines(table, pad=False)
+    return '\n'.join(''.join(part.text for part in line).rstrip() for line in lines)
 
 
 def write_csv(path: StrPath, header: Sequence[str], rows: Iterable[Sequence[Any]]) -> None:

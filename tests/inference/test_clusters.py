@@ -50,7 +50,7 @@ def test_bad_settings_and_too_many_are_refused(monkeypatch):
 
 def test_the_command_groups_and_draws(trained, people, tmp_path):
     outputs = '--csv', tmp_path / 'c.csv', '--out', tmp_path / 'c.png'
-    assert mmdata('cluster', trained / 'run', people, *outputs) == 0
+    assert mmdata('cluster', trained / 'run', people, '--neighbours', 2, *outputs) == 0
     rows = read_csv(tmp_path / 'c.csv')
     assert list(rows[0]) == ['path', 'cluster'] and len(rows) == 18
     folders = [row['path'].split('/')[-2] for row in rows]

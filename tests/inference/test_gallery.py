@@ -10,9 +10,11 @@ import pytest
 from PIL import Image
 
 from mmdata_ext.errors import ConfigError, DataError
-from mmdata_ext.inference import Embeddings, Enrolment, Gallery
+from mmdata_ext.inference import Embeddings, Gallery
+from mmdata_ext.inference.enrolment import Enrolment
 from mmdata_ext.inference.thresholds import threshold_above
 from tests.inference.support import blobs, edited_checkpoint, enroll_eagerly, read_csv
+from tests.layout_support import warnings_in
 from tests.support import mmdata, write_identities
 
 
@@ -55,7 +57,7 @@ def test_what_is_there_is_not_embedded_again(gallery, model, people, tmp_path, l
         assert gallery.enroll(people) == Enrolment(skipped=18)
         assert gallery.enroll(shutil.copytree(people, tmp_path / 'copy')) == Enrolment(skipped=18)
         assert gallery.enroll(people.rename(tmp_path / 'moved')) == Enrolment(updated=18)
-    assert not passes and not log.text
+    assert not passes and not warnings_in(log)
     assert gallery.entries.paths[0] == f'{tmp_path}/moved/person00/0.png'
 
 
@@ -102,10 +104,14 @@ def test_names_come_from_a_list_or_a_layout(model, people, tmp_path, log):
     assert gallery.counts() == {'01': 3, 'Zoë': 2, 'b': 3}
     assert gallery.identify(image, threshold=0.9)[0].name == 'Zoë'
     with pytest.raises(ConfigError, match='finds no'):
+        gallery.enroll(people / 'person02/0.png', layout='{identity}_x*')
+    with pytest.raises(DataError, match='No image in'):
         gallery.enroll(people, layout='{identity}_x*')
     for dog in ('rex', 'fido'):
         shutil.move(people / f'person0{len(dog)}', tmp_path / 'dogs' / dog / '2024')
     gallery.enroll(tmp_path / 'dogs')
+    assert gallery.counts().items() >= {('rex', 3), ('fido', 3)} and not warnings_in(log)
+    gallery.enroll(tmp_path.glob('dogs/*/*/*.png'))
     assert 'join several folders' in log.text
 
 

@@ -26,7 +26,7 @@ def test_embed_and_search_take_each_form(trained, people, tmp_path, monkeypatch)
     queries, tables = sorted(people.glob('*/0.png'))[:2], []
     for form in (
         ['reid_triplet'],
-        ['reid_triplet', '--batch-size', 2, 'reid_triplet'],
+        ['reid_triplet', '--batch-size', 2, '--config', 'reid_triplet'],
         [trained / 'run', '--config', 'reid_triplet'],
     ):
         assert mmdata('embed', *form, '--out', 'e.npz', people) == 0
@@ -100,7 +100,7 @@ def test_a_bad_recipe_is_refused(model, tmp_path, change, message):
 def test_other_preprocessing_is_pointed_out_and_its_gallery_refused(
     model, people, tmp_path, log, option, now, then
 ):
-    other = Embedder(load_config('reid_triplet', options=option), model.path)
+    other = Embedder(model.path, load_config('reid_triplet', options=option))
     assert now in log.text and then in log.text
     model.embed(people).save(tmp_path / 'e.npz')
     with pytest.raises(ConfigError, match=f'other preprocessing.*{then}.*{now}'):
@@ -109,8 +109,10 @@ def test_other_preprocessing_is_pointed_out_and_its_gallery_refused(
     log.clear()
     made = model.embed(people)
     released = Embeddings(made.paths, made.features, made.model)
-    assert model.check_gallery(released) and not log.text
-    assert not other.check_gallery(released) and 'other preprocessing' in log.text
+    model.check_gallery(released)
+    assert not log.text
+    with pytest.raises(ConfigError, match='other preprocessing'):
+        other.check_gallery(released)
 
 
 def test_another_spelling_is_no_difference(model, log):
@@ -119,7 +121,7 @@ def test_another_spelling_is_no_difference(model, log):
         'test_dataloader.dataset.pipeline.2.keep': ['img_path'],
         'model.data_preprocessor': dict(mean=114.0, std=58.0),
     }
-    other = Embedder(load_config('reid_triplet', options=options), model.path)
+    other = Embedder(model.path, load_config('reid_triplet', options=options))
     assert other.recipe.preprocessing == model.recipe.preprocessing
     assert 'was trained with' not in log.text
 
@@ -134,7 +136,7 @@ def test_testing_points_out_other_preprocessing(trained, model, tmp_path, capfd)
 @pytest.mark.parametrize('loader', ['LoadImages', 'LoadImageFromFile'])
 def test_images_in_memory_equal_their_files(model, people, loader):
     options = {'test_dataloader.dataset.pipeline.0.type': loader}
-    embedder = Embedder(load_config('reid_triplet', options=options), model.path)
+    embedder = Embedder(model.path, load_config('reid_triplet', options=options))
     paths = sorted(people.glob('*/0.png'))
     expected, arrays = embedder.embed(paths).features, [np.array(Image.open(p)) for p in paths]
     for given in (

@@ -10,7 +10,8 @@ from sklearn.neighbors import NearestNeighbors
 
 from mmdata_ext.engine import load_config, load_model
 from mmdata_ext.errors import ConfigError, DataError
-from mmdata_ext.inspection import Embeddings, search
+from mmdata_ext.inference import Embeddings
+from mmdata_ext.inference.matches import search
 from tests.inference.support import blobs
 from tests.support import mmdata, write_identities
 
@@ -18,19 +19,8 @@ from tests.support import mmdata, write_identities
 def test_embeddings_equal_the_models_own_and_need_no_training_data(trained, tmp_path):
     folder, out = write_identities(tmp_path / 'new', 2, 2), tmp_path / 'e.npz'
     (folder / '.DS_Store').touch()
-    assert (
-        mmdata(
-            'embed',
-            'reid_triplet',
-            trained / 'run',
-            folder,
-            '--out',
-            out,
-            '--data-root',
-            tmp_path / 'gone',
-        )
-        == 0
-    )
+    config = '--config', 'reid_triplet', '--data-root', tmp_path / 'gone'
+    assert mmdata('embed', trained / 'run', folder, '--out', out, *config) == 0
     saved = np.load(out)
     assert list(saved['paths']) == sorted(map(str, folder.glob('*/*.png')))
     np.testing.assert_allclose(np.linalg.norm(saved['features'], axis=1), 1, rtol=1e-5)
@@ -66,7 +56,6 @@ def test_search_gives_one_table_for_a_folder_and_its_embeddings(
         assert (
             mmdata(
                 'search',
-                'reid_triplet',
                 trained / 'run',
                 '=1+1 <b>x/1.png',
                 '--gallery',
@@ -117,9 +106,9 @@ def test_bad_embeddings_are_refused(tmp_path, change, message):
 
 def test_mistakes(trained, tmp_path, capsys):
     for arguments, message in (
-        (['embed', 'mnist', trained / 'run', trained], 'needs a ReID config'),
-        (['embed', 'reid_triplet', trained / 'run', tmp_path], 'no images below'),
-        (['search', 'reid_triplet', trained / 'run', 'no.png', '--gallery', tmp_path], 'not exist'),
+        (['embed', 'my_config.py', trained / 'run', trained], 'MODEL --config'),
+        (['embed', trained / 'run', tmp_path], 'no images below'),
+        (['search', trained / 'run', 'no.png', '--gallery', tmp_path], 'not exist'),
     ):
         assert mmdata(*arguments) == 1
         assert message in capsys.readouterr().err

@@ -12,7 +12,8 @@ from mmengine.config import Config
 from PIL import Image
 
 from mmdata_ext.engine import load_config
-from mmdata_ext.inspection import check_data, save_batch
+from mmdata_ext.inspection import check_data
+from mmdata_ext.inspection.browsing import save_batch
 from tests.inspection.scenes import class_files, degraded, scene, write_scenes
 from tests.support import mmdata
 

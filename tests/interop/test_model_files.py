@@ -16,5 +16,5 @@ def test_a_model_with_a_peers_backbone_opens_alone_in_a_new_process(tmp_path):
     config.write_text(CONFIG)
     assert mmdata('train', config, '--data-root', people, '--work-dir', tmp_path / 'run') == 0
     run('-m', 'mmdata_ext', 'embed', tmp_path / 'run', people, '--out', tmp_path / 'e.npz')
-    expected = Embedder(config, tmp_path / 'run').embed(people).features
+    expected = Embedder(tmp_path / 'run', config).embed(people).features
     np.testing.assert_allclose(np.load(tmp_path / 'e.npz')['features'], expected, atol=1e-6)

@@ -6,7 +6,7 @@ import torch
 from sklearn.discriminant_analysis import LinearDiscriminantAnalysis
 
 from mmdata_ext.errors import ConfigError, DataError
-from mmdata_ext.models import Calibrated, PhotoClassifier, PhotoReID, ResNet
+from mmdata_ext.models import PhotoClassifier, PhotoReID, ResNet
 from mmdata_ext.models.backbones import Backbone
 
 
@@ -44,7 +44,7 @@ def fitted(model, inputs, labels, **columns):
 def test_few_identities_give_a_usable_model_and_a_warning(log, sizes, warning, has_threshold):
     inputs, labels = pictures(sizes)
     model = fitted(PhotoReID(Unchanged()), inputs, labels)
-    assert warning in log.text and isinstance(model, Calibrated)
+    assert warning in log.text
     assert model.strangers.fitted == has_threshold
     again, truth = pictures([1] * len(sizes), seed=1)
     assert labels[(model(again) @ model(inputs).T).argmax(1).numpy()].tolist() == truth.tolist()

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from mmdata_ext.errors import ConfigError, DataError
-from mmdata_ext.models import StrangerScores
+from mmdata_ext.models.heads.strangers import StrangerScores
 
 
 def population(count, each, seed):

@@ -9,7 +9,7 @@ import torch
 from mmdata_ext.codecs.checkpoints import load_checkpoint
 from mmdata_ext.datasets import StemDataset
 from mmdata_ext.engine import load_config, load_model
-from mmdata_ext.inspection import Embeddings
+from mmdata_ext.inference import Embeddings
 from tests.audio_support import sine
 from tests.support import run, write_identities
 

@@ -14,7 +14,7 @@ V1 = Path(__file__).with_name('v1')
 def test_a_gallery_names_the_photographs_that_it_was_made_from(tmp_path):
     cfg = load_config(V1 / 'job.py')
     cfg.test_dataloader = cfg.train_dataloader
-    embedder = Embedder(cfg, V1 / 'iter_2.pth')
+    embedder = Embedder(V1 / 'iter_2.pth', cfg)
     assert embedder.weights_hash == '3152544153582e34e54b'  # as in the release's embeddings files
     gallery = Gallery(V1 / 'gallery.npz', embedder)
     assert gallery.counts() == {'Rex': 2, 'Zoë': 2}

@@ -7,16 +7,9 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from mmdata_ext.errors import ConfigError
-from mmdata_ext.visualization import (
-    Row,
-    Tile,
-    contact_sheet,
-    format_table,
-    save_picture,
-    spectrogram,
-    write_csv,
-)
+from mmdata_ext.visualization import Row, Tile, contact_sheet, save_picture, spectrogram
 from mmdata_ext.visualization.page import parts
+from mmdata_ext.visualization.tables import format_table, write_csv
 
 
 @pytest.mark.parametrize('name', ['=1+1', '+1', '-1', '@SUM(A1)', ' =1', '\t=1', '\r=1', '\uff1d1'])
@@ -31,6 +24,12 @@ def test_a_formula_stays_text_in_csv(tmp_path, name):
 def test_a_name_cannot_control_the_terminal():
     table = format_table(['name', 'n'], [('a\x1b[2J\nb\udcff', 1)])
     assert table.splitlines()[1] == r'a\x1b[2J\nb\udcff  1'
+
+
+def test_a_table_keeps_markup_and_long_names_as_text_and_aligns_wide_letters():
+    name = '[bold]:dog: [/x] ' + 'long ' * 99 + 'end'
+    assert format_table(['name', 'n'], [(name, 0.5)]).splitlines()[1] == f'{name}  0.5000'
+    assert format_table(['a', 'n'], [('李雷', 1), ('abcd', 2)]) == 'a     n\n李雷  1\nabcd  2'
 
 
 @settings(derandomize=True, deadline=None, max_examples=60)

@@ -18,7 +18,7 @@ from ...storage.files import StrPath
 from ...storage.paths import is_url
 from ...storage.storage import Storage, locate
 from ...storage.stores import list_folder, require_folder, stat_of
-from ...visualization import printable
+from ...visualization.tables import printable
 from ..findings import DataReport, diverting
 from .config import check_data
 

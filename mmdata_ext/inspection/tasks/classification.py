@@ -12,7 +12,8 @@ from ...evaluation import ClassificationMetric
 from ...evaluation.classification import ClassCounts
 from ...registry import TASKS, register
 from ...stream.config import global_batch_size
-from ...visualization import Page, bar_chart, confusion_table
+from ...visualization import Page
+from ...visualization.charts import bar_chart, confusion_table
 from ..checks.images import ImageSurvey, image_source
 from ..samples import ResultSamples, batch_images, describe_batch, draw_batch
 from ..task import Evaluation, SplitToCheck

@@ -19,12 +19,8 @@ from ...evaluation.open_set import NamingTrade, naming_trade
 from ...evaluation.similarity import nearest
 from ...registry import TASKS, register
 from ...stream.config import global_batch_size
-from ...visualization import (
-    Page,
-    Row,
-    line_chart,
-    share_chart,
-)
+from ...visualization import Page, Row
+from ...visualization.charts import line_chart
 from ..checks.images import ImageSurvey, image_source
 from ..findings import recording
 from ..samples import ResultSamples, batch_images, describe_batch, draw_batch
@@ -182,9 +178,8 @@ def _add_naming(page: Page, trade: NamingTrade, rule: str) -> None:
         'accept. These thresholds are read off the test data, and a larger gallery needs higher '
         f'ones.{rule}',
     )
-    rates = np.linspace(0, 0.5, 51).tolist()
-    named = [trade.at(rate)[1] for rate in rates]
-    page.add(share_chart(rates, named, 'Strangers accepted', 'Known queries named rightly'))
+    named = {percent: trade.at(percent / 100)[1] for percent in range(51)}
+    page.add(line_chart(named, 'Strangers accepted', 'Known queries named rightly', '%'))
     # A rate that allows not even one of the strangers cannot be measured on them.
     rates = [rate for rate in FALSE_ACCEPTS if rate * len(trade.strangers) >= 1]
     points = [(f'{100 * rate:g}%', *trade.at(rate)) for rate in rates]
@@ -205,13 +200,8 @@ def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> No
         text += f' Queries with no match to find are left out: {len(queries) - len(valid):,}.'
     page.section('CMC curve', text)
     ranks = range(1, min(CMC_RANKS, len(gallery)) + 1)
-    page.add(
-        line_chart(
-            [float(np.mean(scores.first_match[valid] <= k)) for k in ranks],
-            'Rank',
-            'Queries matched',
-        )
-    )
+    matched = {rank: float(np.mean(scores.first_match[valid] <= rank)) for rank in ranks}
+    page.add(line_chart(matched, 'Rank', 'Queries matched'))
     rule = _CAMERA_RULE * bool(cameras.max() >= 0)
     trade = naming_trade(features, ids, cameras, queries, gallery, metric.distance)
     _add_naming(page, trade, rule)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import torch
@@ -19,6 +19,13 @@ _GALLERY_SIZES = 10
 _LOG_HAZARDS = np.linspace(np.log(1e-5), np.log(7), 96)
 # Two look-alikes match in photograph after photograph, so evidence is counted in such pairs.
 _LEAST_PAIRS = 40
+
+
+def check_rate(rate: Any) -> None:
+    if not isinstance(rate, int | float) or not 0 < rate < 1:
+        raise ConfigError(
+            f'The false-accept rate must lie between 0 and 1, such as 0.05 for 5%, not {rate!r}.'
+        )
 
 
 def sample_photos(identities: np.ndarray) -> np.ndarray:
@@ -111,11 +118,7 @@ class StrangerScores(nn.Module):
             identities: The names in the gallery.
             photos: Its photographs, in all.
         """
-        if not isinstance(false_accept_rate, int | float) or not 0 < false_accept_rate < 1:
-            raise ConfigError(
-                f'The false-accept rate must lie between 0 and 1, such as 0.05 for 5%, not '
-                f'{false_accept_rate!r}.'
-            )
+        check_rate(false_accept_rate)
         each = check_count('photos', photos, check_count('identities', identities)) / identities
         if not self.fitted:
             raise DataError('The model has no threshold for strangers: it was not calibrated.')
@@ -160,11 +163,3 @@ def _tabulate(best: np.ndarray, own: np.ndarray, sizes: np.ndarray) -> tuple[np.
         reached = np.searchsorted(rates, -np.expm1(-np.exp(hazards))).clip(max=len(scores) - 1)
         table.append(scores[reached] + tail * (hazards - _LOG_HAZARDS))
     return np.array(table), tail
-
-
-@runtime_checkable
-class Calibrated(Protocol):
-    """A model that can hold thresholds for strangers. ``strangers.fitted`` says if it does."""
-
-    @property
-    def strangers(self) -> StrangerScores: ...
