@@ -24,6 +24,8 @@ def find_spec(index: FileIndex, request: Request) -> DatasetSpec:
     """The spec that is given; else what the arguments say; else the saved one; else a guess."""
     given = DatasetSpec(request.task) if request.spec is None else DatasetSpec.load(request.spec)
     is_described = request.ann_file or request.layout or request.columns or request.folder
+    may_be_saved = request.with_label and not (is_described or given.parts)
+    saved = saved_spec(index, request.task) if may_be_saved else None
     if given.parts:
         spec = given
         if not agrees(spec, request):
@@ -31,7 +33,7 @@ def find_spec(index: FileIndex, request: Request) -> DatasetSpec:
                 'spec says how the data is read, and ann_file, layout or columns says otherwise. '
                 'Leave out one of them.'
             )
-    elif not is_described and request.with_label and (saved := saved_spec(index, request.task)):
+    elif saved and (request.spec is None or saved.task == given.task):
         spec = saved
     else:
         from ..detect import describe  # late: data with a spec needs none of it

@@ -35,7 +35,13 @@ class Proposal:
 
 
 class Ambiguous(DataError):
-    """Data can be read in several ways, or in none that accounts for all of it."""
+    """Data can be read in several ways, or in none that accounts for all of it.
+
+    Attributes:
+        offers: The arguments of each reading, by the text that shows them in the message.
+    """
+
+    offers: Mapping[str, Mapping[str, Any]] = {}
 
 
 def choose(proposals: Sequence[Proposal], where: str) -> DatasetSpec:
@@ -43,10 +49,13 @@ def choose(proposals: Sequence[Proposal], where: str) -> DatasetSpec:
     complete = [proposal for proposal in proposals if not proposal.unexplained]
     if len(complete) == 1:
         return complete[0].spec
-    lines = []
+    lines, offers = [], {}
     for proposal in (complete or proposals)[:_MOST_SHOWN]:
         arguments = ', '.join(f'{name}={value!r}' for name, value in proposal.arguments.items())
+        offers[arguments] = proposal.arguments
         without = f', without {some_of(proposal.unexplained, 3)}' if proposal.unexplained else ''
         lines.append(f'\n  {arguments}  for {proposal.summary}{without}')
     problem = 'can be read in several ways' if complete else 'has files that no reading explains'
-    raise Ambiguous(f'{where} {problem}. Give the dataset one of:{"".join(lines)}')
+    error = Ambiguous(f'{where} {problem}. Give the dataset one of:{"".join(lines)}')
+    error.offers = offers
+    raise error
