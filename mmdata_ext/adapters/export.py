@@ -7,7 +7,7 @@ from typing import Any
 
 from ..errors import ConfigError, check_choice
 from ..stream import Stream, config
-from ..stream.sampling import DRAW_OPTIONS
+from ..stream.draws import DRAW_OPTIONS
 
 
 def to_grain(source: Any, *, channels: str = 'first', **stream_options: Any) -> Any:

@@ -62,6 +62,17 @@ def _text(path: Path) -> str:
         return ''
 
 
+def run_ahead(items: Iterable[_Item], count: int) -> Iterator[_Item]:
+    """The items, each given out once ``count`` later ones have been taken, or all have."""
+    taken: collections.deque[_Item] = collections.deque()
+    for item in items:
+        taken.append(item)
+        if len(taken) > count:
+            yield taken.popleft()
+    while taken:
+        yield taken.popleft()
+
+
 def map_in_threads(
     function: Callable[[_Item], _Result],
     items: Iterable[_Item],
@@ -72,14 +83,9 @@ def map_in_threads(
     threads = threads or min(usable_cores(), MOST_WORKERS)
     own: set[int] = set()
     pool = ThreadPoolExecutor(threads, initializer=lambda: own.add(threading.get_ident()))
-    pending: collections.deque[Future[_Result]] = collections.deque()
     try:
-        for item in items:
-            pending.append(pool.submit(function, item))
-            if len(pending) > (ahead or 4 * threads):
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()
+        futures = (pool.submit(function, item) for item in items)
+        yield from map(Future.result, run_ahead(futures, ahead or 4 * threads))
     finally:
         # The garbage collector may close this on one of its own threads, which cannot join itself.
         pool.shutdown(wait=threading.get_ident() not in own, cancel_futures=True)

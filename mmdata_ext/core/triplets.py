@@ -77,13 +77,15 @@ class TripletShape:
         orders = [np.concatenate([[anchor], mates[mates != anchor]])]
         orders += [random.permutation(groups.members(other + (other >= own))) for other in others]
         if cameras is not None:
-            orders = [_cameras_in_turn(order, cameras[order]) for order in orders]
+            orders = [_cameras_in_turn(order, Groups(cameras[order])) for order in orders]
         return np.concatenate([np.resize(order, self.ins_per_id) for order in orders])
 
 
-def _cameras_in_turn(rows: np.ndarray, cameras: np.ndarray) -> np.ndarray:
+def count_up(sizes: np.ndarray) -> np.ndarray:
+    """``range(size)`` for each size, end to end."""
+    return np.arange(sizes.sum()) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+
+
+def _cameras_in_turn(rows: np.ndarray, cameras: Groups) -> np.ndarray:
     """Each camera's first row, then each camera's second, and so on."""
-    groups = Groups(cameras)
-    turn = np.empty(len(rows), np.int64)
-    turn[groups.rows] = np.arange(len(rows)) - np.repeat(groups.starts, groups.sizes)
-    return rows[np.argsort(turn, kind='stable')]
+    return rows[cameras.rows[np.lexsort((cameras.rows, count_up(cameras.sizes)))]]

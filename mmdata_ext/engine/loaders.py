@@ -14,8 +14,8 @@ from ..errors import ConfigError, check_choice
 from ..registry import DATASETS, type_of
 from ..stream import Stream, StreamLoader
 from ..stream.config import build_dataset, global_batch_size, has_foreign_part, stream_options
+from ..stream.draws import DRAW_OPTIONS, stated_draws
 from ..stream.foreign_samplers import ForeignSampler
-from ..stream.sampling import DRAW_OPTIONS, stated_draws
 from ..stream.stream import as_function
 from ..stream.workers import IDLE_OPTIONS, WORKER_OPTIONS
 

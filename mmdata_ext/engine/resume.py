@@ -21,7 +21,8 @@ def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
     meta, record, loader = checkpoint['meta'], run_record(checkpoint), runner.train_dataloader
     if isinstance(loader, TrainingLoader) and record.get('data'):
         _refuse_changes(record['data'], loader.signature(), path)
-        loader.load_state_dict(record['loader'])
+        if record['loader']:  # the first checkpoints hold only the step
+            loader.load_state_dict(record['loader'])
     warn_of_replaced_pictures(record.get('pictures'), runner.pictures, path)
     load_all_weights(runner.bare_model, checkpoint, path)
     runner.train_loop._epoch, runner.train_loop._iter = meta['epoch'], meta['iter']

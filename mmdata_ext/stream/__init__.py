@@ -1,8 +1,8 @@
 """Samplers, and the stream of batches that they index."""
 
+from .draws import WeightedSampler
 from .loader import StreamLoader
 from .processes import WorkerError
-from .sampling import WeightedSampler
 from .stream import Stream
 
 __all__ = ['Stream', 'StreamLoader', 'WeightedSampler', 'WorkerError']

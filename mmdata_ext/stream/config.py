@@ -13,8 +13,8 @@ from ..datasets.foreign import initialised
 from ..datasets.source import Source, traits_of
 from ..errors import ConfigError, check_count
 from ..registry import DATASETS
+from .draws import stated_draws
 from .foreign_samplers import resolved
-from .sampling import stated_draws
 
 _STOCK_PARTS: dict[str, tuple[Registry, tuple]] = {
     'sampler': (DATA_SAMPLERS, (DefaultSampler, InfiniteSampler)),

@@ -2,17 +2,30 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import numbers
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
+from mmengine.dist import get_dist_info, sync_random_seed
+from mmengine.registry import DATA_SAMPLERS
+from torch.utils import data
 
 from ..core.table import Groups
 from ..datasets.source import Source
 from ..errors import ConfigError, check_choice, check_count
 from ..keys import make_key, permutation, spread, uniform
+from ..registry import register
+
+DRAW_OPTIONS = ('weights', 'balance_classes', 'epoch_size', 'shuffle_window')
+
+
+def stated_draws(options: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments of ``Draws`` that are set among the options."""
+    values = ((name, options.get(name)) for name in DRAW_OPTIONS)
+    return {name: value for name, value in values if value is not None and value is not False}
 
 
 def fractions(key: int, count: int) -> np.ndarray:
@@ -139,6 +152,45 @@ class Draws:
         return _sorting(times)
 
 
+@register(DATA_SAMPLERS.children['mmdata_ext'])
+class WeightedSampler(data.Sampler):
+    """A ``Stream``'s draws as a torch sampler, for the stock ``Runner`` or under a batch sampler.
+
+    It follows a ``MixedDataset``'s shares. Like ``DefaultSampler``, it gives each rank its part,
+    and needs ``set_epoch``.
+
+    Args:
+        dataset: Any map-style dataset.
+        seed: The same on every rank. By default they agree on one.
+        **draws: ``weights``, ``balance_classes``, ``epoch_size`` and ``shuffle_window``, as for
+            ``Stream``.
+    """
+
+    def __init__(self, dataset: Any, seed: int | None = None, **draws: Any) -> None:
+        source = Source(dataset)
+        if source.traits.triplet_shape:
+            raise ConfigError(
+                'WeightedSampler cannot draw for a triplet_sampler. Leave it out: a Stream weighs '
+                'triplets by itself.'
+            )
+        for mix in source.mixes:
+            mix.shares_are_heeded = True
+        self.dataset, self._draws = dataset, Draws(source, **draws)
+        self.seed, self.epoch = sync_random_seed() if seed is None else seed, 0
+        self.rank, self.world_size = get_dist_info()
+
+    def __len__(self) -> int:
+        return -(-self._draws.size // self.world_size)
+
+    def __iter__(self) -> Iterator[int]:
+        rows = self._draws.epoch(make_key(self.seed, self.epoch, 0))
+        rows = np.resize(rows, len(self) * self.world_size)
+        return iter(rows[self.rank :: self.world_size].tolist())
+
+    def set_epoch(self, epoch: int) -> None:
+        self.epoch = epoch
+
+
 def _sorting(times: np.ndarray) -> np.ndarray:
     """A stable ``argsort`` of numbers from 0 to 1. With the places in the low bits, it is quick."""
     bits = len(times).bit_length()
@@ -196,12 +248,9 @@ def _stated_weights(source: Source, stated: Any) -> np.ndarray:
 
 def _weights_of_classes(source: Source, by_name: dict[str, Any]) -> list[Any]:
     classes = pairs(source.owners(), _labels(source))
-    names = []
-    for index in np.unique(classes, return_index=True)[1].tolist():
-        part, row = source.locate(index)
-        label = part.annotations_of(row).get('gt_label')
-        label = part.read_column('gt_label')[row] if label is None else label
-        names.append(part.name_of_label(int(label)))
+    places = map(source.locate, np.unique(classes, return_index=True)[1].tolist())
+    labels = functools.cache(lambda part: part.read_column('gt_label'))
+    names = [part.name_of_label(int(labels(part)[row])) for part, row in places]
     for name in by_name:
         check_choice('A class in weights', name, set(names))
     return np.array([by_name.get(name, 1) for name in names], object)[classes].tolist()

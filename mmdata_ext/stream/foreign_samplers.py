@@ -15,7 +15,6 @@ from mmengine.dataset import DefaultSampler
 from mmengine.registry import Registry
 from torch.utils import data
 
-from ..datasets.source import Source
 from ..errors import ConfigError, inform, suggest, warn
 from ..keys import borrowed_globals, make_key, seed_globals
 from .samplers import Sampler
@@ -104,7 +103,7 @@ class ForeignSampler(Sampler):
 
     def __init__(
         self,
-        source: Source,
+        dataset: Any,
         parts: list[Any],
         batch_size: int | None,
         drop_last: bool,
@@ -115,7 +114,7 @@ class ForeignSampler(Sampler):
         if parts[0] is None and isinstance(parts[1], Mapping):
             parts = [dict(type=DefaultSampler), parts[1]]
         self._parts, self._drop_last = parts, drop_last
-        self._dataset, self.pool = source.dataset, source.size
+        self._dataset, self.pool = dataset, len(dataset)
         self.description = ' in '.join(describe(part) for part in parts if part is not None)
         self._rank, self._world_size, self._stated_size = rank, world_size, batch_size
         self.smallest_batch, self._planned = world_size, 0

@@ -11,7 +11,7 @@ from typing import Any
 from mmengine.dist import get_dist_info
 
 from ..core.batch import Batch
-from ..errors import ConfigError, check_count, inform, warn
+from ..errors import ConfigError, check_count, inform
 from .stream import Stream
 from .workers import Workers
 
@@ -27,8 +27,8 @@ class StreamLoader:
 
     Args:
         stream: What to read.
-        num_workers: Threads or processes that read ahead. ``'auto'`` is one for each core that
-            this process has. The batches do not depend on it.
+        num_workers: Threads or processes that read ahead. ``'auto'`` starts one for each core,
+            once the model is kept waiting. The batches do not depend on it.
         pin_memory: Page-lock tensors, so that copying them to a GPU does not block.
         steps: Read these steps on every pass, in place of the next epoch.
         **worker_options: ``worker_type``, which keeps to ``'threads'`` or ``'processes'``; and as
@@ -56,7 +56,7 @@ class StreamLoader:
         self._workers = Workers(stream, num_workers, pin_memory, worker_options)
         self._epoch = self._handed_out = 0
         self._asked_epoch: int | None = None
-        self._resuming = self._position_is_lost = False
+        self._resuming = False
 
     @property
     def stream(self) -> Stream:
@@ -107,9 +107,7 @@ class StreamLoader:
 
     def _read_pass(self) -> Iterator[Batch]:
         self._move_to_start_of_pass()  # a state or an epoch may have been set since
-        if self._position_is_lost:
-            warn('The loaded state holds no position, so the data starts at the top of an epoch.')
-        self._asked_epoch, self._resuming, self._position_is_lost = None, False, False
+        self._asked_epoch, self._resuming = None, False
         epoch, done, length = self._epoch, self._handed_out, len(self)
         steps = range(epoch * length, (epoch + 1) * length) if self._steps is None else self._steps
         with contextlib.closing(self._workers.read(self.stream, steps[done:])) as batches:
@@ -125,7 +123,7 @@ class StreamLoader:
         """
         if start_step is None:
             start_step = self.step if self._resuming else 0
-        self._resuming = self._position_is_lost = False
+        self._resuming = False
         stream, steps = self.stream, itertools.count(int(start_step))
         length = len(stream)
         with contextlib.closing(self._workers.read(stream, steps)) as batches:
@@ -166,9 +164,6 @@ class StreamLoader:
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
         """Make the next pass go on from there, with that seed. Other data is refused."""
-        if not state:  # from release 0.2, whose runner knows the step
-            self._position_is_lost = True
-            return
         if state.get('version') != _STATE_VERSION:
             raise ConfigError(
                 f'This is not the state of a StreamLoader in version {_STATE_VERSION}: it has the '

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import itertools
 import math
@@ -24,13 +23,14 @@ import torch
 from torch.utils.data._utils import worker as torch_worker
 
 from ..core.batch import Batch
+from ..core.threads import run_ahead
 from ..errors import MMDataError
 from ..keys import make_key, seed_globals
 from .shared_buffers import Parcel, Receiver, Sender
 from .stream import Stream
 
 _PULSE_SECONDS = 0.5
-_LONGEST_PAUSE_SECONDS = 60
+_PAUSE_SECONDS = 60
 
 
 class WorkerError(MMDataError, RuntimeError):
@@ -68,47 +68,27 @@ class _ReadingThreads:
     def forget(self) -> None:
         self.changed, self.count = threading.Condition(), 0
 
-    def add(self, change: int) -> None:
+    def read(self, stream: Stream, step: int) -> Batch:
         with self.changed:
-            self.count += change
-            self.changed.notify_all()
-
-    @contextlib.contextmanager
-    def paused(self) -> Iterator[None]:
-        with self.changed:
-            self.changed.wait_for(lambda: not self.count, _LONGEST_PAUSE_SECONDS)
-            yield
-
-
-_threads = _ReadingThreads()
-if os.name == 'posix':
-    os.register_at_fork(after_in_child=_threads.forget)
-
-
-def kept_from_forks(read: Callable[[int], Batch]) -> Callable[[int], Batch]:
-    """For threads, since another loader may start its processes while they read."""
-
-    def counted(step: int) -> Batch:
-        _threads.add(1)
+            self.count += 1
         try:
-            return read(step)
+            return stream[step]
         finally:
-            _threads.add(-1)
+            with self.changed:
+                self.count -= 1
+                self.changed.notify_all()
 
-    return counted
+
+reading_threads = _ReadingThreads()
+if os.name == 'posix':
+    os.register_at_fork(after_in_child=reading_threads.forget)
 
 
-class _Failure(NamedTuple):
-    error: BaseException
-    where: str
-
-    @classmethod
-    def of(cls, error: Exception) -> _Failure:
-        where = traceback.format_exc()
-        try:
-            return cls(pickle.loads(pickle.dumps(error)), where)
-        except Exception:
-            return cls(WorkerError(f'{type(error).__name__}: {error}'), where)
+def _portable(error: Exception) -> Exception:
+    try:
+        return pickle.loads(pickle.dumps(error))
+    except Exception:
+        return WorkerError(f'{type(error).__name__}: {error}')
 
 
 def _listen(tasks: Any, inbox: queue.SimpleQueue) -> None:
@@ -145,10 +125,10 @@ def _work(
             seed_globals(make_key(stream.seed, stream.rank, int(step), 'worker'))
             batch = stream[step]
             sys.stdout.flush()
-            sender.send(batch)
+            sender.send((batch, None))
         except Exception as error:
             with contextlib.suppress(ConnectionError):  # the parent has gone
-                sender.send(_Failure.of(error))
+                sender.send((_portable(error), traceback.format_exc()))
 
 
 def _introduce(stream: Stream, number: int, count: int) -> None:
@@ -171,7 +151,8 @@ class _Worker:
             args=(parcel, number, count, options.worker_init_fn, their_tasks, their_results),
             daemon=True,
         )
-        with their_tasks, their_results, parcel.files, _threads.paused():
+        with their_tasks, their_results, parcel.files, reading_threads.changed:
+            reading_threads.changed.wait_for(lambda: not reading_threads.count, _PAUSE_SECONDS)
             self._process.start()
         # At exit it runs before multiprocessing waits for a SIGTERM to work. Forks skip it.
         self.stop = util.Finalize(None, self._stop, exitpriority=10)
@@ -196,12 +177,12 @@ class _Worker:
                     f'A worker did not read step {step} within timeout={self._timeout} seconds.'
                 )
         try:
-            batch = self._receiver.receive()
+            outcome, where = self._receiver.receive()
         except (EOFError, ConnectionError):
             raise self._death(step) from None
-        if isinstance(batch, _Failure):
-            raise batch.error from WorkerError(f'In a worker process:\n{batch.where}')
-        return batch
+        if where is not None:
+            raise outcome from WorkerError(f'In a worker process:\n{where}')
+        return outcome
 
     def _death(self, step: int) -> WorkerError:
         self._process.join(5)
@@ -219,22 +200,16 @@ def read_in_processes(
 ) -> Generator[Batch, None, None]:
     """The steps' batches, in order, with at most ``ahead`` of them under way."""
     workers: list[_Worker] = []
-    pending: collections.deque[tuple[_Worker, int]] = collections.deque()
 
-    def collect() -> Batch:
-        worker, step = pending.popleft()
-        return worker.answer(int(step))
+    def ask(number: int, step: int) -> tuple[_Worker, int]:
+        if number == len(workers):
+            workers.append(_Worker(stream, number, count, options))
+        workers[number].ask(step)
+        return workers[number], int(step)
 
     try:
-        for number, step in zip(itertools.cycle(range(count)), steps):
-            if number == len(workers):
-                workers.append(_Worker(stream, number, count, options))
-            workers[number].ask(step)
-            pending.append((workers[number], step))
-            if len(pending) > ahead:
-                yield collect()
-        while pending:
-            yield collect()
+        for worker, step in run_ahead(map(ask, itertools.cycle(range(count)), steps), ahead):
+            yield worker.answer(step)
     finally:
         for worker in workers:
             worker.stop()

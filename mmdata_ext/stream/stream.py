@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from mmengine.dataset import pseudo_collate
 from mmengine.dist import get_dist_info
-from mmengine.registry import FUNCTIONS
+from mmengine.registry import DATA_SAMPLERS, FUNCTIONS
 
 from ..core.batch import Batch, RowsDropped, count_rows, from_rows, take_rows, to_rows
 from ..core.redraw import note_all_skipped, read_redrawing
@@ -19,8 +19,10 @@ from ..errors import ConfigError, DataError, check_count
 from ..keys import borrowed_globals, make_key, seed_globals, spread
 from ..registry import DATASETS
 from ..transforms.pipeline import run_seeded
-from .foreign_samplers import resolved
-from .sampling import DRAW_OPTIONS, Request, make_sampler, stated_draws
+from .draws import DRAW_OPTIONS, Draws, WeightedSampler, stated_draws
+from .foreign_samplers import ForeignSampler, resolved
+from .samplers import RowSampler, Sampler
+from .triplets import triplet_sampler
 
 SKIPPED = 'num_skipped'
 
@@ -86,7 +88,7 @@ class Stream:
         batch_sampler: Any = None,
         collate_fn: Callable[[list[Any]], Any] | Mapping[str, Any] | None = None,
     ) -> None:
-        is_foreign = sampler is not None or batch_sampler is not None
+        self._is_foreign = is_foreign = sampler is not None or batch_sampler is not None
         self.follows_process_group = world_size is None
         if world_size is None:  # anybody's sampler will ask the process group too
             rank, world_size = get_dist_info() if is_foreign else (rank, 1)
@@ -95,11 +97,10 @@ class Stream:
         self.seed = check_count('seed', seed, least=0)
         self.shuffle, self.last_batch = shuffle, last_batch
         self.collate_fn = as_function(collate_fn)
-        draws = stated_draws(
-            dict(zip(DRAW_OPTIONS, (weights, balance_classes, epoch_size, shuffle_window)))
-        )
+        draws = weights, balance_classes, epoch_size, shuffle_window
+        self._draws = stated_draws(dict(zip(DRAW_OPTIONS, draws)))
         self._window = shuffle_window if shuffle else 1
-        self._request = Request(batch_size, shuffle, last_batch, draws, sampler, batch_sampler)
+        self._stated_size, self._samplers = batch_size, (sampler, batch_sampler)
         self._take_rank(rank, world_size)
         traits = self.source.traits
         if traits.triplet_shape:  # anybody's sampler picks a group as one item, as in mmdet
@@ -112,8 +113,52 @@ class Stream:
         self.rank = check_count('rank', rank, least=0)
         if rank >= world_size:
             raise ConfigError(f'rank must be below world_size={world_size}, not {rank}.')
-        self.sampler = make_sampler(self._request, self.source, self.seed, rank, world_size)
+        self.sampler = self._foreign_sampler() if self._is_foreign else self._own_sampler()
         self.batch_size = self.sampler.batch_size
+
+    def _own_sampler(self) -> Sampler:
+        source, shuffle, stated = self.source, self.shuffle, self._draws
+        if stated and not shuffle:
+            raise ConfigError(f'{next(iter(stated))} draws at random, so it needs shuffle=True.')
+        draws = Draws(source, **stated) if shuffle and (stated or source.mixes) else None
+        if (shape := source.traits.triplet_shape) is None:
+            reorders = shuffle and (draws is not None or not source.traits.draws_from_keys)
+            rows = RowSampler(source.size, self._shared_size(), reorders, self.last_batch, draws)
+            rows.description = draws.describe() if draws else shuffle
+            return rows
+        if self._stated_size not in (None, shape.size):
+            raise ConfigError(
+                f'triplet_sampler makes a global batch of {shape.num_ids} × {shape.ins_per_id} = '
+                f'{shape.size}, not {self._stated_size}. Leave the batch size out.'
+            )
+        if not shuffle:
+            raise ConfigError('triplet_sampler draws at random. To read in order, set it to None.')
+        return triplet_sampler(source, shape, draws, self.world_size)
+
+    def _foreign_sampler(self) -> Sampler:
+        sampler, batches = (resolved(DATA_SAMPLERS, part) for part in self._samplers)
+        is_whole = not isinstance(batches, Mapping | None)
+        inner = getattr(batches, 'sampler', None) if is_whole else sampler
+        kind = inner['type'] if isinstance(inner, Mapping) else type(inner)
+        if self._draws or (self.source.mixes and kind is not WeightedSampler):
+            raise ConfigError(
+                f'{next(iter(self._draws), "MixedDataset")} and a sampler cannot both choose the '
+                'rows. Leave the sampler out. Under a batch_sampler, use '
+                "sampler=dict(type='mmdata_ext.WeightedSampler', ...)."
+            )
+        size, drops = None if is_whole else self._shared_size(), self.last_batch == 'drop'
+        place = self.seed, self.rank, self.world_size
+        return ForeignSampler(self.dataset, [sampler, batches], size, drops, *place)
+
+    def _shared_size(self) -> int:
+        size, ranks = check_count('batch_size', self._stated_size), self.world_size
+        if size % ranks:
+            lower = size - size % ranks
+            raise ConfigError(
+                f'{ranks} processes cannot share a global batch of {size} evenly. '
+                f'Use {f"{lower} or " if lower else ""}{lower + ranks}.'
+            )
+        return size
 
     def for_rank(self, rank: int, world_size: int) -> Stream:
         """The same global batches, of which the copy reads another part."""

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
-import itertools
+import functools
+import math
 import multiprocessing
-from collections.abc import Generator, Iterable, Iterator, Mapping
+import time
+from collections.abc import Callable, Generator, Iterable, Iterator, Mapping
 from typing import Any
 
 import torch
@@ -14,16 +15,18 @@ from mmengine.dist import get_world_size
 from torch.utils.data._utils.pin_memory import pin_memory
 
 from ..core.batch import Batch
-from ..core.threads import MOST_WORKERS, map_in_threads, usable_cores
+from ..core.threads import MOST_WORKERS, map_in_threads, run_ahead, usable_cores
 from ..errors import ConfigError, check_choice, check_count
-from .processes import ProcessOptions, kept_from_forks, read_in_processes
+from .processes import ProcessOptions, read_in_processes, reading_threads
 from .stream import Stream
 
 WORKER_OPTIONS = (*ProcessOptions._fields, 'prefetch_factor', 'worker_type')
 # Torch's loader takes these, and they make no difference here.
 IDLE_OPTIONS = ('persistent_workers', 'pin_memory_device', 'in_order')
 _STEPS_ANNOUNCED = 24
-_STEPS_ON_THREADS = 100
+# Seconds that the model must have waited before it pays to start workers, to fork in place of
+# threads, and to spawn.
+_WAIT_TO_START, _WAIT_TO_FORK, _WAIT_TO_SPAWN = 0.25, 1.0, 10.0
 
 _Batches = Generator[Batch, None, None]
 
@@ -31,8 +34,8 @@ _Batches = Generator[Batch, None, None]
 class Workers:
     """Threads or processes that read ahead. See ``StreamLoader`` for the arguments.
 
-    Threads start at once, and processes are not held up by the GIL. So a pass begins on threads,
-    where they are safe, and goes on with forked processes once it has proved to be a long one.
+    Reading in place costs least, threads start at once, and processes are not held up by the GIL.
+    So a pass moves from one to the next only after the model has been kept waiting.
     """
 
     def __init__(self, stream: Stream, count: Any, pin: bool, options: Mapping[str, Any]) -> None:
@@ -64,35 +67,49 @@ class Workers:
             may_start = self._suit_threads(stream) or not multiprocessing.current_process().daemon
             count = min(cores, MOST_WORKERS) if cores > 1 and may_start else 0
         if count or stream.source.traits.expects_rows:
-            steps = _planned(stream, steps, self._prefetch * count)
-        batches = self._read_on(count, stream, iter(steps))
-        with contextlib.closing(batches):
-            yield from _pinned(batches) if self._pin and torch.cuda.is_available() else batches
+            steps = run_ahead(map(stream.plan, steps), _lead(stream, self._prefetch * count))
+        batches = self._read_on(count, stream, iter(steps)) if count else _in_place(stream, steps)
+        return _pinned(batches) if self._pin and torch.cuda.is_available() else batches
 
     def _read_on(self, count: int, stream: Stream, steps: Iterator[int]) -> _Batches:
-        if not count:
-            yield from map(stream.__getitem__, steps)
-            return
-        ahead = self._prefetch * count
+        ahead, forks = self._prefetch * count, self._options.can_fork()
+        if self._count == 'auto' and self._options.worker_init_fn is None:
+            wait = _WAIT_TO_START if forks or self._suit_threads(stream) else _WAIT_TO_SPAWN
+            yield from _until_waited(wait, functools.partial(_in_place, stream), steps)
         if self._suit_threads(stream):
-            moves_on = self._kind is None and self._options.can_fork()
-            first = itertools.islice(steps, _STEPS_ON_THREADS if moves_on else None)
-            yield from map_in_threads(kept_from_forks(stream.__getitem__), first, count, ahead)
+            wait = _WAIT_TO_FORK if forks and self._kind is None else math.inf
+            read = functools.partial(reading_threads.read, stream)
+            yield from _until_waited(wait, lambda s: map_in_threads(read, s, count, ahead), steps)
         yield from read_in_processes(stream, steps, count, ahead, self._options)
 
 
-def _planned(stream: Stream, steps: Iterable[int], with_workers: int) -> Iterator[int]:
-    """The steps, each planned as long before it is given out as the source has a use for."""
+def _in_place(stream: Stream, steps: Iterable[int]) -> _Batches:
+    return (stream[step] for step in steps)
+
+
+def _until_waited(
+    seconds: float, read: Callable[[Iterator[int]], _Batches], steps: Iterator[int]
+) -> _Batches:
+    """Give steps to ``read`` until the model has waited that long, and not just once."""
+    lost, asked = 0.0, time.perf_counter()
+    own = iter(lambda: next(steps, -1) if lost < seconds else -1, -1)
+    with contextlib.closing(read(own)) as batches:
+        for batch in batches:
+            came = time.perf_counter()
+            yield batch
+            waited, asked = came - asked, time.perf_counter()
+            # Workers would not win back 0.3 ms, a twentieth of a step, or any of a 3 ms step.
+            waited -= max(0.0003, (asked - came) / 20, 0.003 - (asked - came))
+            lost = max(lost + min(waited, seconds / 2), 0)
+
+
+def _lead(stream: Stream, with_workers: int) -> int:
+    """How many steps before it is given out a step is announced to the source."""
     traits = stream.source.traits
     lead = _STEPS_ANNOUNCED if traits.expects_rows else 0
-    if traits.rows_ahead is not None:
-        lead = min(lead, max(traits.rows_ahead // stream.batch_size - with_workers, 0))
-    planned: collections.deque[int] = collections.deque()
-    for step in steps:
-        planned.append(stream.plan(step))
-        if len(planned) > lead:
-            yield planned.popleft()
-    yield from planned
+    if traits.rows_ahead is None:
+        return lead
+    return min(lead, max(traits.rows_ahead // stream.batch_size - with_workers, 0))
 
 
 def _pinned(batches: _Batches) -> _Batches:
@@ -102,4 +119,5 @@ def _pinned(batches: _Batches) -> _Batches:
         torch.cuda.set_device(device)  # a new thread starts on the first
         return pin_memory(batch)
 
-    return map_in_threads(pin, batches, threads=1, ahead=1)
+    with contextlib.closing(batches):
+        yield from map_in_threads(pin, batches, threads=1, ahead=1)

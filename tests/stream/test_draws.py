@@ -14,7 +14,7 @@ from mmdata_ext.core.triplets import TripletShape
 from mmdata_ext.datasets import MixedDataset
 from mmdata_ext.errors import ConfigError
 from mmdata_ext.stream import StreamLoader, WeightedSampler
-from mmdata_ext.stream.samplers import TripletSampler
+from mmdata_ext.stream.triplets import TripletSampler
 from tests.stream.parts import People, Rows
 
 LABELS = np.repeat([0, 1, 2], [900, 91, 9])

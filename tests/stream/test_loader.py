@@ -83,16 +83,6 @@ def test_a_pass_over_given_steps_resumes_and_repeats():
     assert (steps_of(new), steps_of(new)) == ([3], [1, 3])
 
 
-def test_the_released_empty_state_loads_and_an_epoch_loop_is_warned(log):
-    data = loader()
-    data.load_state_dict({})
-    assert steps_of([next(data.batches(7))]) == [7] and not log.text
-    data = loader()
-    data.load_state_dict({})
-    assert steps_of(data) == [0, 1, 2, 3, 4]
-    assert 'holds no position' in log.text
-
-
 def test_a_stored_state_still_loads():
     data = loader()
     data.load_state_dict(json.loads((ROOT / 'tests/stored/v1/loader_state.json').read_text()))
@@ -102,5 +92,6 @@ def test_a_stored_state_still_loads():
 def test_the_state_of_other_data_or_another_loader_is_refused():
     with pytest.raises(ConfigError, match='the number of samples was 18 and is now 19'):
         restored(loader(), size=19)
-    with pytest.raises(ConfigError, match='not the state of a StreamLoader'):
-        loader().load_state_dict({'_num_yielded': 3})
+    for state in ({}, {'_num_yielded': 3}):
+        with pytest.raises(ConfigError, match='not the state of a StreamLoader'):
+            loader().load_state_dict(state)

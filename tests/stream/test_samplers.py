@@ -5,7 +5,8 @@ from hypothesis import strategies as st
 
 from mmdata_ext.core.table import Groups
 from mmdata_ext.core.triplets import TripletShape
-from mmdata_ext.stream.samplers import RowSampler, TripletSampler
+from mmdata_ext.stream.samplers import RowSampler
+from mmdata_ext.stream.triplets import TripletSampler
 
 quick = settings(derandomize=True, deadline=None, max_examples=150, database=None)
 

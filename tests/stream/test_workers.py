@@ -8,6 +8,7 @@ import signal
 import subprocess
 import threading
 import time
+import types
 from multiprocessing import resource_tracker, spawn
 from pathlib import Path
 
@@ -20,7 +21,7 @@ from mmdata_ext.errors import ConfigError
 from mmdata_ext.stream import StreamLoader, WorkerError, workers
 from mmdata_ext.stream.shared_buffers import Receiver, Sender
 from tests.stream.parts import Pictures, Rows
-from tests.support import assert_batches_equal, command, environment
+from tests.support import command, environment
 
 
 def blocks():
@@ -210,22 +211,43 @@ def test_closing_the_batches_ends_the_threads():
     assert not set(threading.enumerate()) - before
 
 
+class Slow(Rows):
+    """Each read moves a clock that nothing else moves, and tells where it was done."""
+
+    reads_on_threads, now = True, 0.0
+
+    def read_rows(self, rows, keys):
+        Slow.now += self.columns['seconds'][rows[0]]
+        place = 'here' if threading.current_thread() is threading.main_thread() else 'thread'
+        if multiprocessing.parent_process():
+            place = 'process'
+        return {'sample_idx': rows, 'place': [place]}
+
+
 @pytest.mark.parametrize(
-    ('cores', 'options', 'early', 'late'),
+    ('cores', 'reads', 'step', 'options', 'expected'),
     [
-        (1, {}, 0, 0),
-        (3, {}, 0, 3),
-        (3, dict(worker_type='threads'), 0, 0),
-        (3, dict(worker_type='processes'), 3, 3),
+        (2, [0.1], 0, {}, ['here', 'thread', 'process']),
+        (2, [0.1], 0, dict(worker_type='threads'), ['here', 'thread']),
+        (2, [0.1], 0, dict(worker_type='processes'), ['here', 'process']),
+        (2, [0.1], 0, dict(worker_init_fn=int), ['process']),
+        (1, [0.1], 0, {}, ['here']),
+        (2, [0.002], 0, {}, ['here']),
+        (2, [0.1], 3, {}, ['here']),
+        (2, [60] + [0] * 199, 0, {}, ['here']),
     ],
 )
-def test_a_long_pass_moves_from_threads_to_processes(monkeypatch, cores, options, early, late):
+def test_auto_moves_on_only_while_the_model_waits(
+    monkeypatch, cores, reads, step, options, expected
+):
     monkeypatch.setattr(workers, 'usable_cores', lambda ranks: cores)
-    stream, processes = Stream(Rows(x=range(600)), 4), []
-    for batch, expected in zip(StreamLoader(stream, 'auto', **options), stream, strict=True):
-        assert_batches_equal(batch, expected)
-        processes.append(len(multiprocessing.active_children()))
-    assert (processes[50], processes[120]) == (early, late)
+    monkeypatch.setattr(workers, 'time', types.SimpleNamespace(perf_counter=lambda: Slow.now))
+    stream, places = Stream(Slow(seconds=np.resize(reads, 200)), 1, shuffle=False), []
+    for row, batch in zip(range(200), StreamLoader(stream, 'auto', **options), strict=True):
+        assert batch['sample_idx'] == [row]
+        places += batch['place']
+        Slow.now += step
+    assert [place for place, _ in itertools.groupby(places)] == expected
     assert not multiprocessing.active_children()
 
 
