@@ -6,6 +6,7 @@ import difflib
 import importlib
 import logging
 import numbers
+import re
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
@@ -20,9 +21,25 @@ __all__ = [
     'TrainingError',
 ]
 
+# Over HTTP a name alone is a token. Elsewhere it may be a container, as in abfs://data@account.
+# A password may hold slashes, as S3's do, but "host:8080/a@2x.png" has none.
+URL_LOGIN = re.compile(
+    r'(?:(?:(?<=http://)|(?<=https://))[^\s/@:?]+|(?<=://)[^\s/@:\[]+:(?!\d+/)[^\s@\'"]*)@'
+    r'(?:[^\s/@?]*@)*'
+)
+URL_QUERY = re.compile(r'(https?://[^\s?\'"]+)\?([^\s\'"]*[^\s\'".,:)])')
+
+
+def with_bare_urls(text: str) -> str:
+    """``text`` without the logins and signatures of its URLs. Every message goes through it."""
+    return URL_QUERY.sub(r'\1', URL_LOGIN.sub('', text))
+
 
 class MMDataError(Exception):
     """Base of every error that a user can fix."""
+
+    def __str__(self) -> str:
+        return with_bare_urls(super().__str__())
 
 
 class ConfigError(MMDataError, ValueError):
@@ -105,4 +122,4 @@ def warn(message: str) -> None:
 def _log(message: str, level: int) -> None:
     from mmengine.logging import print_log  # late, so that --help starts at once
 
-    print_log(message, logger='current', level=level)
+    print_log(with_bare_urls(message), logger='current', level=level)

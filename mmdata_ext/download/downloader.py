@@ -23,7 +23,7 @@ from ..errors import (
 from ..storage import files
 from ..storage.stores import stamp_of
 from . import archives
-from .transfer import MirrorError, is_web_page, transfer, without_password
+from .transfer import MirrorError, is_web_page, transfer
 
 _COMPRESSED = ('.gz', '.xz', '.bz2')
 _ARCHIVE_SUFFIX = re.compile(r'\.(zip|tgz|tar(\.\w+)?|gz|xz|bz2)$')
@@ -95,7 +95,12 @@ class Downloader:
         held = self._find(remote) or self._fetch(remote)
         if held.is_dir():
             return held
-        self._refuse_web_page(held)
+        with held.open('rb') as file:
+            if is_web_page(file.read(1024)):
+                raise DataError(
+                    f'{held} is an HTML page, saved in place of the data. '
+                    'Move it away to fetch the real file.'
+                )
         if remote.unpack == 'none':
             self._require(held, remote.checksum)
         elif remote.unpack == 'extract' or archives.decompressor_of(held):
@@ -127,10 +132,7 @@ class Downloader:
         if mirrors is None:
             return list(remote.urls)
         bases = [mirrors] if isinstance(mirrors, str | os.PathLike) else mirrors
-        return [
-            f'{base.rstrip("/")}/{quote(remote.name) if "://" in base else remote.name}'
-            for base in map(os.fspath, bases)
-        ]
+        return [_on_mirror(os.fspath(base), remote.name) for base in bases]
 
     def _fetch(self, remote: RemoteFile) -> Path:
         target = self.root / remote.name
@@ -151,14 +153,13 @@ class Downloader:
             part = target.with_name(f'.{target.name}.part')
             tried = []
             for location in self._locations(remote):
-                shown = without_password(location)
-                inform(f'Fetching {shown}')
+                inform(f'Fetching {location}')
                 try:
                     with files.reporting_full_disk(target):
                         self._transfer_verified(location, part, remote)
                 except MirrorError as error:
-                    warn(f'{shown}: {error}')
-                    tried.append(f'  {shown}: {error}\n')
+                    warn(f'{location}: {error}')
+                    tried.append(f'  {location}: {error}\n')
                 else:
                     os.replace(part, target)
                     if self.verify and remote.checksum:
@@ -191,7 +192,6 @@ class Downloader:
             identity = files.digest(archive.resolve(), stamp_of([archive]))
             target = files.cache_dir('unpacked', identity) / remote.unpacked_name
         content_checksum = remote.content_checksum if self.verify else None
-        built: list[Path] = []
 
         def build(temporary: Path) -> None:
             if not content_checksum and not self._matches(archive, remote.checksum):
@@ -205,11 +205,8 @@ class Downloader:
                 archives.decompress(archive, temporary, remote.max_bytes)
             if content_checksum and _checksum_of(temporary, content_checksum) != content_checksum:
                 raise _wrong_checksum(archive, content_checksum)
-            built.append(target)
 
         files.build_once(target, build, Path)
-        if built and content_checksum:
-            _remember(target, content_checksum)
         self._require(target, content_checksum)
         return target
 
@@ -225,14 +222,12 @@ class Downloader:
         if not self._matches(path, checksum):
             raise _wrong_checksum(path, checksum)
 
-    @staticmethod
-    def _refuse_web_page(path: Path) -> None:
-        with path.open('rb') as file:
-            if is_web_page(file.read(1024)):
-                raise DataError(
-                    f'{path} is an HTML page, saved in place of the data. '
-                    'Move it away to fetch the real file.'
-                )
+
+def _on_mirror(base: str, name: str) -> str:
+    if '://' not in base:
+        return os.path.join(base, name)
+    folder, mark, signature = base.partition('?')
+    return f'{folder.rstrip("/")}/{quote(name)}{mark}{signature}'
 
 
 def _checksum_of(path: Path, like: str) -> str:

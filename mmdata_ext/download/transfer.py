@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import email.utils
 import os
 import re
 import shutil
@@ -12,6 +11,7 @@ from urllib.parse import urlsplit
 from urllib.request import url2pathname
 
 import requests
+import urllib3
 
 from ..errors import inform
 from .archives import progress_bar
@@ -39,10 +39,6 @@ class _TemporaryError(MirrorError):
 
 def is_web_page(head: bytes) -> bool:
     return bool(_PAGE.match(head))
-
-
-def without_password(location: str) -> str:
-    return re.sub(r'(?<=://)[^/@]+@', '', location)
 
 
 def transfer(location: str, part: Path, max_bytes: int) -> None:
@@ -97,20 +93,17 @@ def _explain(error: Exception) -> str:
     ):
         if isinstance(error, kind):
             return words
-    return without_password(str(error))
+    return str(error)
 
 
 def _refusal(response: requests.Response) -> MirrorError:
     reason = f'HTTP {response.status_code} {response.reason}'
     if response.status_code < 500 and response.status_code not in (408, 429):
         return MirrorError(reason)
-    asked = response.headers.get('Retry-After', '').strip()
-    if asked.isdecimal():
-        seconds = float(asked)
-    elif date := email.utils.parsedate_tz(asked):
-        seconds = email.utils.mktime_tz(date) - time.time()
-    else:
-        return _TemporaryError(reason)
+    try:
+        seconds = urllib3.Retry().get_retry_after(response.raw) or 0
+    except urllib3.exceptions.InvalidHeader:
+        seconds = 0
     if seconds > MAX_WAIT_SECONDS:
         return MirrorError(f'{reason}; the server asks to try again in {seconds / 60:.0f} minutes')
     return _TemporaryError(reason, seconds)
@@ -142,7 +135,8 @@ def _request(session: requests.Session, url: str, part: Path, max_bytes: int) ->
         block = next(blocks, b'')
         if not have and is_web_page(block):
             raise MirrorError(
-                'sent an HTML page in place of the file (a login, quota or confirmation page)'
+                'sent an HTML page in place of the file (a login, quota or confirmation page; '
+                'for Google Drive, add "&confirm=t" to the URL)'
             )
         with part.open('ab' if have else 'wb') as file, progress_bar(name, total, have) as bar:
             while block:

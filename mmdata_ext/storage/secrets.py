@@ -6,6 +6,8 @@ import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
+from ..errors import URL_LOGIN, URL_QUERY, with_bare_urls
+
 HIDDEN = '***'
 
 _OPTION_GROUPS = ('backend_args', 'storage_options', 'file_client_args')
@@ -14,23 +16,13 @@ _SECRET_OPTION = re.compile(
     r'authorization|headers|cookies?|connection_string|SSECustomerKey)$',
     re.IGNORECASE,
 )
-# Over HTTP a name alone is a token. Elsewhere it may be a container, as in abfs://data@account.
-# A password may hold slashes, as S3's do, but "host:8080/a@2x.png" has none.
-_LOGIN = re.compile(
-    r'(?:(?<=http://)|(?<=https://))([^\s/@:]+)@|(?<=://)([^\s/@:\[]+:(?!\d+/)[^\s@\'"]*)@'
-)
-_QUERY = re.compile(r'(https?://[^\s?\'"]+)\?([^\s\'"]+)')
 _SHORTEST_IN_TEXT = 6
 
 
 def split_url(url: str) -> tuple[str, str, str]:
     """The bare URL, its ``user:password``, and the query that signs an HTTP address."""
-    login, query = _LOGIN.search(url), _QUERY.match(url)
-    return _bare(url), login[0][:-1] if login else '', query[2] if query else ''
-
-
-def _bare(text: str) -> str:
-    return _QUERY.sub(r'\1', _LOGIN.sub('', text))
+    login, query = URL_LOGIN.search(url), URL_QUERY.match(url)
+    return with_bare_urls(url), login[0][:-1] if login else '', query[2] if query else ''
 
 
 def _texts(value: Any) -> Iterator[str]:
@@ -75,7 +67,7 @@ def _known_secrets(config: Any) -> list[str]:
 
 
 def _hide(text: str, secrets: list[str]) -> str:
-    text = _bare(text)
+    text = with_bare_urls(text)
     for secret in secrets:
         # Whole words only, so that the user "images" does not spoil "my_images".
         text = re.sub(rf'(?<![\w/]){re.escape(secret)}(?![\w/])', HIDDEN, text)

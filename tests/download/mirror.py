@@ -47,6 +47,7 @@ class _Handler(BaseHTTPRequestHandler):
         start = int(self.headers.get('Range', 'bytes=0-')[6:-1])
         mirror.requests.append((name, start))
         mirror.agents.add(self.headers['User-Agent'])
+        mirror.credentials.add((self.headers['Authorization'], url.query))
         fault = mirror.faults.pop(0) if mirror.faults else mirror.always
         data = mirror.files.get(name)
         if isinstance(fault, tuple):
@@ -78,7 +79,7 @@ def serve(files, faults=(), always=None, delay=0):
     with ThreadingHTTPServer(('127.0.0.1', 0), _Handler) as mirror:
         mirror.files, mirror.faults, mirror.always = files, list(faults), always
         mirror.requests, mirror.release, mirror.delay = [], threading.Event(), delay
-        mirror.agents = set()
+        mirror.agents, mirror.credentials = set(), set()
         mirror.url = f'http://127.0.0.1:{mirror.server_port}'
         threading.Thread(target=mirror.serve_forever, args=(0.01,), daemon=True).start()
         try:

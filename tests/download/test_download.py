@@ -288,3 +288,18 @@ def test_killed_while_decompressing_then_done_in_constant_memory(tmp_path):
     tracemalloc.stop()
     assert path.stat().st_size == 2**27 and peak < 2**24
     path.unlink()
+
+
+def test_a_login_and_a_signature_are_sent_and_never_shown(tmp_path, log):
+    with serve(FILES, always=404) as mirror:
+        signed = mirror.url.replace('//', '//ann:p@ssword@') + '/files?sig=abcdef'
+        remote = dataclasses.replace(BLOB, urls=[signed.replace('?', '/blob.gz?')])
+        shown = ''
+        for mirrors in ([signed], [], ['s3://key:ssword@bucket']):
+            with pytest.raises(DownloadError) as raised:
+                Downloader(tmp_path, mirrors=mirrors or None, public=False).provide([remote])
+            shown += str(raised.value)
+    assert f'Fetching {mirror.url}/files/blob.gz\n' in log.text
+    assert f'{mirror.url}/files/blob.gz: HTTP 404' in shown
+    assert not any(secret in shown + log.text for secret in ('ann:', 'ssword', 'abcdef'))
+    assert mirror.credentials == {('Basic YW5uOnBAc3N3b3Jk', 'sig=abcdef')}

@@ -3,6 +3,7 @@ import copy
 import pytest
 from mmengine import Config
 
+from mmdata_ext.errors import MissingFileError, warn
 from mmdata_ext.storage.secrets import hide_secrets, without_secrets
 
 
@@ -44,6 +45,7 @@ def test_a_config_loses_its_credentials_and_nothing_else():
     [
         ('s3://AKIA:se/cr+et@bucket/a@2x.png', 's3://bucket/a@2x.png'),
         ('https://token@host/a.zip', 'https://host/a.zip'),
+        ('https://ann:p@ss@host/a@2x.png?sig=1', 'https://host/a@2x.png'),
         ('http://host:8080/a@2x.png', None),
         ('abfs://container@account.example/a', None),
         ('hf://datasets/a/b@main/c', None),
@@ -52,3 +54,10 @@ def test_a_config_loses_its_credentials_and_nothing_else():
 )
 def test_urls_lose_only_logins(url, bare):
     assert without_secrets(url) == (bare or url)
+
+
+def test_no_error_or_log_line_shows_a_login_or_signature(log):
+    message = 'Cannot use https://ann:secret@host/w.pth?sig=a.b%3D. Check (s3://k:se/cret@lab/a).'
+    bare = 'Cannot use https://host/w.pth. Check (s3://lab/a).'
+    warn(message)
+    assert str(MissingFileError(message)) == bare and log.messages == [bare]
