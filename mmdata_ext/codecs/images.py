@@ -125,7 +125,7 @@ def _decode_jpeg(
     if rows_needed and as_stored:
         rows = rows_needed(round(header.height / factor), round(header.width / factor))
         pixels = jpeg.decode_top(data, header, colours, factor, rows)
-    if pixels is None and (pixels := jpeg.decode(data, name, header, colours, factor)) is None:
+    if pixels is None and (pixels := jpeg.decode(data, header, colours, factor)) is None:
         return None
     return (view.cut(pixels, factor), view.size) if view else (pixels, header[:2])
 
@@ -218,6 +218,7 @@ def _decode_with_pillow(
         width, height = image.size
         _check_size(width, height)
         if image.format in ('JPEG', 'MPO'):
+            jpeg.require_all_pixels(data)
             turn = image.getexif().get(ExifTags.Base.Orientation)
             view = _View(name, height, width, turn if turn in _TURNS else 1, box, at_least)
             if view.factor > 1 and (

@@ -5,32 +5,28 @@ from __future__ import annotations
 import re
 from typing import Literal, NamedTuple
 
-import cv2
 import numpy as np
 import simplejpeg
 from PIL import ExifTags, Image
 
-from ..errors import warn
-
 Colours = Literal['GRAY', 'BGR', 'RGB']
 
-_OPENCV_FLAGS = {
-    1: (cv2.IMREAD_COLOR, cv2.IMREAD_GRAYSCALE),
-    2: (cv2.IMREAD_REDUCED_COLOR_2, cv2.IMREAD_REDUCED_GRAYSCALE_2),
-    4: (cv2.IMREAD_REDUCED_COLOR_4, cv2.IMREAD_REDUCED_GRAYSCALE_4),
-    8: (cv2.IMREAD_REDUCED_COLOR_8, cv2.IMREAD_REDUCED_GRAYSCALE_8),
-}
 _SHORT_HEADER_BYTES = 4096
-_reported_damage: set[str] = set()
+_END = b'\xff\xd9'
+_LOST_PIXELS = re.compile('premature end of data|bad Huffman|bad arithmetic|instead of RST')
+# Zeros decode as pixels, so the decoder only notices that it is out of step. A flat picture has
+# such runs too, which is why they count only together with a complaint.
+_ZEROED = bytes(32)
 
 
 class JpegHeader(NamedTuple):
-    """The size as stored, and the EXIF orientation (1 to 8), and where the file has the height."""
+    """The size as stored, the EXIF orientation (1 to 8), and where the height and pixels are."""
 
     height: int
     width: int
     orientation: int
     height_at: int
+    scan_at: int
 
 
 # The bytes up to the pixels, and what they say. Crops of one size from one program share them.
@@ -38,10 +34,8 @@ _latest: tuple[bytes, JpegHeader] | None = None
 
 
 def read_header(data: bytes) -> JpegHeader | None:
-    """None unless this is a complete 8-bit grey or colour JPEG."""
+    """None unless this is an 8-bit grey or colour JPEG."""
     global _latest
-    if data[-2:] != b'\xff\xd9':
-        return None
     if (latest := _latest) and data.startswith(latest[0]):
         return latest[1]
     if data[:2] != b'\xff\xd8':
@@ -60,7 +54,7 @@ def read_header(data: bytes) -> JpegHeader | None:
     height, width = frame[1] << 8 | frame[2], frame[3] << 8 | frame[4]
     if not height * width:
         return None
-    header = JpegHeader(height, width, _orientation(exif) if exif else 1, frame_at + 1)
+    header = JpegHeader(height, width, _orientation(exif) if exif else 1, frame_at + 1, at)
     if data.startswith(b'\xff\xda', at, _SHORT_HEADER_BYTES):
         _latest = data[: at + 2], header
     return header
@@ -76,30 +70,16 @@ def _orientation(segment: bytes) -> int:
     return int(value) if value and value in range(1, 9) else 1
 
 
-def decode(
-    data: bytes, name: str, header: JpegHeader, colours: Colours, factor: int
-) -> np.ndarray | None:
+def decode(data: bytes, header: JpegHeader, colours: Colours, factor: int) -> np.ndarray | None:
     """The pixels as stored, at 1, 1/2, 1/4 or 1/8 of their size, rounded up. None if it fails."""
     height, width = -(-header.height // factor), -(-header.width // factor)
-    gray = colours == 'GRAY'
     try:
-        if factor == 1:
-            pixels = simplejpeg.decode_jpeg(data, colours)
-        else:
-            pixels = simplejpeg.decode_jpeg(data, colours, False, False, height, width, factor)
-        if pixels.shape[:2] == (height, width):
-            return pixels[..., 0] if gray else pixels
-        complaint = ''
-    except ValueError as error:
-        complaint = str(error)
-    # OpenCV takes unusual chroma layouts too, and decodes past damage.
-    flags = _OPENCV_FLAGS[factor][gray] | cv2.IMREAD_IGNORE_ORIENTATION
-    pixels = cv2.imdecode(np.frombuffer(data, np.uint8), flags)
-    if pixels is None or pixels.shape[:2] != (height, width):
+        pixels = simplejpeg.decode_jpeg(data, colours, False, False, height, width, factor)
+    except ValueError:
         return None
-    if re.search('corrupt|premature', complaint, re.IGNORECASE):
-        _report_damage(name, complaint)
-    return cv2.cvtColor(pixels, cv2.COLOR_BGR2RGB) if colours == 'RGB' else pixels
+    if pixels.shape[:2] != (height, width):
+        return None
+    return pixels[..., 0] if colours == 'GRAY' else pixels
 
 
 def decode_top(
@@ -111,25 +91,30 @@ def decode_top(
     """
     height, width = -(-header.height // factor), -(-header.width // factor)
     rows = needed + 2  # colour is interpolated from the rows below
-    if rows >= height:
+    # The decoder picks its scale from the sizes, and a tiny image's fit several.
+    if min(rows, width) < factor:
+        return None
+    if rows >= height or not data.endswith(_END) or data.find(_ZEROED, header.scan_at) >= 0:
         return None
     at, whole = header.height_at, memoryview(data)
     short = b''.join([whole[:at], (rows * factor).to_bytes(2, 'big'), whole[at + 2 :]])
     pixels = np.empty((height, width) if colours == 'GRAY' else (height, width, 3), np.uint8)
     try:
-        top = simplejpeg.decode_jpeg(
-            short, colours, False, False, rows, width, factor, pixels, False
-        )
-    except ValueError:
-        return None
+        top = simplejpeg.decode_jpeg(short, colours, False, False, rows, width, factor, pixels)
+    except ValueError as complaint:  # made after decoding
+        return pixels if 'extraneous' in str(complaint) else None
     return pixels if top.shape[:2] == (rows, width) else None
 
 
-def _report_damage(name: str, complaint: str) -> None:
-    kind = re.sub(r'0x\w+|\d+', '', complaint)
-    if kind not in _reported_damage:
-        _reported_damage.add(kind)
-        warn(
-            f'The image {name} is damaged ({complaint}), so some of its pixels may be wrong. '
-            'It is used as it decodes, and so is any other with this fault.'
-        )
+def require_all_pixels(data: bytes) -> None:
+    """Raise ``ValueError`` if the decoder meets damage, which Pillow would paint over."""
+    try:
+        simplejpeg.decode_jpeg(data, 'GRAY', min_factor=8, min_height=1, min_width=1)
+    except ValueError as complaint:
+        header = read_header(data)
+        start = header.scan_at if header else data.rfind(b'\xff\xda')
+        scan, end, _ = data[start:].partition(_END)
+        is_zeroed = _ZEROED in (scan.rstrip(b'\0') if end else scan)  # some cameras pad with zeros
+        is_out_of_step = re.search('corrupt|premature', str(complaint), re.IGNORECASE)
+        if _LOST_PIXELS.search(str(complaint)) or (is_zeroed and is_out_of_step):
+            raise ValueError(f'some of its pixels are lost ({complaint})') from None

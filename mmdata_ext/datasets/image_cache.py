@@ -36,6 +36,7 @@ Resize = ResizeImages | ResizeShortEdge
 Fetch = Callable[[Batch], None]
 
 _BLOCK_ROWS = 16
+_DECODING_RULES = 2  # raise it when an image's pixels change, or whether it counts as broken
 
 
 def cached_steps(pipeline: Pipeline) -> tuple[LoadImages, Resize] | None:
@@ -123,7 +124,7 @@ class ImageCache:
         subject = files.digest(paths, cuts, self.steps)
         # Another version of a decoder may round differently.
         versions = pixel_files.VERSION, cv2.__version__, PIL.__version__, simplejpeg.__version__
-        name = f'{subject}-{files.digest(stamp_of(paths), versions)}.pixels'
+        name = f'{subject}-{files.digest(stamp_of(paths), versions, _DECODING_RULES)}.pixels'
         build = functools.partial(self._build, subject, required, fetch)
         return caches.cached('images', name, build, PixelFile)
 

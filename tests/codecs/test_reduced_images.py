@@ -81,7 +81,6 @@ def test_the_header_of_one_file_is_not_taken_for_the_next():
     for (first, _), (second, expected) in itertools.product(files, repeat=2):
         jpeg.read_header(first)
         assert jpeg.read_header(second)[:3] == expected
-        assert jpeg.read_header(second[:-2]) is None
 
 
 @settings(derandomize=True, deadline=None, database=None, max_examples=200)
@@ -142,12 +141,40 @@ def test_every_real_dog_decodes_to_opencvs_pixels(real_data):
     assert all(np.array_equal(read_image(path), cv2.imread(path)) for path in paths)
 
 
-def test_a_jpeg_that_decodes_past_damage_is_named_once(log, monkeypatch):
-    monkeypatch.setattr(jpeg, '_reported_damage', set())
-    data = encode()
-    for name in ('first.jpg', 'second.jpg'):
-        assert decode_image(data[:-900] + data[-2:], name)[0].shape == RGB.shape
-    assert 'first.jpg is damaged' in log.text and 'second.jpg' not in log.text
+GRAINY = cv2.resize(np.random.default_rng(0).integers(0, 256, (40, 50, 3), np.uint8), (400, 320))
+DAMAGE = {
+    'zeroed': lambda data, at: data[:at] + bytes(2048) + data[at + 2048 :],
+    'zeroed to the end': lambda data, at: data[:at] + bytes(len(data) - at),
+    'a part missing': lambda data, at: data[:at] + data[at + 2048 :],
+    'overwritten': lambda data, at: data[:at] + b'\xff\xd9' * 9 + data[at + 18 :],
+}
+
+
+@pytest.mark.parametrize('damage', DAMAGE)
+@pytest.mark.parametrize('kind', ['baseline', 'progressive', 'with a trailer'])
+@pytest.mark.parametrize('options', [dict(quality=40), dict(quality=98), dict(optimize=True)])
+def test_a_jpeg_that_has_lost_pixels_is_broken(damage, kind, options):
+    data = encode(kind, pixels=GRAINY, **options)
+    data = DAMAGE[damage](data, len(data) // 2)
+    for how in ({}, dict(at_least=(20, 20)), dict(rows_needed=lambda height, width: height - 8)):
+        with pytest.raises(DataError, match=r'Cannot decode the image a\.jpg'):
+            decode_image(data, 'a.jpg', **how)
+
+
+def test_lost_pixels_are_seen_in_cmyk_and_between_restart_markers():
+    for mode, options in (('CMYK', {}), ('RGB', dict(restart_marker_blocks=25))):
+        Image.fromarray(GRAINY).convert(mode).save(file := io.BytesIO(), 'JPEG', **options)
+        with pytest.raises(DataError, match='pixels are lost'):
+            decode_image(DAMAGE['zeroed'](file.getvalue(), 9000), 'a.jpg')
+
+
+@pytest.mark.parametrize('padding', [b'', bytes(500), b'stray' * 9])
+def test_padding_and_flat_pictures_lose_nothing(log, padding):
+    flat = np.full((400, 400, 3), 128, np.uint8)
+    data = encode(pixels=GRAINY if padding else flat, optimize=True)
+    padded = data[:-2] + padding + data[-2:]
+    expected = np.asarray(Image.open(io.BytesIO(data)))
+    assert np.array_equal(decode_image(padded, 'a.jpg', rgb=True)[0], expected) and not log.text
 
 
 def test_a_box_is_cut_at_the_edges_and_covers_what_it_touches():
