@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from ..errors import DataError, MissingFileError, MMDataError, import_extra, warn
+from ..errors import DataError, MissingFileError, MMDataError, import_extra
 from ..storage.files import StrPath
 from ..storage.stores import is_file, is_local, open_file
 from . import ogg
@@ -43,11 +43,12 @@ class Sound(NamedTuple):
 
 @contextlib.contextmanager
 def open_audio(
-    path: StrPath, stream: int = 0, if_cut_short: Callable[[str], None] = warn
+    path: StrPath, stream: int = 0, if_cut_short: Callable[[str], None] | None = None
 ) -> Iterator[Sound]:
     """Open one audio stream of a file in any store. Nothing is clipped.
 
-    ``if_cut_short`` gets a message, after the last block, if the file lacks its end.
+    If the file lacks its end, a ``DataError`` follows the last block, unless ``if_cut_short``
+    takes the message.
     """
     path = os.fspath(path)
     if not is_file(path):
@@ -74,7 +75,9 @@ def _naming(path: str) -> Iterator[None]:
         ) from error
 
 
-def _checked(path: str, sound: Sound, if_cut_short: Callable[[str], None]) -> Iterator[np.ndarray]:
+def _checked(
+    path: str, sound: Sound, if_cut_short: Callable[[str], None] | None
+) -> Iterator[np.ndarray]:
     samples = 0
     with _naming(path):
         for block in sound.blocks:
@@ -85,10 +88,13 @@ def _checked(path: str, sound: Sound, if_cut_short: Callable[[str], None]) -> It
     if not samples:
         raise DataError(f'{path} holds no samples. Replace or remove the file.')
     if sound.promised - samples > _SLACK_SECONDS * sound.rate:
-        if_cut_short(
+        message = (
             f'{path} is cut short: it breaks off after {samples / sound.rate:.1f} s. '
-            'Copy or export it again.'
+            'Copy or export it again, or remove it.'
         )
+        if if_cut_short is None:
+            raise DataError(message)
+        if_cut_short(message)
 
 
 def _with_ffmpeg(path: str, form: str, number: int, opened: contextlib.ExitStack) -> Sound:

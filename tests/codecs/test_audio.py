@@ -89,25 +89,22 @@ OF_UNSTATED_LENGTH = {
 
 @pytest.mark.parametrize('name', WHOLE)
 @pytest.mark.parametrize('share', [0.6, 0.97])
-def test_a_file_that_is_cut_short_is_named(tmp_path, log, name, share):
+def test_a_file_that_is_cut_short_is_refused(tmp_path, name, share):
     (path := tmp_path / name).write_bytes(data := WHOLE[name]())
-    whole = read_audio(path)[0]
-    assert 'cut short' not in log.text
+    assert read_audio(path)[0].shape[1] >= SONG.shape[1]
     path.write_bytes(data[: int(share * len(data))])
-    audio, rate = read_audio(path)
-    np.testing.assert_allclose(audio[:, :-2000], whole[:, : audio.shape[1] - 2000], atol=1e-6)
-    assert f'{path} is cut short: it breaks off after {audio.shape[1] / rate:.1f} s' in log.text
+    with pytest.raises(DataError, match=rf'{name} is cut short: it breaks off after [1-4]\.\d s'):
+        read_audio(path)
 
 
 @pytest.mark.parametrize('name', OF_UNSTATED_LENGTH)
-def test_a_whole_file_that_states_no_length_draws_no_warning(tmp_path, log, name):
+def test_a_whole_file_that_states_no_length_is_read(tmp_path, name):
     (path := tmp_path / name).write_bytes(OF_UNSTATED_LENGTH[name]())
     assert read_audio(path)[0].shape[1] >= SONG.shape[1]
-    assert 'cut short' not in log.text
 
 
 @pytest.mark.parametrize(('form', 'codec'), [('flac', 'flac'), ('mp4', 'aac')])
-def test_a_cut_between_two_frames_is_named(tmp_path, log, form, codec):
+def test_a_cut_between_two_frames_is_refused(tmp_path, form, codec):
     path = tmp_path / f'a.{form}'
     with av.open(path, 'w', form, {'movflags': 'faststart'} if form == 'mp4' else {}) as container:
         stream = container.add_stream(codec, 44100, layout='stereo')
@@ -115,12 +112,11 @@ def test_a_cut_between_two_frames_is_named(tmp_path, log, form, codec):
         frame.rate = 44100
         container.mux([*stream.encode(frame), *stream.encode(None)])
     read_audio(path)
-    assert 'cut short' not in log.text
     with av.open(path) as container:
         starts = [packet.pos for packet in container.demux() if packet.size]
     path.write_bytes(path.read_bytes()[: starts[len(starts) // 2]])
-    assert read_audio(path)[0].shape[1] == pytest.approx(SONG.shape[1] / 2, rel=0.05)
-    assert f'{path} is cut short' in log.text
+    with pytest.raises(DataError, match=r'is cut short: it breaks off after 2\.[45] s'):
+        read_audio(path)
 
 
 def test_a_failed_read_from_a_store_is_not_taken_for_the_end(tmp_path, monkeypatch):
