@@ -71,8 +71,10 @@ def _with_defaults(protocol: str, access: Access) -> dict[str, Any]:
         timeout = import_extra('aiohttp', None).ClientTimeout(
             sock_connect=SILENCE_SECONDS, sock_read=SILENCE_SECONDS
         )
-        options['client_kwargs'] = {'timeout': timeout, **options.get('client_kwargs', {})}
-    return {**options, 'skip_instance_cache': True, 'use_listings_cache': False}
+        defaults = {'timeout': timeout, 'trust_env': True}  # the latter for HTTPS_PROXY
+        options['client_kwargs'] = defaults | options.get('client_kwargs', {})
+    # Without its listings, the hub's client asks its rationed API about a file before each read.
+    return {**options, 'skip_instance_cache': True, 'use_listings_cache': protocol == 'hf'}
 
 
 class Connection:

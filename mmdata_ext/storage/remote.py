@@ -41,7 +41,7 @@ def _version(info: Mapping[str, Any]) -> int:
     return int(digest(str(known).strip('"'))[:16], 16)
 
 
-class RemoteBlob:
+class RemoteBlob(Blob):
     """The cache holds whole blocks of a file that is read densely, and otherwise single ranges."""
 
     is_remote = True
@@ -63,8 +63,10 @@ class RemoteBlob:
 
     def _fetch(self, start: int, stop: int) -> bytes:
         end = stop + (stop == self.size)  # one byte more shows a file that has grown
+        # The hub's client would read 5 MiB past the range.
+        exactly = {'cache_type': 'none', 'size': end} if self.path.startswith('hf://') else {}
         data = self._connection.request(
-            self.path, lambda files, path: files.cat_file(path, start=start, end=end)
+            self.path, lambda files, path: files.cat_file(path, start=start, end=end, **exactly)
         )
         if len(data) == self.size > stop - start:  # a server that knows no ranges
             data = data[start:stop]

@@ -1,10 +1,14 @@
 import concurrent.futures
+import contextlib
 import functools
 import http.server
+import json
 import multiprocessing
 import pickle
+import socket
 import sys
 import threading
+import urllib.parse
 
 import numpy as np
 import pytest
@@ -15,6 +19,7 @@ from mmdata_ext.errors import ConfigError, DownloadError, MissingExtraError, Mis
 from mmdata_ext.storage import stores
 from mmdata_ext.storage.storage import Storage, locate
 from tests.storage.files import archived, read, read_all, write_files
+from tests.support import free_port
 
 
 @pytest.fixture
@@ -125,6 +130,17 @@ def test_a_bucket_that_stays_down_is_not_a_missing_file(
         read(f'{url}/a/0.jpg')
 
 
+@pytest.mark.parametrize('fault', ['503', 'drop', 'cut'])
+def test_a_listing_goes_on_from_the_page_that_failed(s3, proxy, fault):
+    names = [f'{number:04}.jpg' for number in range(1001)]
+    if not s3[0].files.exists(f'data/pages/{names[-1]}'):
+        s3[0].files.pipe({f'data/pages/{name}': b'1' for name in names}, batch_size=8)
+    proxy.fault = lambda number, line: fault if number == 2 else None
+    held = Storage(['s3://data/pages'])
+    assert stores.list_folder('s3://data/pages') == ([], names) and held.is_remote
+    assert ['continuation-token' in line for line in proxy.requests] == [False, True, True]
+
+
 def test_an_object_that_goes_or_changes_after_the_listing(tmp_path, files, upload, s3):
     url = upload(tmp_path / 'set')
     storage = Storage([url])
@@ -215,26 +231,98 @@ def test_a_missing_package_is_named(proxy, monkeypatch):
         Storage(['s33://data/set'])
 
 
+class Quiet(http.server.SimpleHTTPRequestHandler):
+    def log_message(self, *args):
+        pass
+
+
+@contextlib.contextmanager
+def web_server(handler, folder):
+    handler = functools.partial(handler, directory=folder)
+    with http.server.ThreadingHTTPServer(('127.0.0.1', 0), handler) as server:
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        try:
+            yield f'http://127.0.0.1:{server.server_port}'
+        finally:
+            server.shutdown()
+
+
 def test_a_signed_address_on_a_web_server(tmp_path, files, impatient):
     pytest.importorskip('aiohttp')
 
-    class Signed(http.server.SimpleHTTPRequestHandler):
+    class Signed(Quiet):
         def send_head(self):
             return (
                 super().send_head() if self.path.endswith('?sig=abcdef') else self.send_error(403)
             )
 
-        def log_message(self, *args):
-            pass
-
     archived(tmp_path / 'set', 'zip')
-    handler = functools.partial(Signed, directory=tmp_path)
-    with http.server.ThreadingHTTPServer(('127.0.0.1', 0), handler) as server:
-        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
-        url = locate(f'http://127.0.0.1:{server.server_port}/set.zip?sig=abcdef')
+    with web_server(Signed, tmp_path) as address:
+        url = locate(f'{address}/set.zip?sig=abcdef')
         assert url.endswith('set.zip')
         assert fetch_all(Storage([url]), url, files) == files
-        server.shutdown()
     with pytest.raises(DownloadError, match='Cannot reach') as raised:
         Storage([url])
     assert 'abcdef' not in str(raised.value)
+
+
+def test_a_web_server_is_reached_through_the_proxy(tmp_path, files, impatient, monkeypatch):
+    pytest.importorskip('aiohttp')
+    tunnels = []
+
+    class Proxy(Quiet):
+        def translate_path(self, path):
+            return super().translate_path(urllib.parse.urlsplit(path).path)
+
+        def do_CONNECT(self):
+            tunnels.append(self.path)
+            self.send_error(502)
+
+    archived(tmp_path / 'set', 'zip')
+    nobody = f'127.0.0.1:{free_port()}'
+    with web_server(Proxy, tmp_path) as address:
+        for name in ('no_proxy', 'NO_PROXY', 'http_proxy', 'https_proxy'):
+            monkeypatch.delenv(name, raising=False)
+        monkeypatch.setenv('HTTP_PROXY', address)
+        monkeypatch.setenv('HTTPS_PROXY', address)
+        assert read_all(f'http://{nobody}/set.zip') == files
+        with pytest.raises(DownloadError, match='502'):
+            read(f'https://{nobody}/set.zip')
+    assert set(tunnels) == {nobody}
+
+
+def test_the_hub_sends_only_the_range_that_is_read(tmp_path, monkeypatch):
+    pytest.importorskip('huggingface_hub')
+    content, asked = np.random.default_rng(0).bytes(2**22), []
+
+    class Hub(Quiet):
+        def do_GET(self):
+            asked.append(self.headers['Range'])
+            if '/resolve/' in self.path:
+                first, last = map(int, self.headers['Range'][6:].split('-'))
+                body = content[first : last + 1]
+            elif '/tree/' in self.path or '/paths-info/' in self.path:
+                self.rfile.read(int(self.headers.get('Content-Length', 0)))
+                file = {'type': 'file', 'path': 'rows.bin', 'size': len(content), 'oid': 'a1'}
+                body = json.dumps([file]).encode()
+            else:
+                body = json.dumps({'id': 'lab/set'}).encode()
+            self.send_response(200)
+            self.send_header('Content-Length', str(len(body)))
+            self.end_headers()
+            self.wfile.write(body)
+
+        do_POST = do_GET
+
+    monkeypatch.setattr('mmdata_ext.storage.remote._stores', {})
+    monkeypatch.setattr('huggingface_hub.constants.HF_HUB_OFFLINE', False)
+    monkeypatch.setattr('huggingface_hub.constants.HF_HUB_DISABLE_TELEMETRY', True)
+    with web_server(Hub, tmp_path) as address:
+        only = socket.getaddrinfo('127.0.0.1', address.rpartition(':')[2], type=socket.SOCK_STREAM)
+        monkeypatch.setattr(socket, 'getaddrinfo', lambda *args, **kwargs: only)  # no other host
+        held = Storage(['hf://datasets/lab/set'], {'endpoint': address, 'token': False})
+        blob = stores.blob_of('hf://datasets/lab/set/rows.bin')
+        asked.clear()
+        assert blob.read(1000, 3000) == content[1000:3000] and held.is_remote
+        assert asked == ['bytes=1000-2999']
+        assert blob.read(blob.size - 10, blob.size) == content[-10:]
