@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -62,7 +63,6 @@ class MNIST(PublishedDataset):
 
     METAINFO = {'classes': tuple(f'{digit} - {word}' for digit, word in enumerate(_DIGITS))}
     SUBFOLDERS = ('MNIST/raw', 'raw')
-    reads_on_threads = True
     FILES = idx_files(
         [
             'https://ossci-datasets.s3.amazonaws.com/mnist/',
@@ -85,6 +85,14 @@ class MNIST(PublishedDataset):
             'sha256:ff7bcfd416de33731a308c3f266cc351222c34898ecbeaf847f06e48f7ec33f2',
         ),
     )
+
+    def load_data_list(self) -> list[dict]:
+        """A dict for each image, with its ``gt_label`` and its ``file_row``. Fetches the files."""
+        return self.parse_rows(self.load_table())
+
+    def prepare_data(self, idx: int) -> Any:
+        """One row with its ``img``, after the pipeline."""
+        return super().prepare_data(idx)
 
     def open_files(self, images: Path, labels: Path) -> tuple[IDXArray, np.ndarray]:
         pixels, numbers = IDXArray(images), read_idx(labels)

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ..codecs.hdf5 import HDF5Array
-from ..core.table import Constant
+from ..core.columns import Constant
 from ..download import RemoteFile
 from ..errors import DataError
 from ..registry import DATASETS, register
@@ -64,11 +64,20 @@ class PCAM(PublishedDataset):
 
     METAINFO = {'classes': ('normal', 'tumor')}
     SUBFOLDERS = ('pcam',)
-    copies_pixels = reads_on_threads = True
+    CONSTANTS = {'channel_order': Constant('rgb')}
+    copies_pixels = True
     FILES = {
         split: [_remote(f'{stem}_x'), _remote(f'{stem}_y')]
         for split, stem in (('train', 'train'), ('val', 'valid'), ('test', 'test'))
     }
+
+    def load_data_list(self) -> list[dict]:
+        """A dict for each patch, with its ``gt_label`` and its ``file_row``. Fetches the files."""
+        return self.parse_rows(self.load_table())
+
+    def prepare_data(self, idx: int) -> Any:
+        """One row with its ``img``, after the pipeline."""
+        return super().prepare_data(idx)
 
     def open_files(self, images: Path, labels: Path) -> tuple[HDF5Array, np.ndarray]:
         x, y = HDF5Array.open(images, 'x'), HDF5Array.open(labels, 'y')
@@ -86,6 +95,3 @@ class PCAM(PublishedDataset):
                 'Pass skip_integrity_check=True to read a subset.'
             )
         return x, y[:].reshape(-1)
-
-    def constant_columns(self) -> dict[str, Any]:
-        return {'channel_order': Constant('rgb')}

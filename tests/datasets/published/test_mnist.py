@@ -79,7 +79,9 @@ def test_files_as_users_hold_them(tmp_path, cls, folder, name, pack):
 @pytest.mark.parametrize(
     ('files', 'options', 'error', 'message'),
     [
-        ({}, {'split': 'val'}, ConfigError, 'test, train'),
+        ({}, {'split': 'val'}, ConfigError, 'val_share=0.1'),
+        ({}, {'split': 'dev'}, ConfigError, 'test, train, val'),
+        ({}, {'val_share': 2}, ConfigError, 'val_share'),
         ({}, {'data_root': ''}, ConfigError, 'needs data_root'),
         ({}, {'skip_integrity_check': False}, DataError, 'wrong checksum'),
         ({}, {'classes': ['a', 'b']}, DataError, 'row 0: 5 is not'),
@@ -104,3 +106,15 @@ def test_a_subclass_fetches_only_its_split(tmp_path, monkeypatch):
         letters = Letters(tmp_path / 'data', lazy_init=True)
         assert mirror.requests == []
         assert letters.CLASSES[letters[0]['gt_label']] == 'f' and len(mirror.requests) == 2
+
+
+def test_val_comes_from_train_and_keeps_copies_together(tmp_path):
+    distinct = np.random.default_rng(1).integers(256, size=(500, 4, 4), dtype=np.uint8)
+    write(tmp_path, images=np.tile(distinct, (2, 1, 1)), labels=np.zeros(1000, np.uint8))
+    write(tmp_path, 't10k')
+    train, val, test = (MNIST(tmp_path, s, val_share=0.2, **OWN) for s in ('train', 'val', 'test'))
+    seen, held = ({item['img'].tobytes() for item in side} for side in (train, val))
+    assert not seen & held and seen | held == {image.tobytes() for image in distinct}
+    assert len(train) + len(val) == 1000 and 150 < len(val) < 250 and len(test) == 6
+    first = hashlib.sha1(val[0]['img'].tobytes()).digest()
+    assert val.digests()[0] == int.from_bytes(first[:8], 'little')
