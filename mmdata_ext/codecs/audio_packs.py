@@ -102,10 +102,6 @@ def _refuse_foreign(path: Path) -> None:
         )
 
 
-def _refuse(message: str) -> None:
-    raise DataError(message)
-
-
 class _Decoded:
     """A song's stems as floats in a scratch file: their length and peak must be known to pack."""
 
@@ -120,7 +116,7 @@ class _Decoded:
 
     def _append(self, path: str, stream: int, rate: int) -> tuple[int, int]:
         place, samples = self._scratch.tell(), 0
-        with open_audio(path, stream, _refuse) as sound:
+        with open_audio(path, stream) as sound:
             for block in resample_blocks(sound.blocks, sound.channels, sound.rate, rate):
                 block = match_channels(block, self._channels, path)
                 self._scratch.write(block.T.tobytes())

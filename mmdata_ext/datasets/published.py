@@ -154,18 +154,6 @@ class PublishedDataset(TableDataset):
             'digests', name, build, lambda p: np.fromfile(p, np.uint64).reshape(rows.shape)
         )
 
-    def digests(self) -> np.ndarray:
-        """The digest of each image's pixels. Those of a file are computed once, and cached."""
-        rows, count = self.table.column('file_row'), self._images.shape[0]
-
-        def build(path: Path) -> None:
-            blocks = map(self._images.take, np.array_split(np.arange(count), count // 512 + 1))
-            digests = (content_digest(image.tobytes()) for block in blocks for image in block)
-            np.fromiter(digests, '<u8', count).tofile(path)
-
-        name = digest(self._image_path.resolve(), stat_of(self._image_path))
-        return cached('digests', name, build, lambda p: np.fromfile(p, '<u8').reshape(count))[rows]
-
     @property
     def CLASSES(self) -> Sequence[str] | None:
         return self._metainfo.get('classes')
