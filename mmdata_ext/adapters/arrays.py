@@ -1,9 +1,13 @@
-"""Convert one leaf between numpy, SciPy, torch, JAX and TensorFlow."""
+"""Convert batches between numpy, SciPy, torch, JAX and TensorFlow.
+
+A batch is a tree of dicts, tuples and lists, with anything else as a leaf.
+"""
 
 from __future__ import annotations
 
 import sys
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any
 
 import numpy as np
 import torch
@@ -12,10 +16,39 @@ from ..core.batch import to_tensor
 from ..errors import DataError, import_extra
 
 
-class _Coordinates(NamedTuple):
-    indices: np.ndarray  # (entries, axes), in row-major order, without repeats
-    values: np.ndarray
-    shape: tuple[int, ...]
+def _outline(tree: Any) -> str:
+    if isinstance(tree, Mapping):
+        return f'a dict of {sorted(map(str, tree))}'
+    return f'a sequence of {len(tree)}' if isinstance(tree, tuple | list) else 'a single value'
+
+
+def map_leaves(function: Callable[..., Any], tree: Any, *others: Any, tuples: bool = False) -> Any:
+    """Apply ``function`` to the matching leaves of like trees. ``tuples`` makes lists tuples."""
+    for other in others:
+        if _outline(other) != _outline(tree):
+            raise DataError(
+                f'One batch has {_outline(tree)} where another has {_outline(other)}. Give every '
+                'batch the same structure, with one array for each column.'
+            )
+    if isinstance(tree, Mapping):
+        return {
+            key: map_leaves(function, value, *(other[key] for other in others), tuples=tuples)
+            for key, value in tree.items()
+        }
+    if not isinstance(tree, tuple | list):
+        return function(tree, *others)
+    values = [map_leaves(function, *parts, tuples=tuples) for parts in zip(tree, *others)]
+    if hasattr(tree, '_fields'):
+        return type(tree)(*values)
+    return tuple(values) if tuples or isinstance(tree, tuple) else values
+
+
+def leading_size(tree: Any) -> int | None:
+    """The first axis of the first leaf that has one."""
+    if isinstance(tree, Mapping | tuple | list):
+        sizes = map(leading_size, tree.values() if isinstance(tree, Mapping) else tree)
+        return next((size for size in sizes if size is not None), None)
+    return int(tree.shape[0]) if len(getattr(tree, 'shape', ())) else None
 
 
 def _is_a(leaf: Any, module: str, *classes: str) -> bool:
@@ -39,7 +72,8 @@ def is_sparse(leaf: Any) -> bool:
     return _is_scipy(leaf) or _is_jax_sparse(leaf) or _is_a(leaf, 'tensorflow', 'SparseTensor')
 
 
-def _coordinates(leaf: Any) -> _Coordinates:
+def _coordinates(leaf: Any) -> tuple[np.ndarray, np.ndarray, tuple[int, ...]]:
+    """The (entries, axes) indices, in row-major order without repeats; the values; the shape."""
     shape = tuple(map(int, leaf.shape))
     if _is_scipy(leaf):
         leaf = leaf.tocoo()
@@ -58,7 +92,7 @@ def _coordinates(leaf: Any) -> _Coordinates:
     indices, slots = np.unique(indices[inside], axis=0, return_inverse=True)
     sums = np.zeros(len(indices), values.dtype)
     np.add.at(sums, slots.reshape(-1), values[inside])
-    return _Coordinates(indices, sums, shape)
+    return indices, sums, shape
 
 
 def detach(leaf: Any) -> Any:

@@ -9,10 +9,9 @@ from typing import Any
 
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info
 
-from ..core.batch import unchanged
 from ..errors import ConfigError, DataError, import_extra
 from . import arrays, pipelines
-from .trees import leading_size, map_leaves
+from .arrays import leading_size, map_leaves
 
 _PEEK = 3  # The third batch tells whether a short second one was the last.
 _READ_AHEAD = 8
@@ -76,7 +75,7 @@ class GrainAdapter:
 
     def get_torch_dataloader(self) -> DataLoader:
         """Numeric leaves become tensors, and sparse ones COO tensors. Nothing is batched again."""
-        return DataLoader(_TorchBatches(self), batch_size=None, collate_fn=unchanged)
+        return DataLoader(_TorchBatches(self), batch_size=None, collate_fn=lambda batch: batch)
 
     def get_tf_dataset(self, output_signature: Any = None) -> Any:
         """A ``tf.data.Dataset``. Lists become tuples, and None an empty ``Optional``.
@@ -104,12 +103,11 @@ class GrainAdapter:
 
     def _peek(self) -> list[Any]:
         if self._head is None:
-            indexed = pipelines.is_map(self.dataset)
             iterator = pipelines.start(self.dataset, 0)
             self._head = [_own(batch) for batch in itertools.islice(iterator, _PEEK)]
             if len(self._head) < _PEEK:
                 self._count, self._last = len(self._head), self._head[-1:]
-            if not indexed:
+            if not pipelines.is_map(self.dataset):
                 # The next pass goes on from here, as a source may give each batch only once.
                 self._begun = iterator
         return self._head
@@ -124,21 +122,18 @@ class GrainAdapter:
         return leading_size(self._last_batch())
 
     def _converted(self, convert: Callable[[Any], Any], tuples: bool = False) -> Iterator[Any]:
-        iterator, self._begun = self._begun, None
-        seen = [] if iterator is None else self._peek()
+        if not pipelines.is_map(self.dataset):
+            self._peek()  # it may not give its first batches again
+        head, iterator, self._begun = self._head or [], self._begun, None
         if iterator is None:
-            iterator = pipelines.start(self.dataset, _READ_AHEAD)
-        count, head, last = 0, [], []
+            head, iterator = [], pipelines.start(self.dataset, _READ_AHEAD)
+        count, last = 0, []
         exiting = sys.is_finalizing  # Keras keeps a pass open until modules are torn down
         try:
-            for batch in itertools.chain(seen, iterator):
+            for batch in itertools.chain(head, iterator):
                 count, last = count + 1, [batch]
-                if self._head is None and count <= _PEEK:
-                    head.append(_own(batch))
-                    self._head = head if count == _PEEK else None
                 yield map_leaves(lambda leaf: convert(arrays.detach(leaf)), batch, tuples=tuples)
             self._count, self._last = count, _own(last)
-            self._head = head if self._head is None else self._head
         finally:
             if not exiting():
                 pipelines.stop(iterator)

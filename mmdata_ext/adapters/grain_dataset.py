@@ -1,35 +1,37 @@
-"""A user's Grain pipeline as a dataset in a config."""
+"""A user's Grain pipeline as a dataset in a config, and the loaders that share it out."""
 
 from __future__ import annotations
 
 import contextlib
 import copy
-import importlib
+import functools
 import inspect
+import itertools
+import pkgutil
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from typing import Any
 
 import numpy as np
 
 from ..core.batch import Batch, RowsDropped, from_rows
-from ..core.protocols import TrainingLoader
-from ..errors import ConfigError, DataError, check_choice, check_count, inform
-from ..keys import draw_keys
+from ..core.threads import map_in_threads
+from ..errors import ConfigError, DataError, check_choice, check_count, inform, warn
+from ..keys import draw_keys, make_key, permutation, spread
 from ..registry import DATASETS, register
 from ..transforms.pipeline import Pipeline
 from . import pipelines
 from .arrays import to_torch
-from .grain_loaders import GrainEvaluationLoader, GrainTrainingLoader
 from .records import RecordReader
 
+_STATE_VERSION = 1
+_READ_AHEAD = 4  # batches
 _GIVE_LENGTH = 'Give GrainDataset a length: the number of records in one epoch.'
 
 
 def _import_source(name: str) -> Any:
-    module, _, attribute = name.rpartition(':' if ':' in name else '.')
     try:
-        return getattr(importlib.import_module(module), attribute)
+        return pkgutil.resolve_name(name)
     except (AttributeError, ImportError, ValueError) as error:
         raise ConfigError(
             f'The source "{name}" of GrainDataset cannot be imported ({error}). Expected '
@@ -136,11 +138,10 @@ class GrainDataset:
 
     def make_loader(
         self, global_batch_size: int, rank: int, world_size: int, training: bool
-    ) -> TrainingLoader | GrainEvaluationLoader:
+    ) -> GrainTrainingLoader | GrainEvaluationLoader:
         size = check_count('The batch size of a GrainDataset', global_batch_size)
-        if training:
-            return GrainTrainingLoader(self, size, rank, world_size)
-        return GrainEvaluationLoader(self, size, rank, world_size)
+        kind = GrainTrainingLoader if training else GrainEvaluationLoader
+        return kind(self, size, rank, world_size)
 
     def open(self) -> RecordReader:
         return RecordReader(self.source, self.batched)
@@ -183,3 +184,147 @@ class GrainDataset:
                         f'{self.count_seconds} s, so it may be endless. {_GIVE_LENGTH}'
                     )
         return count
+
+
+@functools.lru_cache(maxsize=2)
+def _order(seed: int, epoch: int, size: int) -> np.ndarray:
+    return permutation(make_key(seed, 'grain order', epoch), size)
+
+
+class GrainTrainingLoader:
+    """Gives each rank its slice of every global batch.
+
+    An epoch's records are spread evenly over its steps, so that none is repeated or dropped and no
+    rank is left with an empty batch. Without random access every rank reads the whole iterator:
+    that costs reads, but keeps the ranks in step and makes one saved state fit them all.
+    """
+
+    def __init__(self, dataset: GrainDataset, batch_size: int, rank: int, world_size: int) -> None:
+        self.dataset = dataset
+        self.batch_size, self.rank, self.world_size = batch_size, rank, world_size
+        self.seed = 0
+        self._size = len(dataset)
+        if min(self._size, batch_size) < world_size:
+            raise ConfigError(
+                f'GrainDataset has {self._size} records an epoch and {batch_size} a batch, which '
+                f'is too few for {world_size} processes. Start fewer processes.'
+            )
+        self._steps = min(-(-self._size // batch_size), self._size // world_size)
+        self._step = 0
+        self._reader: RecordReader | None = None
+
+    def __len__(self) -> int:
+        return self._steps
+
+    def __iter__(self) -> Iterator[Batch]:
+        """The rest of the current epoch."""
+        return itertools.islice(self.batches(self._step), len(self) - self._step % len(self))
+
+    def reseed(self, seed: int) -> None:
+        self.seed = seed
+
+    def signature(self) -> dict[str, Any]:
+        indexed = self.dataset.random_access is not None
+        return {
+            'number of samples': self._size,
+            'global batch size': self.batch_size,
+            'steps in an epoch': self._steps,
+            'shuffling': indexed and self.dataset.shuffle,
+            'dataset fingerprint': f'Grain(indexed={indexed}, batched={self.dataset.batched})',
+        }
+
+    def state_dict(self) -> dict[str, Any]:
+        position = self._reader and self._reader.get_state()
+        return {'version': _STATE_VERSION, 'step': self._step, 'position': position}
+
+    def load_state_dict(self, state: dict[str, Any]) -> None:
+        if state.get('version') != _STATE_VERSION:
+            raise DataError(
+                f'The checkpoint has a Grain state of version {state.get("version")}, not '
+                f'{_STATE_VERSION}. Use load_from to take only its weights.'
+            )
+        self.close()
+        if state['position'] is not None:
+            self._reader = self.dataset.open()
+            self._reader.set_state(state['position'])
+        self._step = state['step']
+
+    def close(self) -> None:
+        if self._reader is not None:
+            self._reader.close()
+        self._reader, self._step = None, 0
+
+    def batches(self, start_step: int = 0) -> Iterator[Batch]:
+        """Endless. Nothing is taken from an iterator early, so its state is always current."""
+        if self.dataset.random_access is None:
+            parts = self._read_in_order(start_step)
+        else:
+            steps = itertools.count(start_step)
+            parts = map_in_threads(self._read_by_index, steps, _READ_AHEAD, _READ_AHEAD)
+        with contextlib.closing(parts):
+            for step, records in enumerate(parts, start_step):
+                keys = spread(make_key(self.seed, 'grain', step), np.arange(*self._my_slots(step)))
+                self._step = step + 1
+                yield self.dataset.make_batch(records, self._my_indices(step), keys)
+
+    def _records_before(self, step: int) -> int:
+        return step * self._size // self._steps
+
+    def _my_slots(self, step: int) -> tuple[int, int]:
+        size = self._records_before(step + 1) - self._records_before(step)
+        return self.rank * size // self.world_size, (self.rank + 1) * size // self.world_size
+
+    def _my_indices(self, step: int) -> np.ndarray:
+        places = np.arange(*self._my_slots(step)) + self._records_before(step) % self._size
+        if self.dataset.random_access is None or not self.dataset.shuffle:
+            return places
+        return _order(self.seed, step // self._steps, self._size)[places]
+
+    def _read_by_index(self, step: int) -> list[Any]:
+        return self.dataset.read(self._my_indices(step) + step // self._steps * self._size)
+
+    def _read_in_order(self, start_step: int) -> Generator[list[Any], None, None]:
+        if self._reader is None or self._step > start_step:
+            self.close()
+            self._reader = self.dataset.open()
+        if self._step < start_step:
+            warn(f'No Grain state is saved for step {start_step}, so earlier records are reread.')
+        for step in itertools.count(self._step):
+            records = self._reader.read(self._records_before(step + 1) - self._records_before(step))
+            if step >= start_step:
+                yield records[slice(*self._my_slots(step))]
+
+
+class GrainEvaluationLoader:
+    """Gives whole batches to the ranks in turn: each record once, with no padding."""
+
+    def __init__(self, dataset: GrainDataset, batch_size: int, rank: int, world_size: int) -> None:
+        self.dataset, self.batch_size = dataset, max(1, batch_size // world_size)
+        self._mine = range(0, len(dataset), self.batch_size)[rank::world_size]
+
+    def __len__(self) -> int:
+        return len(self._mine)
+
+    def __iter__(self) -> Iterator[Batch]:
+        if self.dataset.random_access is None:
+            parts = self._read_in_order()
+        else:
+            wanted = map(self._indices, self._mine)
+            parts = map_in_threads(self.dataset.read, wanted, _READ_AHEAD, _READ_AHEAD)
+        for records, indices in zip(parts, map(self._indices, self._mine)):
+            yield self.dataset.make_batch(records, indices, spread(make_key('grain'), indices))
+
+    def _indices(self, start: int) -> np.ndarray:
+        return np.arange(start, min(start + self.batch_size, len(self.dataset)))
+
+    def _read_in_order(self) -> Iterator[list[Any]]:
+        with contextlib.closing(self.dataset.open()) as reader:
+            for start in range(0, len(self.dataset), self.batch_size):
+                count = len(self._indices(start))
+                if len(records := list(itertools.islice(reader.rest_of_pass(), count))) < count:
+                    raise DataError(
+                        f'The Grain pipeline ended after {start + len(records)} records, not '
+                        f'{len(self.dataset)}. Correct the length of GrainDataset, or leave it out.'
+                    )
+                if start in self._mine:
+                    yield records

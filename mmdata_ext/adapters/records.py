@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import json
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from ..errors import ConfigError, DataError
 from . import pipelines
-from .arrays import detach
-from .trees import leading_size, map_leaves
+from .arrays import detach, leading_size, map_leaves
 
 _READ_AHEAD = {False: 256, True: 8}  # records, or batches
 
@@ -50,8 +50,7 @@ class RecordReader:
     """
 
     def __init__(self, pipeline: Any, batched: bool) -> None:
-        self.pipeline = pipeline
-        self.batched = batched
+        self.pipeline, self.batched = pipeline, batched
         self._iterator: Any = None
         self._open(0)
 
@@ -62,20 +61,15 @@ class RecordReader:
 
     def read(self, count: int) -> list[Any]:
         """The next records, going on into a new pass where one ends."""
-        records: list[Any] = []
-        fresh = False
-        while len(records) < count:
-            more = [record for _, record in zip(range(count - len(records)), self.rest_of_pass())]
-            if fresh and not more:
+        records = list(itertools.islice(self.rest_of_pass(), count))
+        while missing := count - len(records):
+            self._open(self._pass + 1)
+            if not (more := list(itertools.islice(self.rest_of_pass(), missing))):
                 raise DataError(
                     f'Pass {self._pass + 1} over the Grain pipeline gave no record. Check its '
                     'filters, and that it can be iterated more than once.'
                 )
             records += more
-            if len(records) < count:
-                self.close()
-                self._open(self._pass + 1)
-                fresh = True
         return records
 
     def get_state(self) -> dict[str, Any]:
@@ -86,7 +80,6 @@ class RecordReader:
         return {'pass': self._pass, 'iterator': text, 'offset': self._offset if inside else 0}
 
     def set_state(self, state: dict[str, Any]) -> None:
-        self.close()
         self._open(state['pass'])
         text = state['iterator']
         is_loader = isinstance(self.pipeline, pipelines.import_grain().DataLoader)
@@ -106,6 +99,7 @@ class RecordReader:
         self._iterator = None
 
     def _open(self, number: int) -> None:
+        self.close()
         pipeline, indexed = self.pipeline, pipelines.random_access(self.pipeline)
         if number and indexed is not None:
             # Beyond its length, a MapDataset shuffles and augments anew.

@@ -9,9 +9,8 @@ import numpy as np
 
 from ..errors import ConfigError
 from ..stream import Stream
-from .arrays import to_numpy
+from .arrays import map_leaves, to_numpy
 from .pipelines import import_grain
-from .trees import map_leaves
 
 _MapDataset: Any = import_grain().MapDataset
 
@@ -38,8 +37,7 @@ class StreamDataset(_MapDataset):
 
     def __init__(self, stream: Stream, channels: str) -> None:
         super().__init__()
-        self.stream = stream
-        self.channels = channels
+        self.stream, self.channels = stream, channels
 
     def __len__(self) -> int:
         return len(self.stream)
@@ -54,10 +52,9 @@ class StreamDataset(_MapDataset):
                 raise ConfigError("channels='last' needs a collate_fn that gives a dict.")
             return map_leaves(to_numpy, batch)
         batch = {name: _plain(column) for name, column in batch.items()}
-        if self.channels == 'last':
-            for name, column in batch.items():
-                batch[name] = _channels_last(name, column, batch)
-        return batch
+        if self.channels == 'first':
+            return batch
+        return {name: _channels_last(name, column, batch) for name, column in batch.items()}
 
     def __repr__(self) -> str:
         return f'to_grain({self.stream!r}, channels={self.channels!r})'

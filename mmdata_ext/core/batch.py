@@ -79,11 +79,6 @@ def from_rows(rows: Sequence[Any]) -> Batch:
     return {name: to_column([row.get(name) for row in rows], stack_tensors) for name in names}
 
 
-def unchanged(batch: Any) -> Any:
-    """The collate function for batches that are whole already."""
-    return batch
-
-
 def count_rows(batch: Batch) -> int:
     return len(next(iter(batch.values()), ()))
 

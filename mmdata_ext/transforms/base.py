@@ -1,4 +1,4 @@
-"""The base classes of batch transforms."""
+"""The base class of batch transforms, and the checks of their arguments."""
 
 from __future__ import annotations
 
@@ -24,8 +24,6 @@ class BatchTransform(BaseTransform):
 
     uses_keys = True
     """False spares the pipeline from deriving keys for a transform that draws nothing."""
-    keeps_private = False
-    """Promises that nothing else holds the new ``img``, if nothing held the old one."""
     thread_safe = False
     """Promises to keep no state and to leave the global generators alone, so threads may run it."""
     fusable = False
@@ -33,8 +31,8 @@ class BatchTransform(BaseTransform):
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
-        # Not inherited: a subclass may keep a second reference, or override ``apply``.
-        for promise in ('keeps_private', 'thread_safe', 'fusable'):
+        # Not inherited: a subclass may keep state, or override ``apply``.
+        for promise in ('thread_safe', 'fusable'):
             setattr(cls, promise, vars(cls).get(promise, False))
 
     @abstractmethod
@@ -42,7 +40,7 @@ class BatchTransform(BaseTransform):
         """Return the new batch. The dict may be changed; the arrays in it may not."""
 
     def _apply_in_place(self, batch: Batch, keys: np.ndarray) -> Batch:
-        """Used for ``apply`` while nothing else holds ``img``, if the class ``keeps_private``."""
+        """Used for ``apply`` while nothing else holds ``img``, if the class is ``fusable``."""
         return self.apply(batch, keys)
 
     def transform(self, results: dict) -> dict:

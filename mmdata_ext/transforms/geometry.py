@@ -7,12 +7,10 @@ from collections.abc import Sequence
 import cv2
 import numpy as np
 
-from ..core.batch import Batch
 from ..errors import ConfigError, check_choice, check_count, check_probability
 from ..keys import integers, uniform
 from ..registry import TRANSFORMS, register
-from .base import as_range, between, check_fill, images_of
-from .sizing import ResizeImages as ResizeImages  # its released address
+from .base import as_range, between, check_fill
 from .stepwise import ImageTransform, Step
 
 _UINT8, _CONSTANT = np.dtype(np.uint8), cv2.BORDER_CONSTANT
@@ -22,8 +20,7 @@ _UINT8, _CONSTANT = np.dtype(np.uint8), cv2.BORDER_CONSTANT
 class RandomFlipImages(ImageTransform):
     """Mirror each image with probability ``prob``, in the ``direction`` given."""
 
-    thread_safe = fusable = suits_either_order = True
-    keeps_private = prefers_stacks = True
+    thread_safe = fusable = suits_either_order = prefers_stacks = True
 
     def __init__(self, prob: float = 0.5, direction: str = 'horizontal') -> None:
         check_choice('direction', direction, ('horizontal', 'vertical'))
@@ -43,22 +40,15 @@ class RandomFlipImages(ImageTransform):
     def _mirrored_rows(self, keys: np.ndarray) -> list[bool] | None:
         return (uniform(keys) < self.prob).tolist() if self.direction == 'horizontal' else None
 
-    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        if not isinstance(images := images_of(batch, self), np.ndarray):
-            return super().apply(batch, keys)
-        batch['img'] = images.copy()
-        return self._apply_in_place(batch, keys)
-
-    def _apply_in_place(self, batch: Batch, keys: np.ndarray) -> Batch:
-        if not isinstance(images := images_of(batch, self), np.ndarray):
-            return super().apply(batch, keys)
+    def _on_stack(self, images: np.ndarray, keys: np.ndarray, private: bool) -> np.ndarray:
+        images = images if private else images.copy()
         chosen, axis = uniform(keys) < self.prob, int(self.direction == 'horizontal')
         if images.ndim == 3:
             images[chosen] = np.flip(images[chosen], axis + 1)
         else:  # numpy is slow to reverse pixels of three bytes
             for image in map(images.__getitem__, chosen.nonzero()[0].tolist()):
                 cv2.flip(image, axis, image)
-        return batch
+        return images
 
 
 @register(TRANSFORMS)
@@ -147,10 +137,8 @@ class RandomAffineImages(ImageTransform):
         draws = uniform(keys, 6)
         angle = np.radians(between(self.degrees, draws[:, 0]))
         shear = np.tan(np.radians(between(self.shear, draws[:, 1])))
-        zoom, stretch = (
-            between(self.scale, draws[:, 2]),
-            np.sqrt(between(self.stretch, draws[:, 3])),
-        )
+        zoom = between(self.scale, draws[:, 2])
+        stretch = np.sqrt(between(self.stretch, draws[:, 3]))
         cos, sin, zoom_x, zoom_y = np.cos(angle), np.sin(angle), zoom * stretch, zoom / stretch
         matrices = np.empty((len(keys), 2, 3))
         matrices[:, 0, 0], matrices[:, 0, 1] = cos * zoom_x, (cos * shear + sin) * zoom_y

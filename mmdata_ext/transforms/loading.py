@@ -31,7 +31,7 @@ class LoadImages(BatchTransform):
             1/4 or 1/8 of its size, but never below this. Give the size that you resize to next.
     """
 
-    keeps_private = thread_safe = fusable = True
+    thread_safe = fusable = True
     at_least: Size | None = None
 
     def __init__(self, color: str = 'color', at_least: int | Sequence[int] | None = None) -> None:

@@ -17,46 +17,30 @@ from .base import BatchTransform, images_of, is_rgb
 
 _LABEL_COLUMNS = ('gt_label', 'class_index', 'camera', 'is_query', 'is_gallery', 'sample_idx')
 _PIECE_BYTES = 120_000  # OpenCV copies what it converts in place, and this much stays in cache
-_KEPT_COLUMNS = (*_LABEL_COLUMNS, 'group')
 
 
 class ImagePacker(BatchTransform):
     """Turns ``img`` into ``inputs``."""
 
     uses_keys = False
-
-    @property
-    def wants_rgb(self) -> bool:
-        """Whether ``inputs`` is RGB, and not BGR."""
-        return True
+    wants_rgb = True
+    """Whether ``inputs`` is RGB, and not BGR."""
 
     @abstractmethod
     def pack(self, batch: Batch, inputs: torch.Tensor) -> Batch:
         """The new batch, around the finished ``inputs``."""
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        images = self._stacked(batch)
-        if images.shape[3:] == (3,):
-            swapped = [order != self.wants_rgb for order in is_rgb(batch)]
-            if all(swapped) and images.dtype in (np.uint8, np.float32):
-                strip = images.reshape(-1, *images.shape[2:])
-                images = cv2.cvtColor(strip, cv2.COLOR_BGR2RGB).reshape(images.shape)
-            elif any(swapped):
-                images = np.where(np.reshape(swapped, (-1, 1, 1, 1)), images[..., ::-1], images)
-        return self.pack(batch, _channels_first(images))
+        return self._apply_in_place(batch, keys, private=False)
 
-    def _apply_in_place(self, batch: Batch, keys: np.ndarray) -> Batch:
-        """With a second buffer, the allocator may give both back to the system after each batch."""
-        images = images_of(batch, self)
-        if not isinstance(images, np.ndarray) or images.shape[3:] != (3,) or not images.size:
-            return self.apply(batch, keys)
-        if images.dtype != np.uint8 or not images.flags.carray or self.wants_rgb in is_rgb(batch):
-            return self.apply(batch, keys)
-        lines = images.reshape(-1, *images.shape[2:])
-        count = max(_PIECE_BYTES // lines[0].size, 1)
-        for start in range(0, len(lines), count):
-            piece = lines[start : start + count]
-            cv2.cvtColor(piece, cv2.COLOR_BGR2RGB, piece)
+    def _apply_in_place(self, batch: Batch, keys: np.ndarray, private: bool = True) -> Batch:
+        images = self._stacked(batch)
+        if images.shape[3:] == (3,) and images.size:
+            orders = is_rgb(batch)
+            if self.wants_rgb not in orders and images.dtype in (np.uint8, np.float32):
+                images = _swap_channels(images, private)
+            elif (swapped := np.not_equal(orders, self.wants_rgb)).any():
+                images = np.where(swapped.reshape(-1, 1, 1, 1), images[..., ::-1], images)
         return self.pack(batch, _channels_first(images))
 
     def apply_to_ordered(self, batch: Batch) -> Batch:
@@ -76,6 +60,18 @@ class ImagePacker(BatchTransform):
         return images
 
 
+def _swap_channels(images: np.ndarray, private: bool) -> np.ndarray:
+    """With a second buffer, the allocator may give both back to the system after each batch."""
+    lines = images.reshape(-1, *images.shape[2:])
+    if not (private and lines.flags.carray):
+        return cv2.cvtColor(lines, cv2.COLOR_BGR2RGB).reshape(images.shape)
+    count = max(_PIECE_BYTES // lines[0].nbytes, 1)
+    for start in range(0, len(lines), count):
+        piece = lines[start : start + count]
+        cv2.cvtColor(piece, cv2.COLOR_BGR2RGB, piece)
+    return lines.reshape(images.shape)
+
+
 def _channels_first(images: np.ndarray) -> torch.Tensor:
     return to_tensor(images[:, None]) if images.ndim == 3 else to_tensor(images).permute(0, 3, 1, 2)
 
@@ -92,7 +88,7 @@ class PackBatch(ImagePacker):
         keep: More columns to keep, such as ``img_path``.
     """
 
-    thread_safe = fusable = keeps_private = True
+    thread_safe = fusable = True
 
     def __init__(self, keep: Sequence[str] = ()) -> None:
         self.keep = (keep,) if isinstance(keep, str) else tuple(keep)
@@ -101,7 +97,7 @@ class PackBatch(ImagePacker):
         packed = {'inputs': inputs}
         for name in self.keep:
             check_choice('A column that PackBatch keeps', name, batch)
-        for name in (*_KEPT_COLUMNS, *self.keep):
+        for name in (*_LABEL_COLUMNS, 'group', *self.keep):
             if name in batch:
                 packed[name] = to_tensor(batch[name])
         return packed
@@ -118,7 +114,7 @@ class PackDataSamples(ImagePacker):
         meta_keys: Columns to copy into each sample's meta information, where present.
     """
 
-    thread_safe = fusable = keeps_private = True
+    thread_safe = fusable = True
     _SAMPLE_TYPES = {'mmpretrain': 'DataSample', 'mmdet': 'ReIDDataSample'}
 
     def __init__(
@@ -132,23 +128,18 @@ class PackDataSamples(ImagePacker):
         check_choice('channel_order', channel_order, ('bgr', 'rgb'))
         import_extra(f'{library}.structures', None)
         self.library = library
-        self.channel_order = channel_order
+        self.channel_order, self.wants_rgb = channel_order, channel_order == 'rgb'
         self.label = label
         self.meta_keys = tuple(meta_keys)
-
-    @property
-    def wants_rgb(self) -> bool:
-        return self.channel_order == 'rgb'
 
     def pack(self, batch: Batch, inputs: torch.Tensor) -> Batch:
         structures = importlib.import_module(f'{self.library}.structures')
         sample_type = getattr(structures, self._SAMPLE_TYPES[self.library])
         check_choice('The label of PackDataSamples', self.label, batch)
         labels = torch.tensor(np.asarray(batch[self.label]), dtype=torch.int64).split(1)
-        meta = {name: to_list(batch[name]) for name in self.meta_keys if name in batch}
         samples = [sample_type() for _ in labels]
-        for name, values in meta.items():
-            for sample, value in zip(samples, values):
+        for name in filter(batch.__contains__, self.meta_keys):
+            for sample, value in zip(samples, to_list(batch[name])):
                 sample.set_field(value, name, field_type='metainfo')
         for sample, label in zip(samples, labels):
             if self.library == 'mmdet':

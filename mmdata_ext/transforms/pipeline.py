@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,9 +11,13 @@ from mmengine.dataset import Compose
 
 from ..core.batch import Batch, RowsDropped, from_rows, to_list, to_rows
 from ..errors import ConfigError
-from ..keys import borrowed_globals, draw_keys, fold, seed_globals
-from .base import BatchTransform
-from .fusing import Fused
+from ..keys import borrowed_globals, draw_keys, fold, fold_each, seed_globals
+from .base import BatchTransform, is_rgb
+from .loading import LoadImages
+from .packing import ImagePacker
+from .stepwise import ImageTransform, run_steps
+
+_WORTH_A_CALL_BYTES = 50_000  # a stack of smaller images is faster flipped and packed as a whole
 
 
 def run_seeded(function: Callable[[Any], Any], inputs: Sequence[Any], keys: np.ndarray) -> list:
@@ -29,9 +33,42 @@ def run_seeded(function: Callable[[Any], Any], inputs: Sequence[Any], keys: np.n
     return results
 
 
-def are_thread_safe(transforms: Iterable[Callable]) -> bool:
-    """Whether threads may run them: a per-sample transform needs the global generators."""
-    return all(isinstance(t, BatchTransform) and t.thread_safe for t in transforms)
+def fusable_start(transforms: Sequence[Any], batch: Batch) -> Sequence[Any]:
+    """The loading, steps and packing that start the list, if they are faster as one pass."""
+    if len(transforms) < 2:
+        return ()
+
+    def fuses(at: int, kind: type) -> bool:
+        return at < len(transforms) and isinstance(transforms[at], kind) and transforms[at].fusable
+
+    start = stop = int(fuses(0, LoadImages))
+    while fuses(stop, ImageTransform):
+        stop += 1
+    if stop == start or not (start or 'img' in batch):
+        return ()
+    images, packs = batch.get('img'), fuses(stop, ImagePacker)
+    as_stack = (
+        isinstance(images, np.ndarray)
+        and all(step.prefers_stacks for step in transforms[start:stop])
+        and not (packs and images[:1].nbytes >= _WORTH_A_CALL_BYTES)
+    )
+    return () if as_stack else transforms[: stop + packs]
+
+
+def _run_fused(
+    fused: Sequence[Any], batch: Batch, keys: np.ndarray, position: int, private: bool
+) -> Batch:
+    """Give what applying them one by one would. ``position`` is their place in the pipeline."""
+    loads, packs = isinstance(fused[0], LoadImages), isinstance(fused[-1], ImagePacker)
+    steps, start = fused[loads : len(fused) - packs], position + loads
+    own_keys = list(fold_each(keys, range(start, start + len(steps))))
+    read, rgb, to_rgb = None, is_rgb(batch), fused[-1].wants_rgb if packs else None
+    if 'img' not in batch:
+        as_rgb = bool(to_rgb) and not any(rgb) and all(step.suits_either_order for step in steps)
+        read = fused[0].reader(batch, steps[0]._top_rows(own_keys[0]), as_rgb)
+        rgb = [True] * len(rgb) if as_rgb else rgb
+    batch = run_steps(batch, steps, own_keys, read, to_rgb, private, rgb)
+    return fused[-1].apply_to_ordered(batch) if packs else batch
 
 
 class Pipeline(Compose):
@@ -55,10 +92,7 @@ class Pipeline(Compose):
 
     def run_one(self, batch: Batch, keys: np.ndarray) -> Any:
         """The item made from a batch of one row, or None if a transform dropped it."""
-        if (
-            not any(isinstance(t, BatchTransform) for t in self.transforms)
-            and not self.packs_groups
-        ):
+        if not (self.packs_groups or any(isinstance(t, BatchTransform) for t in self.transforms)):
             return self._chain(self.transforms)(to_rows(batch)[0])
         try:
             batch = self.run(batch, keys)
@@ -77,11 +111,11 @@ class Pipeline(Compose):
         position, end = 0, self._group_start()
         while position < end:
             transform, stop = self.transforms[position], position + 1
-            if fused := Fused.at_start_of(self.transforms[position:end], batch):
-                stop = position + fused.length
-                batch, private = fused.run(batch, keys, position, private), True
+            if fused := fusable_start(self.transforms[position:end], batch):
+                stop = position + len(fused)
+                batch, private = _run_fused(fused, batch, keys, position, private), True
             elif isinstance(transform, BatchTransform):
-                private = private and transform.keeps_private
+                private = private and transform.fusable  # any other may keep a second reference
                 apply = transform._apply_in_place if private else transform.apply
                 batch = apply(batch, fold(keys, position) if transform.uses_keys else keys)
             else:
@@ -96,7 +130,7 @@ class Pipeline(Compose):
     @property
     def thread_safe(self) -> bool:
         """Whether several threads may call :meth:`run` at once, beside a model's own draws."""
-        return are_thread_safe(self.transforms)
+        return all(isinstance(t, BatchTransform) and t.thread_safe for t in self.transforms)
 
     @property
     def packs_groups(self) -> bool:

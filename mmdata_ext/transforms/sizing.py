@@ -9,11 +9,10 @@ import cv2
 import numpy as np
 
 from ..codecs.images import MAX_IMAGE_PIXELS, Size
-from ..core.batch import Batch
 from ..errors import ConfigError, DataError, check_choice, check_count
 from ..keys import fold_each, uniform
 from ..registry import TRANSFORMS, register
-from .base import as_range, between, check_fill, images_of
+from .base import as_range, between, check_fill
 from .stepwise import ImageTransform, Step, TopRows
 
 _CROP_TRIES = 10
@@ -53,8 +52,7 @@ class ResizeImages(ImageTransform):
     """
 
     thread_safe = fusable = suits_either_order = True
-    keeps_private = resizes = fixes_size = prefers_stacks = True
-    shrink = 'area'
+    resizes = fixes_size = prefers_stacks = True
 
     def __init__(self, *, height: int, width: int, shrink: str = 'area') -> None:
         check_choice('shrink', shrink, _SHRINKS)
@@ -66,20 +64,15 @@ class ResizeImages(ImageTransform):
         size, shrink = (self.height, self.width), self.shrink
         return lambda row, image: image if image.shape[:2] == size else _resize(image, size, shrink)
 
-    def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        images, size = images_of(batch, self), (self.height, self.width)
-        if not isinstance(images, np.ndarray) or images.shape[1:3] != size:
-            return super().apply(batch, keys)
-        batch['img_shape'] = [size] * len(images)
-        return batch
+    def _on_stack(self, images: np.ndarray, keys: np.ndarray, private: bool) -> np.ndarray | None:
+        return images if images.shape[1:3] == (self.height, self.width) else None
 
 
 @register(TRANSFORMS)
 class ResizeShortEdge(ImageTransform):
     """Resize in proportion, so that the shorter side is ``size``, as ``ResizeImages`` does."""
 
-    thread_safe = fusable = suits_either_order = True
-    resizes = True
+    thread_safe = fusable = suits_either_order = resizes = True
 
     def __init__(self, size: int, shrink: str = 'area') -> None:
         check_choice('shrink', shrink, _SHRINKS)

@@ -19,7 +19,7 @@ from ..core.batch import Batch, RowsDropped, SharedImages, to_column
 from ..errors import DataError, MissingFileError
 from .base import BatchTransform, Images, images_of, is_rgb
 
-_SHORTCUTS = {'_top_rows', '_mirrored_rows', 'suits_either_order'}
+_SHORTCUTS = {'_top_rows', '_mirrored_rows', '_on_stack', 'prefers_stacks', 'suits_either_order'}
 
 Step = Callable[[int, np.ndarray], np.ndarray]
 TopRows = Callable[[int, int, int], int]
@@ -34,7 +34,7 @@ class ImageTransform(BatchTransform):
     fixes_size = False
     """All its results have one size."""
     prefers_stacks = False
-    """Its own ``apply`` is faster on stacked images than a call for each."""
+    """It has an ``_on_stack``."""
     suits_either_order = False
     """RGB and BGR give the same colours bit for bit, so files may be decoded as they are packed."""
 
@@ -61,9 +61,19 @@ class ImageTransform(BatchTransform):
         """For each row, whether it is mirrored left to right, if the step does nothing else."""
         return None
 
+    def _on_stack(self, images: np.ndarray, keys: np.ndarray, private: bool) -> np.ndarray | None:
+        """The result for stacked images, where that is faster than a call for each."""
+        return None
+
+    def _apply_in_place(self, batch: Batch, keys: np.ndarray, private: bool = True) -> Batch:
+        images = images_of(batch, self)
+        stack = self._on_stack(images, keys, private) if isinstance(images, np.ndarray) else None
+        if stack is None:
+            return run_steps(batch, [self], [keys])
+        return _with_images(batch, stack, self.resizes)
+
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        images_of(batch, self)
-        return run_steps(batch, [self], [keys])
+        return self._apply_in_place(batch, keys, private=False)
 
 
 def run_steps(
@@ -91,10 +101,10 @@ def run_steps(
     mirrored = transforms[-1]._mirrored_rows(keys[-1]) if transforms else None
     planned = transforms if mirrored is None else transforms[:-1]
     steps = [transform.plan(own, rgb) for transform, own in zip(planned, keys)]
-    one_size = isinstance(batch.get('img'), np.ndarray) or any(t.fixes_size for t in transforms)
-    spare = batch['img'] if private and _is_reusable(batch.get('img')) else None
+    is_stack = isinstance(batch.get('img'), np.ndarray)
+    spare = batch['img'] if private and is_stack and batch['img'].flags.carray else None
     read = read or (_read_only(batch['img']) if spare is None else spare.__getitem__)
-    results = _Results(len(rgb), one_size, spare)
+    results = _Results(len(rgb), is_stack or any(t.fixes_size for t in transforms), spare)
     problems: dict[int, str] = {}
     for row, (row_is_rgb, mirror) in enumerate(zip(rgb, mirrored or itertools.repeat(False))):
         try:
@@ -115,17 +125,16 @@ def run_steps(
             raise
     if problems:
         raise RowsDropped('\n'.join(dict.fromkeys(problems.values())), list(problems), True)
-    batch['img'] = images = results.column()
-    if any(transform.resizes for transform in transforms):
-        stacked = isinstance(images, np.ndarray)
-        batch['img_shape'] = (
-            [images[0].shape[:2]] * len(images) if stacked else [i.shape[:2] for i in images]
-        )
+    return _with_images(batch, results.column(), any(t.resizes for t in transforms))
+
+
+def _with_images(batch: Batch, images: Images, resized: bool) -> Batch:
+    batch['img'] = images
+    if resized and isinstance(images, np.ndarray):
+        batch['img_shape'] = [images.shape[1:3]] * len(images)
+    elif resized:
+        batch['img_shape'] = [image.shape[:2] for image in images]
     return batch
-
-
-def _is_reusable(images: Any) -> bool:
-    return isinstance(images, np.ndarray) and images.flags.carray
 
 
 def _name_of(batch: Batch, row: int) -> str:

@@ -21,7 +21,7 @@ from mmdata_ext.transforms import (
     RandomFlipImages,
     RandomResizedCropImages,
 )
-from mmdata_ext.transforms.fusing import Fused
+from mmdata_ext.transforms.pipeline import fusable_start
 from tests.support import assert_batches_equal
 
 ROWS = 6
@@ -133,7 +133,7 @@ def test_a_last_flip_and_the_channel_order_match_numpy(dtype, channels, private,
     cut = dict(type='CenterCropImages', height=250 - 2 * crop, width=211 - 2 * crop)
     pipeline = Pipeline([*[cut] * bool(crop), STEPS[4], PACK])
     batch = {'img': images.copy(), 'channel_order': orders}
-    assert Fused.at_start_of(pipeline.transforms, batch)
+    assert fusable_start(pipeline.transforms, batch)
     packed = pipeline.run(batch, KEYS, private)['inputs'].permute(0, 2, 3, 1).numpy()
     flipped = uniform(fold(KEYS, int(bool(crop)))) < 0.5
     assert set(flipped[:4]) == {False, True}
@@ -158,6 +158,10 @@ def test_a_new_plan_does_not_inherit_the_shortcuts_of_the_old(batches, parent):
     inverted = Pipeline([LOAD, Invert()]).run(dict(files), KEYS)['img']
     for got, image in zip(inverted, Pipeline([LOAD]).run(dict(files), KEYS)['img'], strict=True):
         np.testing.assert_array_equal(got, ~image)
+    stack = batches['bgr']['img']
+    for private in (False, True):
+        inverted = Pipeline([Invert()]).run({'img': stack.copy()}, KEYS, private)['img']
+        np.testing.assert_array_equal(inverted, ~stack)
 
 
 @pytest.mark.parametrize('step', STEPS, ids=lambda step: step['type'])
@@ -169,7 +173,7 @@ def test_files_are_packed_alike_whichever_order_they_are_decoded_in(batches, ste
 
 def test_a_whole_pipeline_is_one_pass(batches):
     pipeline = Pipeline([LOAD, *STEPS, PACK])
-    assert Fused.at_start_of(pipeline.transforms, batches['files']).length == len(STEPS) + 2
+    assert fusable_start(pipeline.transforms, batches['files']) == pipeline.transforms
 
 
 def test_a_subclass_keeps_its_own_apply_and_makes_no_promises(batches):
