@@ -31,10 +31,12 @@ import simplejpeg
 import torch
 from mmengine.logging import MMLogger
 
-from mmdata_ext.catalog.rows import Annotations
+from mmdata_ext.annotations.spec import DatasetSpec, Part
+from mmdata_ext.core.columns import Categorical
+from mmdata_ext.core.table import Table
 from mmdata_ext.core.threads import usable_cores
 from mmdata_ext.datasets import ClassificationDataset
-from mmdata_ext.datasets.packed import stored_rows
+from mmdata_ext.datasets.pack_tables import table_chunks, table_key
 from mmdata_ext.datasets.packing import pack_images
 from mmdata_ext.storage.shard_writing import finish
 from mmdata_ext.storage.tree import Tree
@@ -188,12 +190,13 @@ def _write_index(out: Path, count: int) -> None:
     for shard in shards:
         with (out / shard['name']).open('wb') as file:
             file.truncate(shard['size'])
-    classes = [f'class{number:04d}' for number in range(count // each)]
-    record = Annotations(names, rows // each, np.full(count, -1), classes)
-    request = ClassificationDataset(out, lazy_init=True).catalog_request()
-    key = stored_rows.key_of(request, 'train', str(out))
-    catalogs = {key: stored_rows.chunks_of(record, '', columns['part'])}
-    finish(out, shards, Tree.chunks(names, columns), catalogs, None)
+    spec = DatasetSpec('classification', (Part('pattern', patterns=('{split}/{label}/*',)),))
+    labels = Categorical(rows // each, [f'class{number:04d}' for number in range(count // each)])
+    splits = dict.fromkeys(('split', 'given_split'), Categorical.filled('train', count))
+    table = Table(dict(path=Categorical.each(names), label=labels, shard=columns['part'], **splits))
+    facts = {'max_side': None, 'shards': shards, 'specs': {spec.task: spec.to_dict()}}
+    tables = {(table_key(spec),): table_chunks(spec, table)}
+    finish(out, facts, Tree.chunks(names, columns), tables)
 
 
 def _open_index(root: Path, count: int, trains: bool) -> tuple[float, float]:

@@ -45,7 +45,9 @@ class FileIndex:
 
     def whole(self, path: str) -> str:
         """A file's or folder's path as it is opened."""
-        return paths.join(self.root, path.rstrip('/')) if path else self.root or '.'
+        whole = paths.join(self.root, path.rstrip('/')) if path else self.root or '.'
+        # The root may be a file, or a pattern of files, which no system can go up from.
+        return paths.absolute(whole) if path.endswith('..') else whole
 
     def _listing(self, folder: str) -> tuple[list[str], list[str]]:
         if folder not in self._listings:

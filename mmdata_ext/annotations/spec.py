@@ -148,6 +148,11 @@ class DatasetSpec:
         if not isinstance(source, str | os.PathLike):
             return cls._from_dict(source)
         data = read_bytes(source, 'spec', MAX_SPEC_BYTES, '"mmdata check DIR --save" writes one.')
+        return cls.parse(data, source)
+
+    @classmethod
+    def parse(cls, data: bytes, source: StrPath) -> DatasetSpec:
+        """Take the JSON that was read from ``source``."""
         try:
             return cls._from_dict(json.loads(data))
         except (ValueError, RecursionError) as error:

@@ -27,6 +27,7 @@ from ..transforms.pipeline import Pipeline
 from .base import TableDataset
 from .image_cache import ImageCache, cached_steps
 from .opening import read_all_splits
+from .pack_tables import path_column
 
 _WHOLE = re.compile(r'0|-?[1-9][0-9]{0,17}')
 _FRACTION = re.compile(r'(0|-?[1-9][0-9]{0,14}|-?[0-9]*\.[0-9]+)([eE]-[0-9]+)?|nan|')
@@ -152,17 +153,22 @@ class ImageFilesDataset(TableDataset):
         self.splits = {name: name not in own for name in present}
         by_mode = 'test' if self.test_mode else 'train'
         self.side = self.split or (present.pop() if len(present) == 1 else by_mode)
-        return self._spec, table, paths.join(index.root, self._spec.folder)
+        return (
+            self._spec,
+            table,
+            index.whole(self._spec.folder) if self._spec.folder else index.root,
+        )
 
     def as_items(self, rows: Table, folder: str, **columns: Any) -> Table:
         """Turn annotations into the table of items, which starts with ``columns``."""
-        columns = {'img_path': TextColumn(rows.column('path'), folder), **columns}
+        columns = {'img_path': path_column(rows.stored('path'), folder), **columns}
         others = {
             name: _as_item_column(rows.stored(name), may_be_numbers=name != 'group')
             for name in rows.names
             if name not in (*columns, *_OF_ANNOTATIONS)
         }
-        if 'box' in others:
+        if 'box' in others and self.storage.shards and self.storage.shards.max_side:
+            others['img_ori_box'] = others['box']
             others['box'] = self.storage.scaled_boxes(Table(columns), others['box'])
         return Table(columns | others, remarks=others.keys() - {'box'})
 
@@ -213,16 +219,17 @@ class ImageFilesDataset(TableDataset):
         files = file_digests(self.table.column('img_path'), self.storage)
         if 'box' not in self.table.names:
             return files
-        return with_boxes(files, np.asarray(self.table.column('box'), np.float32))
+        boxes = self.table.column('img_ori_box' if 'img_ori_box' in self.table.names else 'box')
+        return with_boxes(files, np.asarray(boxes, np.float32))
 
     def declared_traits(self) -> Traits:
         traits = super().declared_traits()
-        if self._image_cache or not self.storage.is_remote:
+        if self._image_cache or not (self.storage.is_remote or self.storage.columns):
             return dataclasses.replace(traits, expects_rows=False)
         return dataclasses.replace(traits, rows_ahead=self.storage.rows_ahead())
 
     def read_column(self, name: str) -> Any:
-        if name == 'shard':
+        if name == 'shard' and name not in self.table.names:
             return self.storage.shards_of(self.table)
         column = super().read_column(name)
         return np.array(column) if name == 'group' and column is not None else column

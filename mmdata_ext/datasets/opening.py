@@ -17,7 +17,10 @@ from ..annotations.splitter import split, splits_in, with_shares
 from ..core.columns import Categorical
 from ..core.table import Table
 from ..errors import ConfigError, DataError, inform, some_of, warn
+from ..storage.paths import absolute
+from ..storage.shards import Shards
 from ..storage.stores import is_file
+from .pack_tables import stored_table
 
 
 def find_spec(index: FileIndex, request: Request) -> DatasetSpec:
@@ -52,9 +55,18 @@ def find_spec(index: FileIndex, request: Request) -> DatasetSpec:
 
 
 def saved_spec(index: FileIndex, task: str) -> DatasetSpec | None:
-    """The spec that lies with the data."""
-    path = index.whole(SPEC_FILE)
-    return DatasetSpec.load(path) if index.root and is_file(path) else None
+    """The spec that lies with the data, or else the one that a pack has of its source."""
+    path, pack = index.whole(SPEC_FILE), _pack_at(index)
+    if pack and (added := pack.beside_shards(SPEC_FILE)):
+        return DatasetSpec.parse(added, path)
+    if index.root and is_file(path):
+        return DatasetSpec.load(path)
+    return DatasetSpec.load(pack.specs[task]) if pack and task in pack.specs else None
+
+
+def _pack_at(index: FileIndex) -> Shards | None:
+    pack = index.storage.shards
+    return pack if pack and pack.root == absolute(index.whole('')) else None
 
 
 def agrees(spec: DatasetSpec, request: Request) -> bool:
@@ -72,6 +84,11 @@ def agrees(spec: DatasetSpec, request: Request) -> bool:
 def read_all_splits(index: FileIndex, request: Request) -> tuple[DatasetSpec, Table]:
     """The spec with its shares written in, and the rows with their ``split``. Logs what it read."""
     spec = find_spec(index, request)
+    if (pack := _pack_at(index)) and (stored := stored_table(pack, spec)):
+        undivided = stored[1].with_columns(split=stored[1].stored('given_split'))
+        if not _is_wanted_whole(spec, undivided, request):
+            inform(f'{pack.root}: read as it was for packing; {describe_rows(stored[1], spec)}.')
+            return stored
     listed = read(spec, index)
     is_nobody = is_placeholder(listed, spec)
     if is_nobody.all():

@@ -14,23 +14,28 @@ from typing import Any
 
 import numpy as np
 
-from ..catalog.labels import number_names
-from ..catalog.rows import Annotations, Reading, Request
+from ..annotations.index import FileIndex
+from ..annotations.labels import number_names
+from ..annotations.readers import read
+from ..annotations.readers.stored.rows import SUFFIXES
+from ..annotations.request import Request, checked_columns
+from ..annotations.spec import SPEC_FILE, DatasetSpec, as_texts
 from ..codecs.images import MAX_IMAGE_BYTES, is_image_name
 from ..codecs.shrinking import JPEG_QUALITY, shrink
 from ..core.protocols import Entry
+from ..core.table import Table
 from ..errors import ConfigError, DataError, MissingFileError, MMDataError, check_count, warn
 from ..keys import make_key
 from ..storage import paths
 from ..storage.caches import format_size
-from ..storage.files import digest
-from ..storage.shard_writing import Content, Item, Shard, write_shards
-from ..storage.shards import FORMAT_VERSION
-from ..storage.storage import Storage, locate
-from ..storage.stores import read_bytes, require_folder, stat_of, walk_files
-from . import ClassificationDataset, ImageFilesDataset, ReIDDataset
-from .packed import stored_rows
-from .packed.recognising import FORMATS
+from ..storage.digests import content_digest
+from ..storage.files import digest, lock
+from ..storage.shard_writing import Content, Contents, Item, Shard, earlier_manifest, write_shards
+from ..storage.shards import FORMAT_VERSION, MANIFEST
+from ..storage.storage import locate
+from ..storage.stores import read_bytes, require_folder, stat_of
+from .opening import find_spec, read_all_splits
+from .pack_tables import table_chunks, table_key
 
 STORE_ROWS_FROM = 100_000
 """A smaller pack is read as quickly by its paths, and then logs all that its folder did."""
@@ -44,63 +49,56 @@ _SUFFIXES = {'jpeg': 'jpg', 'jpe': 'jpg', 'jfif': 'jpg'}
 _NO_NEED = 'WebDataset shards, Parquet files and HDF5 arrays are read as they are.'
 _NOT_IMAGES, _UNLISTED = 'lists', 'unlisted'
 
-_Readings = dict[type[ImageFilesDataset], Reading]
 
-
-def _read_labels(root: str, arguments: Mapping[str, Any]) -> _Readings:
-    """What each dataset makes of the folder, with the likelier first."""
-    readings: _Readings = {}
-    problems = []
-    for kind in (ClassificationDataset, ReIDDataset):
-        dataset = kind(data_root=root, lazy_init=True, **arguments)
+def _read_labels(index: FileIndex, request: Request) -> list[tuple[DatasetSpec, Table]]:
+    """The spec and the rows of each task that reads the folder, with the likelier first."""
+    readings, problems = [], []
+    for task in ('classification', 'reid'):
         try:
-            readings[kind] = dataset.find_reading(dataset.catalog_request())
+            spec = find_spec(index, dataclasses.replace(request, task=task))
+            readings.append((spec, read(spec, index)))
         except (ConfigError, DataError) as error:
             problems.append(error)
-    if any(reading.arguments.get('layout') in tuple(FORMATS) for reading in readings.values()):
-        raise DataError(f'{root} is packed already. {_NO_NEED}')
-    if not readings and any(arguments.values()):
-        raise problems[-1]
+    if any(spec.parts[0].format in SUFFIXES for spec, _ in readings):
+        raise DataError(f'{index.root} is packed already. {_NO_NEED}')
+    if not readings and (request.spec or request.ann_file or request.layout or request.columns):
+        raise problems[request.task == 'reid']
     if not readings:
         warn(f'{problems[0]}\nIt is packed all the same, but its shards have no labels or splits.')
-    if (reading := readings.get(ReIDDataset)) and (reading.rows.cameras >= 0).any():
-        return {ReIDDataset: reading} | readings
-    return readings
+    return readings[::-1] if readings and 'camera' in readings[-1][1].names else readings
 
 
 def _within(root: str, folder: str, names: Iterable[str]) -> list[str]:
-    """Listed paths as they are below ``root``."""
+    """The paths that a spec or a list has below ``folder``, as they are below ``root``."""
     prefix, found = paths.join(root, ''), []
-    for name in names:
-        whole = paths.absolute(paths.join(folder, name))
+    for name in (paths.join(folder, name) for name in names):
+        whole = paths.absolute(paths.join(root, name))
         if paths.is_absolute(name) or not whole.startswith(prefix):
             raise DataError(
-                f'A list in {root} names "{name}", so a dataset would go on reading that file and '
-                f'not the pack. Make its paths relative, and keep the images below {root}.'
+                f'A list or the spec of {root} names "{name}", so a dataset would go on reading '
+                f'that file and not the pack. Make its paths relative, and keep them below {root}.'
             )
         found.append(whole[len(prefix) :].replace(os.sep, '/'))
     return found
 
 
-def _by_split(root: str, reading: Reading | None, files: Mapping[str, Entry]) -> dict[str, list]:
+def _by_split(
+    root: str, readings: Iterable[tuple[DatasetSpec, Table]], files: Mapping[str, Entry]
+) -> dict[str, list[Item]]:
     """Every file once, in the order of the rows."""
     splits: dict[str, list[Item]] = collections.defaultdict(list)
     left = dict.fromkeys(files)
-    if reading is not None:
-        rows = reading.rows
-        labels = rows.labels.compact()
+    for spec, rows in readings:
+        _within(root, '', (part.file for part in spec.parts if part.file))
+        labels, names = (
+            rows.stored('label').compact(),
+            _within(root, spec.folder, rows.column('path')),
+        )
         numbers = number_names(labels.texts)[0].tolist()
-        sides = rows.columns['split'].tolist() if 'split' in rows.columns else None
-        missing = []
-        for row, path in enumerate(_within(root, reading.folder, rows.paths)):
-            if path in left:
-                del left[path]
-                code = labels.codes[row]
-                item = Item(path, numbers[code], labels.texts[code])
-                splits[(sides[row] or _UNLISTED) if sides else 'train'].append(item)
-            elif path not in files:
-                missing.append(path)
-        if missing:
+        for path, code, split in zip(names, labels.codes.tolist(), rows.column('split')):
+            if left.pop(path, False) is None:
+                splits[split or _UNLISTED].append(Item(path, numbers[code], labels.texts[code]))
+        if missing := [path for path in names if path not in files]:
             warn(f'{len(missing):,} listed image(s) are not in {root}, such as {missing[0]}.')
     for path in left:
         splits[_UNLISTED if is_image_name(path) else _NOT_IMAGES].append(Item(path))
@@ -152,12 +150,12 @@ def _plan(
 
 
 def _contents(
-    storage: Storage, root: str, max_side: int | None, broken: list[str], items: Sequence[Item]
-) -> Iterator[Content]:
+    index: FileIndex, max_side: int | None, broken: list[str], items: Sequence[Item]
+) -> Contents:
     for start in range(0, len(items), _FETCHED_AT_ONCE):
         some = items[start : start + _FETCHED_AT_ONCE]
-        wholes = [paths.join(root, item.path) for item in some]
-        for item, path, data in zip(some, wholes, storage.fetch(wholes)):
+        wholes = [index.whole(item.path) for item in some]
+        for item, path, data in zip(some, wholes, index.storage.fetch(wholes)):
             if data is None:
                 data = read_bytes(path, 'file', MAX_IMAGE_BYTES, 'Restore it, and pack again.')
             suffix = path.rpartition('.')[2].lower() if is_image_name(path) else 'bin'
@@ -167,48 +165,51 @@ def _contents(
                     content = shrink(content, path, max_side)
                 except DataError:
                     broken.append(path)
-            yield content
+            yield content, content_digest(data)
 
 
-def _stored_rows(
-    root: str, readings: _Readings, arguments: Mapping[str, Any], shards: Sequence[Shard]
-) -> dict[str, Iterator[memoryview]]:
+def _split_tables(
+    index: FileIndex, specs: Iterable[DatasetSpec], shards: Sequence[Shard]
+) -> dict[tuple[str, ...], Iterator[memoryview]]:
+    """Each spec's table with a column ``shard``, under its keys without and with the shares."""
     shard_of = {item.path: at for at, shard in enumerate(shards) for item in shard.items}
-    stored = {}
-    for kind, reading in readings.items():
-
-        class Known(kind):  # type: ignore[valid-type,misc]
-            def find_reading(self, request: Request, reading: Reading = reading) -> Reading:
-                rows = dataclasses.replace(reading.rows, columns=dict(reading.rows.columns))
-                return dataclasses.replace(reading, rows=rows)
-
-        for split in ('train', 'val', 'test', *('query', 'gallery') * kind.OF_IDENTITIES):
-            with contextlib.suppress(MMDataError):  # asking for that split says the same
-                dataset = Known(data_root=root, split=split, lazy_init=True, **arguments)
-                folder, listing = dataset.read_split()
-                key = stored_rows.key_of(dataset.catalog_request(), split, root)
-                stored[key] = _chunks(root, folder, listing, shard_of)
-    return stored
+    tables: dict[tuple[str, ...], Iterator[memoryview]] = {}
+    for spec in specs:
+        with contextlib.suppress(MMDataError):  # a dataset of that task says the same
+            final, table = read_all_splits(index, Request(spec.task, spec, split='train'))
+            names = _within(index.root, spec.folder, table.column('path'))
+            table = table.with_columns(shard=np.array([shard_of.get(n, 0) for n in names], 'u4'))
+            tables[table_key(spec), table_key(final)] = table_chunks(final, table)
+    return tables
 
 
-def _chunks(
-    root: str, folder: str, listing: Annotations, shard_of: Mapping[str, int]
-) -> Iterator[memoryview]:
-    numbers = [shard_of.get(path, 0) for path in _within(root, folder, listing.paths)]
-    below = paths.absolute(folder).removeprefix(root).strip('/')
-    return stored_rows.chunks_of(listing, below, np.array(numbers, np.uint32))
-
-
-def _files_of(root: str) -> dict[str, Entry]:
+def _files_of(index: FileIndex) -> dict[str, Entry]:
     files = {}
-    for name in walk_files(root):
-        if (entry := stat_of(path := paths.join(root, name))) is None:
+    for name in index.files_below():
+        if (entry := stat_of(path := index.whole(name))) is None:
             raise MissingFileError(f'{path} is a link that leads nowhere. Mend or remove it.')
         if not entry.is_folder and (is_image_name(name) or entry.size <= _LARGEST_OTHER_FILE):
             files[name] = entry
         else:
             warn(f'Left out {path}, which is an archive or too large to be a list.')
+    if not any(map(is_image_name, files)):
+        raise DataError(f'{index.root} holds no image files and no songs. {_NO_NEED}')
     return files
+
+
+def _require_same_set(out: Path, index: FileIndex, source: str) -> None:
+    """Refuse to replace a finished pack, unless no image is lost or it is this folder's own."""
+    if not (manifest := earlier_manifest(out)) or manifest.get('unfinished'):
+        return
+    is_same = is_from_here = manifest.get('source') == source
+    with contextlib.suppress(DataError):  # of a damaged pack, only its source can tell
+        old, new = (own.digests('', own.images_below()) for own in (FileIndex(str(out)), index))
+        is_same = np.isin(old, new).any() if is_from_here else np.isin(old, new).all()
+    if not is_same:
+        raise ConfigError(
+            f'--out {out} already holds a pack of other images than {index.root}, which would be '
+            'lost. Choose another folder, or remove that one first.'
+        )
 
 
 def pack_images(
@@ -216,46 +217,61 @@ def pack_images(
     out: str | Path | None,
     max_side: int | None = None,
     shard_size: float | None = None,
-    layout: str | None = None,
+    layout: str | Sequence[str] | None = None,
     ann_file: str | None = None,
+    columns: Mapping[str, Any] | None = None,
+    spec: Any = None,
 ) -> str:
-    """Write all splits of ``folder`` and its lists into ``out``, and return a line that says so.
+    """Write ``folder`` with its lists and its spec into ``out``, and return a line that says so.
 
     A run that was killed, or whose shards were damaged, goes on where it stopped.
 
     Args:
         max_side: Shrink images with a longer side than this.
         shard_size: In megabytes. By default 1/32 of the set, from 1 to 64.
-        layout: As for a dataset, where the folder is not recognised without it.
-        ann_file: Likewise.
+        layout: As for a dataset, and so are ``ann_file``, ``columns`` and ``spec``.
     """
-    root = paths.absolute(locate(folder))
-    storage = Storage([root])
+    index = FileIndex(root := paths.absolute(locate(folder)))
     require_folder(root, 'Give the folder to pack.')
     if max_side is not None:
         check_count('--max-side', max_side)
     if shard_size is not None and not 0 < shard_size < math.inf:
         raise ConfigError(f'--shard-size must be a positive number of megabytes, not {shard_size}.')
-    if max_side and storage.shards and storage.shards.max_side:
+    if index.storage.shards and index.storage.shards.max_side:
         raise ConfigError(f'{root} was shrunk already. Pack the original images instead.')
-    files = _files_of(root)
-    if not any(map(is_image_name, files)):
-        raise DataError(f'{root} holds no image files and no songs. {_NO_NEED}')
+    files = _files_of(index)
     if out is None:
         raise ConfigError('Packing images needs --out, the folder for the shards.')
-    if Path(paths.canonical(out)).is_relative_to(paths.canonical(root)):
+    if Path(paths.canonical(out := Path(out))).is_relative_to(paths.canonical(root)):
         raise ConfigError(
             f'--out lies in {root}, which would hold each image twice. Choose another.'
         )
-    arguments = {'layout': layout, 'ann_file': ann_file}
-    readings = _read_labels(root, arguments)
-    splits = _by_split(root, next(iter(readings.values()), None), files)
+    if files.pop(SPEC_FILE, None) and not (spec or ann_file or layout or columns):
+        spec = index.whole(SPEC_FILE)  # the manifest holds it, or what outranks it
+    spec = None if spec is None else DatasetSpec.load(spec)
+    listed = (ann_file or '').removeprefix(f'{root}/')
+    request = Request(
+        spec.task if spec else 'reid',
+        spec,
+        '',
+        listed,
+        as_texts('layout', layout),
+        checked_columns(columns),
+    )
+    readings = _read_labels(index, request)
+    splits = _by_split(root, readings[:1], files)
     shards = _plan(splits, files, shard_size and shard_size * 1e6, max_side)
-    is_large = len(files) >= STORE_ROWS_FROM
-    stored = _stored_rows(root, readings, arguments, shards) if is_large else {}
+    specs = [own for own, _ in readings]
+    facts: dict[str, Any] = {'source': digest(paths.canonical(root)), 'max_side': max_side}
+    facts['specs'] = {own.task: own.to_dict() for own in specs}
     broken: list[str] = []
-    read = functools.partial(_contents, storage, root, max_side, broken)
-    kept = write_shards(Path(out), shards, read, stored, max_side)
+    out.mkdir(parents=True, exist_ok=True)
+    earlier_manifest(out)  # somebody else's folder does not even get a lock
+    with lock(out / MANIFEST):
+        _require_same_set(out, index, facts['source'])
+        tables = _split_tables(index, specs, shards) if len(files) >= STORE_ROWS_FROM else {}
+        contents = functools.partial(_contents, index, max_side, broken)
+        kept = write_shards(out, shards, contents, facts, tables)
     if broken:
         warn(f'{len(broken):,} broken image(s) are stored as they are, such as {broken[0]}.')
     counts = [f'{split} {len(items):,}' for split, items in splits.items() if split != _NOT_IMAGES]

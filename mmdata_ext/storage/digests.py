@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import hashlib
 import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 
 import numpy as np
 from tqdm import tqdm
@@ -15,6 +15,8 @@ from ..core.threads import map_in_threads
 from ..errors import MMDataError
 from ..keys import fold
 from . import caches, files
+from .columns import column_chunks, read_columns
+from .image_columns import ImageColumn
 from .paths import absolute
 from .storage import Storage
 from .stores import open_file, stat_of
@@ -46,7 +48,28 @@ def file_digests(paths: Sequence[str], storage: Storage) -> np.ndarray:
     """A uint64 for each file. One that has not changed since it was last read is not read."""
     if not len(paths):
         return np.empty(0, np.uint64)
-    return prepare_once(f'the digests of {len(paths)} files', lambda: _cached(paths, storage))
+    return prepare_once(f'the digests of {len(paths)} files', lambda: _digests(paths, storage))
+
+
+def _digests(paths: Sequence[str], storage: Storage) -> np.ndarray:
+    digests = storage.recorded_digests(paths)
+    for column, rows in storage.columns.rows_at(paths).items():
+        digests[list(rows)] = _of_column(column)[list(rows.values())]
+    if (rest := np.flatnonzero(digests == NO_CONTENT)).size:
+        digests[rest] = _cached([paths[at] for at in rest.tolist()], storage)
+    return digests
+
+
+def _of_column(column: ImageColumn) -> np.ndarray:
+    def chunks() -> Iterator[memoryview]:
+        rows = range(column.starts[-1])
+        blocks = (column.take(rows[at : at + _FILES_AT_ONCE]) for at in rows[::_FILES_AT_ONCE])
+        digests = (content_digest(data) for block in blocks for data in block)
+        counted = tqdm(digests, 'Reading each image once', len(rows), unit=' images', delay=2)
+        return column_chunks({'digests': np.fromiter(counted, np.uint64)})
+
+    name = files.digest('digests', _VERSION, column.name, column.version)
+    return read_columns(caches.cached_index(name, chunks))[0]['digests']
 
 
 def _cached(paths: Sequence[str], storage: Storage) -> np.ndarray:

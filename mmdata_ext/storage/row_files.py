@@ -111,9 +111,6 @@ class ParquetFile(_RowFile):
         with self._reading() as reader:
             return reader.read([name], use_threads=False).column(0)
 
-    def group_of(self, row: int) -> int:
-        return bisect.bisect_right(self.starts, row) - 1
-
     def _entry(self, column: str, group: int) -> str:
         return f'{self._key}-{digest(column)}-{group}'
 
@@ -157,7 +154,7 @@ class ParquetFile(_RowFile):
     def encoded(self, column: str, row: int) -> bytes:
         if column not in self.schema.names or row >= self.starts[-1]:
             raise LookupError
-        return self.images(column, self.group_of(row), [row])[0]
+        return self.images(column, bisect.bisect_right(self.starts, row) - 1, [row])[0]
 
 
 def image_axes(shape: Sequence[int]) -> tuple[int, ...] | None:

@@ -1,11 +1,12 @@
 """The folder that ``mmdata pack`` writes for images, read as the folder that it was made from.
 
-``MANIFEST`` names the format's version, the tar shards with their sizes, and the index: a
-:class:`Tree` of the original paths. docs/storage.md describes the format.
+``MANIFEST`` has the format's version, the source's specs, the tar shards with their sizes, and the
+index: a :class:`Tree` of the original paths. docs/storage.md describes the format.
 """
 
 from __future__ import annotations
 
+import contextlib
 import json
 from collections.abc import Mapping
 from typing import Any
@@ -17,18 +18,23 @@ from ..errors import DataError
 from .blobs import Blob, BlobStore
 from .byte_cache import FETCH_THREADS
 from .columns import read_columns
+from .connections import AccessDenied
 from .containers import Container
 from .paths import join
 from .tree import Tree
 
 MANIFEST = 'mmdata-shards.json'
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 _REPAIR = 'Copy it again, or run the same "mmdata pack" again, which rewrites only what is missing.'
 
 
 class Shards(Container):
-    """Opening checks that every shard is there and whole, so that all ranks fail at the start."""
+    """Opening checks that every shard is there and whole, so that all ranks fail at the start.
+
+    Attributes:
+        specs: How its source was read, as a spec's dict for each task. Version 1 has none.
+    """
 
     def __init__(self, store: BlobStore, root: str) -> None:
         self._store, self.root = store, root
@@ -37,7 +43,8 @@ class Shards(Container):
             files = [manifest['index'], *manifest['shards']]
             threads = FETCH_THREADS if store.is_remote else 1
             index, *parts = map_in_threads(self._whole, files, threads)
-            self._catalogs, self.max_side = manifest['catalogs'], manifest['max_side']
+            self.max_side, self.specs = manifest['max_side'], dict(manifest.get('specs', {}))
+            self._tables = dict(manifest.get('tables', {}))
             tree = Tree(index.mapped())
         except DataError:
             raise
@@ -79,9 +86,16 @@ class Shards(Container):
             )
         return blob
 
-    def stored_catalog(self, key: str) -> tuple[dict[str, np.ndarray], Any] | None:
+    def beside_shards(self, name: str) -> bytes | None:
+        """A file that was put into the pack's folder afterwards, if there is one."""
+        with contextlib.suppress(AccessDenied):
+            if self._store.stat(path := join(self.root, name)):
+                return self._store.read(path)
+        return None
+
+    def table(self, key: str) -> tuple[dict[str, np.ndarray], Any] | None:
         """The arrays and facts that packing stored under ``key``, if it did."""
-        if (file := self._catalogs.get(key)) is None:
+        if (file := self._tables.get(key)) is None:
             return None
         blob = self._whole(file)
         try:

@@ -20,6 +20,7 @@ from .byte_cache import FETCH_THREADS, byte_cache
 from .connections import Access
 from .containers import Container, Member
 from .files import StrPath
+from .image_columns import ImageColumns
 from .paths import absolute, is_url
 from .remote import Listing, RemoteStore, remote_store
 from .shards import Shards
@@ -96,8 +97,19 @@ class Storage:
         options = _options_of(backend_args)
         self._places: dict[str, tuple[Access, Listing | None] | None] = {}
         self._joined: list[tuple[str, Tree, list[tuple[str, str]]]] = []
+        self.columns = ImageColumns()
         forget_opened()
-        for place in sorted({absolute(take_credentials(p)) for p in places if p}, key=len):
+        self._add_places({absolute(take_credentials(place)) for place in places if place}, options)
+
+    def include(self, folder: str) -> None:
+        """Open an absolute folder instead of the places inside it, unless it is open."""
+        if not any(f'{folder}/'.startswith(f'{known}/') for known in self._places):
+            kept = (place for place in self._places if not place.startswith(f'{folder}/'))
+            self._places = {place: self._places[place] for place in kept}
+            self._add_places({folder}, {})
+
+    def _add_places(self, places: set[str], options: dict[str, Any]) -> None:
+        for place in sorted(places, key=len):
             if not is_url(place):
                 self._places[place] = None
             elif not any(f'{place}/'.startswith(f'{known}/') for known in self._places):
@@ -111,7 +123,7 @@ class Storage:
         self._connect()
 
     def __getstate__(self) -> dict[str, Any]:
-        return {'_places': self._places, '_joined': self._joined}
+        return {'_places': self._places, '_joined': self._joined, 'columns': self.columns}
 
     def __setstate__(self, state: dict[str, Any]) -> None:
         vars(self).update(state)
@@ -142,7 +154,7 @@ class Storage:
                 self._holders.append((os.path.join(top or place, ''), store))
         self._windows = {s: Window(s) for _, s in self._holders if isinstance(s, Container)}
         self.is_remote = bool(self._pins)
-        self._sharded: Container | None = self.shards
+        self._sharded: list[Container] = [self.shards] if self.shards else []
         for root, tree, files in self._joined:
             blobs = [blob_of(path) for path, _ in files]
             for blob, (path, version) in zip(blobs, files):
@@ -156,7 +168,8 @@ class Storage:
         self._hold_shards(Container(root, tree, blobs))
 
     def _hold_shards(self, shards: Container) -> None:
-        self._sharded, self._windows[shards] = shards, Window(shards)
+        self._sharded.append(shards)
+        self._windows[shards] = Window(shards)
         self._holders.insert(0, (os.path.join(shards.root, ''), shards))
         if shards.is_remote:
             self._pins.append(Pin([part.path for part in shards.parts], shards, None))
@@ -182,6 +195,9 @@ class Storage:
         for at, blob in enumerate(blobs):
             with contextlib.suppress(OSError):
                 contents[at] = blob.peek(0, blob.size) if blob else None
+        for column, rows in self.columns.rows_at(paths).items():
+            for at, data in zip(rows, column.take(list(rows.values()))):
+                contents[at] = data
 
         def wait_for(at: int) -> bytes | None:
             try:
@@ -198,7 +214,7 @@ class Storage:
     def attach_bytes(self, batch: Batch) -> None:
         """Give a batch whose ``img_path`` are not loose files their content, as ``img_bytes``."""
         paths = batch['img_path']
-        if self._holders or self.is_remote or (len(paths) and is_url(paths[0])):
+        if self._holders or self.columns or self.is_remote or (len(paths) and is_url(paths[0])):
             batch['img_bytes'] = self.fetch(paths)
 
     def expect_rows(self, table: Table, rows: np.ndarray, window: int | None = None) -> None:
@@ -206,7 +222,9 @@ class Storage:
 
         ``window`` is the number of shards that the sampler keeps to, if it does.
         """
-        if not self.is_remote or self._is_cached(table, len(rows)):
+        if self.columns:
+            self.columns.expect(table.gather(rows)['img_path'], window)
+        if self.columns or not self.is_remote or self._is_cached(table, len(rows)):
             return
         for blob in map(self._known_blob, table.gather(rows)['img_path']):
             if isinstance(blob, Member):
@@ -223,6 +241,8 @@ class Storage:
 
     def rows_ahead(self) -> int | None:
         """How many images can be fetched ahead, and still be in the cache when they are read."""
+        if self.columns:
+            return self.columns.rows_ahead()
         sizes = [store.size / max(len(store.tree), 1) for store in self._windows if store.is_remote]
         sizes = sizes or [pin.listing.mean_size() for pin in self._pins if pin.listing]
         return byte_cache().items_ahead(max(sizes)) if sizes else None
@@ -237,8 +257,23 @@ class Storage:
 
     def shards_of(self, table: Table) -> np.ndarray | None:
         """The number of the shard that holds each row's image. None if there are no shards."""
-        if (shards := self._sharded) is None:
-            return None
-        blobs = map(self._known_blob, table.column('img_path'))
-        numbers = (blob.part_number if isinstance(blob, Member) else 0 for blob in blobs)
-        return np.fromiter(numbers, np.min_scalar_type(len(shards.parts)), len(table))
+        if not self._sharded:
+            return self.columns.shards_of(table.column('img_path')) if self.columns else None
+        starts = np.cumsum([0, *(len(shards.parts) for shards in self._sharded)]).tolist()
+        first = dict(zip(self._sharded, starts))
+        numbers = (
+            first.get(blob.container, 0) + blob.part_number if isinstance(blob, Member) else 0
+            for blob in map(self._known_blob, table.column('img_path'))
+        )
+        return np.fromiter(numbers, np.min_scalar_type(starts[-1]), len(table))
+
+    def recorded_digests(self, paths: Sequence[str]) -> np.ndarray:
+        """The digests that an index of shards has for the files, and 0 for the others."""
+        digests = np.zeros(len(paths), np.uint64)
+        for shards in self._sharded:
+            if (recorded := shards.tree.numbers.get('digest')) is not None:
+                for at, path in enumerate(map(absolute, paths)):
+                    if path.startswith(f'{shards.root}/'):
+                        entry = shards.tree.find(path[len(shards.root) + 1 :])
+                        digests[at] = digests[at] if entry is None else recorded[entry]
+        return digests

@@ -3,6 +3,7 @@
 import io
 import json
 import pickle
+import sys
 import tarfile
 
 import h5py
@@ -13,8 +14,9 @@ from PIL import Image
 from mmdata_ext.codecs.images import read_image
 from mmdata_ext.datasets import ClassificationDataset, ReIDDataset
 from mmdata_ext.errors import ConfigError, DataError, MissingFileError
+from mmdata_ext.storage.digests import content_digest
 from mmdata_ext.stream import Stream, StreamLoader
-from tests.storage.files import PIPELINE
+from tests.storage.files import PIPELINE, read
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (36, 12, 8, 3), np.uint8)
 LABELS = np.arange(36) % 4
@@ -123,11 +125,13 @@ def test_a_file_or_a_pattern_is_a_data_root(tmp_path, write):
 
 
 @pytest.mark.parametrize('write', WRITERS)
-def test_withheld_labels_and_cut_files_are_errors(tmp_path, write):
+def test_withheld_labels_and_cut_files_are_errors(tmp_path, write, log):
     write_set(tmp_path, write, labels=np.where(np.arange(36) < 24, LABELS, -1))
     assert ClassificationDataset(tmp_path, 'train').metainfo['classes'] == tuple('0123')
-    with pytest.raises(DataError, match='12 of 12 images have no label'):
+    assert len(ClassificationDataset(tmp_path, 'train')) == 24
+    with pytest.raises(DataError, match='has no test split'):
         ClassificationDataset(tmp_path, 'test')
+    assert 'its images have no labels' in log.text
     assert len(ClassificationDataset(tmp_path, 'test', with_label=False)) == 12
     with pytest.raises(ConfigError, match='Did you mean "breed"'):
         ClassificationDataset(tmp_path, 'train', columns=dict(label='bred'))
@@ -198,3 +202,104 @@ def test_hdf5_arrays_as_people_store_them(tmp_path):
             file['x'], file['y'] = images, labels
         with pytest.raises(DataError, match=message):
             ClassificationDataset(tmp_path / 'floats')
+
+
+def rows_by_split(root, task=ClassificationDataset, **options):
+    """Which of ``IMAGES`` each split has, told by the pixels."""
+    number = {image.tobytes(): at for at, image in enumerate(IMAGES)}
+    options = dict(data_root=root, pipeline=LOAD, val_share=0.2, test_share=0.3) | options
+    datasets = {split: task(split=split, **options) for split in ('train', 'val', 'test')}
+    return {
+        split: sorted(number[item['img'][..., ::-1].tobytes()] for item in dataset)
+        for split, dataset in datasets.items()
+    }
+
+
+@pytest.mark.parametrize('task', [ClassificationDataset, ReIDDataset])
+@pytest.mark.parametrize('write', WRITERS)
+def test_rows_are_split_whatever_file_holds_them(tmp_path, write, task):
+    for name in ('one', 'three'):
+        (tmp_path / name).mkdir()
+    labels = LABELS if task is ClassificationDataset else np.arange(36) // 3
+    write(tmp_path / 'one/all', range(36), labels)
+    for number, rows in enumerate(np.random.default_rng(0).permutation(36).reshape(3, 12)):
+        write(tmp_path / f'three/part-{number}', rows.tolist(), labels)
+    sides = rows_by_split(tmp_path / 'one', task)
+    assert all(sides.values()) and sorted(np.concatenate([*sides.values()])) == list(range(36))
+    assert rows_by_split(tmp_path / 'three', task) == sides
+
+
+@pytest.mark.parametrize('is_remote', [False, True])
+@pytest.mark.parametrize('write', WRITERS)
+def test_digests_and_the_image_cache(tmp_path, write, is_remote, request):
+    root = write_set(tmp_path / 'set', write)
+    (name,) = (path.name for path in root.glob('test-*'))
+    root = request.getfixturevalue('upload')(root) if is_remote else root
+    pipeline = [*LOAD, dict(type='mmdata_ext.ResizeImages', height=12, width=8)]
+    for place in (root, f'{root}/{name}', f'{root}/test-*'):
+        dataset = ClassificationDataset(place, 'test', pipeline=pipeline, cache=True)
+        assert_holds(pickle.loads(pickle.dumps(dataset)), range(24, 36))
+        files = (
+            map(read, dataset.read_column('img_path'))
+            if write is write_hdf5
+            else map(png, range(24, 36))
+        )
+        assert dataset.digests().tolist() == list(map(content_digest, files))
+
+
+@pytest.mark.parametrize('write', WRITERS)
+def test_a_saved_spec_is_read_without_guessing(tmp_path, write, monkeypatch):
+    write_set(tmp_path, write)
+    (path,) = tmp_path.glob('test-*')
+    options = dict(split='test', columns=dict(label='breed'))
+    specs = {root: ClassificationDataset(root, **options).spec for root in (tmp_path, path)}
+    monkeypatch.setitem(sys.modules, 'mmdata_ext.detect', None)
+    for root, spec in specs.items():
+        dataset = ClassificationDataset(root, spec=spec.to_dict(), pipeline=LOAD, **options)
+        assert_holds(dataset, range(24, 36), LABELS % 2)
+
+
+def test_a_saved_spec_takes_more_shards_and_refuses_a_new_split(tmp_path):
+    write_parquet(tmp_path / 'train-000', range(12))
+    ClassificationDataset(tmp_path, val_share=0, test_share=0).spec.save(tmp_path / 'mmdata.json')
+    write_parquet(tmp_path / 'train-001', range(12, 24))
+    assert_holds(ClassificationDataset(tmp_path, 'train', pipeline=LOAD), range(24))
+    write_parquet(tmp_path / 'test-000', range(24, 36))
+    with pytest.raises(DataError, match=r'no split for test-000\.parquet'):
+        ClassificationDataset(tmp_path, 'train')
+
+
+@pytest.mark.parametrize('name', ['part-0', 'train-00000-of-00001'])
+def test_parquet_obeys_its_split_column_and_keeps_the_others(tmp_path, name):
+    splits = ['Training', 'valid', 'test'] * 12
+    write_parquet(tmp_path / name, range(36), split=splits, weight=[0.5, None] * 18)
+    expected = {s: list(range(at, 36, 3)) for at, s in enumerate(('train', 'val', 'test'))}
+    assert rows_by_split(tmp_path, val_share=None, test_share=None) == expected
+    row = ClassificationDataset(tmp_path, 'test').get_data_info(2)
+    assert (row['id'], row['breed'], row['weight']) == (8, 'a', 0.5)
+    assert rows_by_split(tmp_path, columns=dict(split=None)) != expected
+
+
+def test_a_split_column_that_cannot_be_followed_is_refused(tmp_path):
+    write_set(tmp_path, write_parquet, split=['train', 'test'] * 6)
+    with pytest.raises(DataError, match=r"different splits.*dict\(split='split'\) or"):
+        ClassificationDataset(tmp_path, 'test')
+    assert len(ClassificationDataset(tmp_path, 'test', columns=dict(split='split'))) == 18
+    assert len(ClassificationDataset(tmp_path, 'test', columns=dict(split=None))) == 12
+    write_parquet(tmp_path / 'odd', range(12), split=[0, 1] * 6)
+    with pytest.raises(DataError, match=r'"split" has "0", "1".*dict\(split=None\)'):
+        ClassificationDataset(tmp_path / 'odd.parquet', 'train')
+
+
+@pytest.mark.parametrize('write', WRITERS)
+def test_another_column_groups_the_rows(tmp_path, write):
+    write(tmp_path / 'all', range(36))
+    sides = rows_by_split(tmp_path, group_by='camera')
+    assert sorted(sides.values()) == [list(range(first, 36, 3)) for first in range(3)]
+
+
+def test_rows_with_no_label_are_an_error_that_shows_how_to_leave_them_out(tmp_path):
+    write_parquet(tmp_path / 'all', range(36), np.where(np.arange(36) < 30, LABELS, -1))
+    with pytest.raises(DataError, match=r"6 of the 36 images.*placeholders=\['-1'\]"):
+        ClassificationDataset(tmp_path)
+    assert_holds(ClassificationDataset(tmp_path, placeholders=['-1'], pipeline=LOAD), range(30))

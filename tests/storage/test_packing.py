@@ -119,6 +119,8 @@ def test_a_large_pack_opens_from_its_stored_rows(people, monkeypatch):
     assert len(other_share) == len(ClassificationDataset(people, 'test', test_share=0.5))
     monkeypatch.delattr('mmdata_ext.storage.containers.Container.list')
     monkeypatch.delattr('mmdata_ext.core.protocols.Store.list')
+    spec = ReIDDataset(data_root=large, split='train').spec
+    assert len(ReIDDataset(data_root=large, split='test', spec=spec))
     for split, datasets in expected.items():
         for slow, quick in zip(datasets, both_tasks(large, split)):
             assert_same_data(slow, pickle.loads(pickle.dumps(quick)))
@@ -198,7 +200,7 @@ def test_packing_again_follows_the_folder(people, packed):
         ('train-000002.tar', None, r'train-000002\.tar is missing'),
         ('index-*', lambda data: bytes(len(data)), 'index in .* is damaged'),
         ('*.json', lambda data: data[:50], r'json is damaged'),
-        ('*.json', lambda data: data.replace(b'"version": 1', b'"version": 2'), 'Upgrade'),
+        ('*.json', lambda data: data.replace(b'"version": 2', b'"version": 3'), 'Upgrade'),
     ],
 )
 def test_a_damaged_pack_is_refused_on_opening(packed, name, change, message):
@@ -226,14 +228,73 @@ def test_mistakes_are_refused_before_anything_is_written(people, tmp_path, capsy
     assert [path.name for path in tmp_path.iterdir()] == ['people']
 
 
-def test_the_first_format_keeps_opening():
-    dataset = ClassificationDataset(
-        Path(__file__).parents[1] / 'stored/v1/shards', 'train', pipeline=PIPELINE[:1]
-    )
+@pytest.mark.parametrize('version', ['v1', 'v2'])
+def test_each_format_keeps_opening(version):
+    root = Path(__file__).parents[1] / f'stored/{version}/shards'
+    dataset = ClassificationDataset(root, 'train', pipeline=PIPELINE[:1])
     assert dataset.metainfo['classes'] == ('blue', 'red')
     items = [(item['gt_label'], item['img'][0, 0].tolist(), item['img'].shape) for item in dataset]
     assert items == [(0, [255, 0, 0], (4, 2, 3)), (1, [0, 0, 255], (4, 2, 3))]
     assert len(read_all(dataset.data_root)) == 4
+    assert dataset.fingerprint() == 'FINGERPRINT'  # as version 0.2 gave it
+
+
+@pytest.fixture
+def listed(tmp_path):
+    """Photographs in no useful folders, and a list whose columns must be named."""
+    root, random = tmp_path / 'listed', np.random.default_rng(0)
+    (root / 'all').mkdir(parents=True)
+    rows = ['file,first,second,a,b,c,d']
+    for n in range(40):
+        name = f'all/{n % 10}_{n}.png'
+        Image.fromarray(random.integers(0, 256, (30, 21, 3), np.uint8)).save(root / name)
+        rows.append(f'{name},x{n % 8},y{n % 5},1.5,2.5,{10.5 + n % 4},20')
+    (root / 'notes.csv').write_text('\n'.join(rows))
+    return root
+
+
+LIST = dict(ann_file='notes.csv', columns=dict(identity='second', box=['a', 'b', 'c', 'd']))
+LIST_FLAGS = ('--ann-file', 'notes.csv', '--columns', 'identity=second', 'box=a,b,c,d')
+
+
+@pytest.mark.parametrize('task', [ReIDDataset, ClassificationDataset])
+@pytest.mark.parametrize('way', ['layout', 'list', 'spec', 'saved', 'outranked'])
+def test_a_shrunk_pack_reads_splits_and_digests_as_its_folder(listed, task, way, tmp_path):
+    arguments, flags = dict(layout='all/{label}_*'), ('--layout', 'all/{label}_*')
+    if way == 'list':
+        arguments, flags = LIST, LIST_FLAGS
+    elif way == 'outranked':
+        task(data_root=listed, layout='all/*_{label}.png').spec.save(listed / 'mmdata.json')
+    elif way != 'layout':
+        arguments['test_share'] = 0.5
+        path = tmp_path / 'spec.json' if way == 'spec' else listed / 'mmdata.json'
+        task(data_root=listed, **arguments).spec.save(path)
+        flags = ('--spec', path) * (way == 'spec')
+    packed = pack(listed, '--max-side', 13, *flags)
+    for split in ('train', 'test'):
+        own = task(data_root=listed, split=split, **arguments)
+        theirs = task(data_root=packed, split=split)
+        assert theirs.spec == own.spec and 0 < len(own) < 40
+        np.testing.assert_array_equal(theirs.read_column('gt_label'), own.read_column('gt_label'))
+        np.testing.assert_array_equal(theirs.digests(), own.digests())
+    assert read_image(theirs.table[0]['img_path']).shape == (13, 9, 3)
+
+
+def test_a_spec_that_is_saved_in_a_pack_outranks_its_own(listed):
+    packed = pack(listed, '--layout', 'all/{label}_*')
+    assert len(ClassificationDataset(packed).CLASSES) == 10
+    ClassificationDataset(packed, layout='all/*_{label}.png').spec.save(packed / 'mmdata.json')
+    assert len(ClassificationDataset(packed).CLASSES) == 40
+
+
+def test_the_pack_of_another_set_is_not_replaced(people, packed, listed, capsys):
+    whole = snapshot(packed)
+    moved = people.rename(people.with_name('moved'))
+    for other in (listed, shutil.copytree(listed, people)):
+        assert mmdata('pack', other, '--out', packed) == 1
+        assert 'already holds a pack of other images' in capsys.readouterr().err
+        assert snapshot(packed) == whole
+    assert read_all(pack(moved)) == read_all(moved)
 
 
 @pytest.fixture

@@ -1,3 +1,0 @@
-"""Read stored."""
-
-READERS: dict = {}
