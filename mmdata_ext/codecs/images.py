@@ -275,7 +275,7 @@ def _open_float_tiff(data: bytes) -> Image.Image | None:
     tags.load(file)
     # OpenCV would mix up the channels of a file that stores them one after the other.
     if (
-        3 not in tags.get(TiffImagePlugin.SAMPLEFORMAT, ())
+        _TIFF_FLOAT not in tags.get(TiffImagePlugin.SAMPLEFORMAT, ())
         or tags.get(ExifTags.Base.PlanarConfiguration, 1) != 1
     ):
         return None

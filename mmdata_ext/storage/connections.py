@@ -87,6 +87,9 @@ class Connection:
         self._clients: dict[int, fsspec.AbstractFileSystem] = {}
         self._locks: dict[int, threading.Lock] = {}
 
+    def __reduce__(self) -> tuple:
+        return Connection, (self.origin, self.access)
+
     def _address(self, url: str) -> str:
         protocol, _, rest = url.partition('://')
         if protocol in _HTTP:

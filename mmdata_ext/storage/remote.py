@@ -5,7 +5,6 @@ from __future__ import annotations
 import functools
 import time
 import uuid
-import weakref
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -25,6 +24,7 @@ from .tree import Tree
 BLOCK_BYTES = 2**23
 
 _LONG_LISTING, _RECENT_SECONDS = 50_000, 600
+_long_listings: dict[tuple[RemoteStore, str], tuple[float, bytes]] = {}
 
 _VERSION_FIELDS = (
     *('ETag', 'etag', 'generation', 'md5Hash', 'blob_id', 'sha', 'Content-MD5', 'Digest'),
@@ -131,54 +131,27 @@ class RemoteBlob(Blob):
         return cached_index(self._key, lambda: _in_threads(lambda span: self._fetch(*span), blocks))
 
 
-class Listing:
-    """All files at or below ``root``, as they were at one time. ``''`` names ``root`` itself."""
-
-    def __init__(self, root: str, tree: Tree) -> None:
-        self.root, self.tree, self.made = root, tree, time.time()
-
-    def mean_size(self) -> float:
-        return float(self.tree.arrays['size'].mean())
-
-    def name_of(self, path: str) -> str | None:
-        inside = path == self.root or path.startswith(self.root + '/')
-        return path[len(self.root) + 1 :] if inside else None
-
-    def stat(self, name: str) -> Entry | None:
-        if (entry := self.tree.find(name)) is None:
-            return Entry(True, 0, '') if self.tree.has_folder(name) else None
-        numbers = self.tree.numbers
-        return Entry(False, numbers['size'][entry], f'{numbers["version"][entry]:x}')
-
-
 class RemoteStore(BlobStore):
-    """One bucket or host. Below a :class:`Listing` that is still in use, it asks no questions."""
+    """One bucket or host."""
 
     is_remote = True
 
-    def __init__(self, origin: str, access: Access) -> None:
-        self.connection = Connection(origin, access)
-        self._listings: list[weakref.ref[Listing]] = []
-
-    def use(self, listing: Listing) -> None:
-        self._listings = [weakref.ref(listing), *(ref for ref in self._listings if ref())]
-
-    def _listed(self, path: str) -> tuple[Listing, str] | None:
-        for reference in self._listings:
-            if (listing := reference()) and (name := listing.name_of(path)) is not None:
-                return listing, name
-        return None
-
-    def recent_listing(self, root: str) -> bytes:
-        """A long listing serves all the splits of a job, which open one after the other."""
-        listings = [ref() for ref in self._listings]
-        same = [listing for listing in listings if listing and listing.root == root]
-        is_recent = same and time.time() - same[-1].made < _RECENT_SECONDS
-        return same[0].tree.stored() if is_recent and len(same[0].tree) >= _LONG_LISTING else b''
+    def __init__(self, connection: Connection) -> None:
+        self.connection = connection
 
     def list_all(self, root: str) -> bytes:
-        """The stored :class:`Tree` of a listing. Empty if there is none to be had."""
+        """The stored :class:`Tree` of a listing. Empty if there is none to be had.
 
+        A long one serves all the splits of a job, which open one after the other.
+        """
+        made, stored = _long_listings.pop((self, root), (0.0, b''))
+        if time.time() - made > _RECENT_SECONDS:
+            made, stored = time.time(), self._list_all(root)
+        if stored and len(Tree(stored)) >= _LONG_LISTING:
+            _long_listings[self, root] = made, stored
+        return stored
+
+    def _list_all(self, root: str) -> bytes:
         def find(files: Any, path: str) -> dict[str, Any]:
             if root.startswith('http'):  # a page's links need not be all that there is
                 return {}
@@ -203,24 +176,16 @@ class RemoteStore(BlobStore):
         return b''.join(Tree.chunks(list(files), {'size': sizes, 'version': versions}))
 
     def list(self, folder: str) -> Iterator[tuple[str, bool]]:
-        folder = absolute(folder)
-        if listed := self._listed(folder):
-            yield from listed[0].tree.list(listed[1])
-            return
-
         def ask(files: Any, path: str) -> list[dict[str, Any]]:
             found = files.ls(path, detail=True)
             return [info for info in found if info['name'].rstrip('/') != path.rstrip('/')]
 
-        for info in self.connection.request(folder, ask):
+        for info in self.connection.request(absolute(folder), ask):
             yield info['name'].rstrip('/').rpartition('/')[2], info['type'] == 'directory'
 
     def stat(self, path: str) -> Entry | None:
-        path = absolute(path)
-        if listed := self._listed(path):
-            return listed[0].stat(listed[1])
         try:
-            info = self.connection.request(path, lambda files, name: files.info(name))
+            info = self.connection.request(absolute(path), lambda files, name: files.info(name))
         except FileNotFoundError:
             return None
         if info['type'] == 'directory' or info.get('mimetype') == 'text/html':
@@ -229,29 +194,53 @@ class RemoteStore(BlobStore):
             raise OSError(f'the server does not tell its size, so download {path} first')
         return Entry(False, info['size'], f'{_version(info):x}')
 
-    def known_blob(self, path: str) -> Blob | None:
-        """The file at a tidy path, if a listing has it."""
-        listed = self._listed(path)
-        if (entry := listed[0].stat(listed[1]) if listed else None) is None or entry.is_folder:
-            return None
-        return RemoteBlob(self.connection, path, entry.size, entry.version)
-
     def blob(self, path: str) -> Blob:
         if (entry := self.stat(path)) is None or entry.is_folder:
             raise no_such_file(path)
         return RemoteBlob(self.connection, absolute(path), entry.size, entry.version)
 
 
-_stores: dict[str, list[RemoteStore]] = {}
+class Listing(RemoteStore):
+    """A bucket that answers for ``root``, and all below it, as they were at one time.
+
+    In ``tree``, ``''`` names ``root`` itself.
+    """
+
+    def __init__(self, connection: Connection, root: str, tree: Tree) -> None:
+        self.connection, self.root, self.tree = connection, root, tree
+
+    def _name_of(self, path: str) -> str | None:
+        path = absolute(path)
+        return path[len(self.root) + 1 :] if f'{path}/'.startswith(f'{self.root}/') else None
+
+    def list(self, folder: str) -> Iterator[tuple[str, bool]]:
+        name = self._name_of(folder)
+        return super().list(folder) if name is None else self.tree.list(name)
+
+    def stat(self, path: str) -> Entry | None:
+        if (name := self._name_of(path)) is None:
+            return super().stat(path)
+        return self._file(name) or (Entry(True, 0, '') if self.tree.has_folder(name) else None)
+
+    def _file(self, name: str) -> Entry | None:
+        at, numbers = self.tree.find(name), self.tree.numbers
+        return (
+            None if at is None else Entry(False, numbers['size'][at], f'{numbers["version"][at]:x}')
+        )
+
+    def known_blob(self, path: str) -> Blob | None:
+        """``path`` is tidy, and lies below ``root``."""
+        file = self._file(path[len(self.root) + 1 :])
+        return file and RemoteBlob(self.connection, path, file.size, file.version)
+
+
+_stores: dict[str, RemoteStore] = {}
 
 
 def remote_store(url: str, access: Access | None = None) -> RemoteStore:
     """The store of the URL's bucket or host. An ``access`` holds for it from now on."""
     protocol, _, rest = url.partition('://')
     origin = f'{protocol}://{rest.partition("/")[0]}'
-    known = _stores.setdefault(origin, [])
-    if not known or (access is not None and known[0].connection.access != access):
-        same = (store for store in known if store.connection.access == access)
-        store = next(same, None) or RemoteStore(origin, access or Access())
-        known[:] = [store, *(other for other in known if other is not store)]
-    return known[0]
+    if origin not in _stores or access not in (None, _stores[origin].connection.access):
+        _stores[origin] = RemoteStore(Connection(origin, access or Access()))
+    return _stores[origin]

@@ -15,7 +15,7 @@ from ..core.batch import Batch
 from ..core.table import Table
 from ..core.threads import map_in_threads
 from ..errors import ConfigError, DataError, MMDataError, check_choice
-from .blobs import Blob, BlobStore, LocalStore, changed
+from .blobs import Blob, LocalStore, changed
 from .byte_cache import FETCH_THREADS, byte_cache
 from .connections import Access
 from .containers import Container, Member
@@ -73,7 +73,7 @@ def locate(path: StrPath | None, backend_args: Mapping[str, Any] | None = None) 
 
 def _list(store: RemoteStore, place: str) -> bytes:
     """The place that was listed, which may be an archive around ``place``, and its files."""
-    root, files = place, store.recent_listing(place) or store.list_all(place)
+    root, files = place, store.list_all(place)
     if not files and (holder := find_holder(store, place)) and holder[0] != place:
         root, files = holder[0], store.list_all(holder[0])
     return os.fsencode(root) + b'\0' + files
@@ -95,7 +95,7 @@ class Storage:
         self, places: Iterable[StrPath | None], backend_args: Mapping[str, Any] | None = None
     ) -> None:
         options = _options_of(backend_args)
-        self._places: dict[str, tuple[Access, Listing | None] | None] = {}
+        self._places: dict[str, RemoteStore | None] = {}
         self._joined: list[tuple[str, Tree, list[tuple[str, str]]]] = []
         self.columns = ImageColumns()
         forget_opened()
@@ -119,7 +119,7 @@ class Storage:
                 listed = share(f'the listing of {place}', functools.partial(_list, store, place))
                 root, _, files = listed.partition(b'\0')
                 top = os.fsdecode(root)
-                self._places[top] = access, Listing(top, Tree(files)) if files else None
+                self._places[top] = Listing(store.connection, top, Tree(files)) if files else store
         self._connect()
 
     def __getstate__(self) -> dict[str, Any]:
@@ -134,23 +134,20 @@ class Storage:
 
     def _connect(self) -> None:
         self._pins: list[Pin] = []
-        self._holders: list[tuple[str, Container | RemoteStore]] = []
+        self._holders: list[tuple[str, Container | Listing]] = []
         self._announced: MutableMapping[Table, int] = weakref.WeakKeyDictionary()
         for place, remote in self._places.items():
-            store: BlobStore = LocalStore()
-            if remote:
-                store = bucket = remote_store(place, remote[0])
-                if remote[1]:
-                    bucket.use(remote[1])
+            if remote:  # a worker learns the access from this, for paths outside the places
+                remote_store(place, remote.connection.access)
             try:
-                store, top = descend(store, place)
+                store, top = descend(remote or LocalStore(), place)
             except MMDataError:
                 raise
             except (OSError, ValueError) as error:
                 raise DataError(f'Cannot open {place}: {error}.') from error
             if remote:
-                self._pins.append(Pin([top or place], store, remote[1]))
-            if isinstance(store, Container | RemoteStore):
+                self._pins.append(Pin([top or place], store))
+            if isinstance(store, Container | Listing):
                 self._holders.append((os.path.join(top or place, ''), store))
         self._windows = {s: Window(s) for _, s in self._holders if isinstance(s, Container)}
         self.is_remote = bool(self._pins)
@@ -172,7 +169,7 @@ class Storage:
         self._windows[shards] = Window(shards)
         self._holders.insert(0, (os.path.join(shards.root, ''), shards))
         if shards.is_remote:
-            self._pins.append(Pin([part.path for part in shards.parts], shards, None))
+            self._pins.append(Pin([part.path for part in shards.parts], shards))
 
     @property
     def shards(self) -> Shards | None:
@@ -244,7 +241,8 @@ class Storage:
         if self.columns:
             return self.columns.rows_ahead()
         sizes = [store.size / max(len(store.tree), 1) for store in self._windows if store.is_remote]
-        sizes = sizes or [pin.listing.mean_size() for pin in self._pins if pin.listing]
+        listings = (store for store in self._places.values() if isinstance(store, Listing))
+        sizes = sizes or [listing.tree.arrays['size'].mean() for listing in listings]
         return byte_cache().items_ahead(max(sizes)) if sizes else None
 
     def scaled_boxes(self, table: Table, boxes: np.ndarray) -> np.ndarray:

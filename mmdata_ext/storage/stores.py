@@ -22,7 +22,7 @@ from .blobs import Blob, BlobStore, LocalStore, as_file, read_plain_file
 from .connections import Access, AccessDenied
 from .files import StrPath
 from .paths import absolute, canonical, is_url, join, parent
-from .remote import Listing, RemoteStore, remote_store
+from .remote import RemoteStore, remote_store
 from .row_files import HDF5_SUFFIXES, PARQUET_SUFFIXES, HDF5File, ParquetFile
 from .secrets import split_url
 from .shards import MANIFEST, Shards
@@ -57,8 +57,8 @@ _CLUTTER = {
 class Pin:
     """While it exists, paths at and below the remote ``roots`` are looked for in ``store``."""
 
-    def __init__(self, roots: Iterable[str], store: BlobStore, listing: Listing | None) -> None:
-        self.roots, self.store, self.listing = frozenset(roots), store, listing
+    def __init__(self, roots: Iterable[str], store: BlobStore) -> None:
+        self.roots, self.store = frozenset(roots), store
         _pins[:] = [weakref.ref(self), *(pin for pin in _pins if pin())]
 
 

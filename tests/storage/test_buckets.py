@@ -68,9 +68,9 @@ def test_another_fsspec_file_system(tmp_path, files, kind):
 def test_a_long_listing_serves_the_next_dataset(tmp_path, files, upload, proxy, monkeypatch):
     monkeypatch.setattr('mmdata_ext.storage.remote._LONG_LISTING', len(files))
     url = upload(tmp_path / 'set')
-    held = Storage([url]), Storage([url])
+    Storage([url]), Storage([url])
     assert len(proxy.requests) == 1
-    del held
+    monkeypatch.setattr('mmdata_ext.storage.remote._RECENT_SECONDS', 0)
     Storage([url])
     assert len(proxy.requests) == 2
 
