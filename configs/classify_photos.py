@@ -5,7 +5,7 @@ _base_ = ['_base_/photos.py']
 dataset = dict(type='ClassificationDataset', data_root='data/photos', val_share=0)
 train_dataloader = dict(dataset=dataset)
 val_dataloader = dict(dataset=dataset)
-test_dataloader = val_dataloader
+test_dataloader = dict(dataset=dataset)
 val_evaluator = dict(type='ClassificationMetric')
 test_evaluator = val_evaluator
 

@@ -1,4 +1,4 @@
-# LeNet-5 on MNIST. The test split is only reported: no checkpoint is picked by it.
+# LeNet-5 on MNIST. It has no val split, so the test split is scored once, at the end.
 _base_ = ['_base_/runtime.py']
 
 train_dataloader = dict(
@@ -33,7 +33,7 @@ model = dict(
     label_smoothing=0.05,
 )
 
-train_cfg = dict(by_epoch=True, max_epochs=8, val_interval=2)
+train_cfg = dict(by_epoch=True, max_epochs=8)
 optim_wrapper = dict(optimizer=dict(type='AdamW', lr=5e-3, weight_decay=0.05, fused=True))
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.05, by_epoch=False, end=300),

@@ -27,12 +27,12 @@ val_dataloader = dict(
     dataset=dict(
         type='ReIDDataset',
         data_root='data/market1501',
-        split='test',
+        split='val',  # skipped if the data has none
         cache='auto',
         pipeline=[*load, dict(type='PackBatch')],
     ),
 )
-test_dataloader = val_dataloader
+test_dataloader = dict(val_dataloader, dataset=dict(val_dataloader['dataset'], split='test'))
 val_evaluator = dict(type='ReIDMetric')
 test_evaluator = val_evaluator
 
@@ -54,5 +54,5 @@ param_scheduler = [
     dict(type='LinearLR', start_factor=0.1, end=10),
     dict(type='MultiStepLR', milestones=[40, 70], gamma=0.1),
 ]
-# The evaluation above is on test data, so it picks no checkpoint: the last one is the result.
+# The last checkpoint is the result. With save_best='mAP', data with no val gives one from train.
 default_hooks = dict(checkpoint=dict(save_best=None, rule='greater'))

@@ -29,6 +29,7 @@ train_dataloader = dict(
         ],
     ),
 )
+# There is no val split, so the test is scored once, at the end.
 val_dataloader = dict(
     num_workers='auto',
     batch_size=128,
@@ -64,11 +65,9 @@ model = dict(
     orientations=8,  # an embedding joins those of the eight orientations
 )
 
-train_cfg = dict(by_epoch=False, max_iters=3000, val_interval=1500)
+train_cfg = dict(by_epoch=False, max_iters=3000)
 optim_wrapper = dict(optimizer=dict(type='AdamW', lr=5e-3, weight_decay=0.2))
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=100),
     dict(type='CosineAnnealingLR', by_epoch=False),
 ]
-# The evaluation above is on test data, so it picks no checkpoint: the last one is the result.
-default_hooks = dict(checkpoint=dict(save_best=None, rule='greater'))

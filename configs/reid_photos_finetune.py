@@ -27,7 +27,6 @@ train_dataloader = dict(
 model = dict(backbone=dict(frozen_stages=9))  # with a batch-hard triplet loss
 find_unused_parameters = True  # such as the norm after the last layer
 
-# The test split is only scored, once, at the end.
 train_cfg = dict(_delete_=True, by_epoch=False, max_iters=1000, val_interval=1000000)
 optim_wrapper = dict(optimizer=dict(type='AdamW', lr=1e-5, weight_decay=0.05))
 param_scheduler = [dict(type='CosineAnnealingLR', by_epoch=False)]

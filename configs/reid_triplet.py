@@ -28,12 +28,12 @@ val_dataloader = dict(
     dataset=dict(
         type='ReIDDataset',
         data_root='generated:pedestrians',
-        split='test',  # the queries and the gallery
+        split='val',  # skipped if the data has none
         cache='auto',
         pipeline=[*load, dict(type='PackBatch')],
     ),
 )
-test_dataloader = val_dataloader
+test_dataloader = dict(val_dataloader, dataset=dict(val_dataloader['dataset'], split='test'))
 val_evaluator = dict(type='ReIDMetric')
 test_evaluator = val_evaluator
 
@@ -59,5 +59,5 @@ param_scheduler = [
     dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=50),
     dict(type='CosineAnnealingLR', by_epoch=False),
 ]
-# The evaluation above is on test data, so it picks no checkpoint: the last one is the result.
+# The last checkpoint is the result. With save_best='mAP', data with no val gives one from train.
 default_hooks = dict(checkpoint=dict(save_best=None, rule='greater'))

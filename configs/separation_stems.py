@@ -27,13 +27,13 @@ val_dataloader = dict(
     dataset=dict(
         type='StemDataset',
         data_root='data/stems',
-        split='test',
+        split='val',  # skipped if the data has none
         test_mode=True,
         segment_seconds=10,
         pipeline=[dict(type='PackAudio')],
     ),
 )
-test_dataloader = val_dataloader
+test_dataloader = dict(val_dataloader, dataset=dict(val_dataloader['dataset'], split='test'))
 val_evaluator = dict(type='SDRMetric')
 test_evaluator = val_evaluator
 

@@ -11,9 +11,11 @@ train_dataloader = dict(
     batch_size=16, num_workers='auto', dataset=dict(split='train', pipeline=pipeline)
 )
 val_dataloader = dict(
+    batch_size=16, num_workers='auto', dataset=dict(split='val', pipeline=pipeline)
+)
+test_dataloader = dict(
     batch_size=16, num_workers='auto', dataset=dict(split='test', pipeline=pipeline)
 )
-test_dataloader = val_dataloader
 
 # Layers 3, 6, 9 and 12 are pooled. The weights bring their mean and std, and with
 # input_size=None their size of 224, which takes twice as long.

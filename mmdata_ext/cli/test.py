@@ -33,6 +33,7 @@ def run(args: argparse.Namespace) -> None:
 
     cfg = job_config_from(args)
     require_keys(cfg, 'model', 'test_dataloader', 'test_evaluator')
+    cfg.trained_on = cfg.get('train_dataloader')  # it has a say in what the data is
     for key in ('train_dataloader', 'train_cfg', 'optim_wrapper', 'param_scheduler'):
         cfg[key] = None
     cfg.load_from = args.checkpoint or cfg.work_dir

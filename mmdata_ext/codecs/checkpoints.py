@@ -21,7 +21,7 @@ from ..download import Downloader, RemoteFile
 from ..errors import DataError, MissingFileError, import_extra, warn
 from ..storage.files import StrPath, cache_dir, digest
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 META_KEY = 'mmdata_ext'
 
 _DAMAGED = '{} is cut short, damaged or not a checkpoint.'

@@ -6,7 +6,7 @@ import json
 import os
 import re
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -14,9 +14,9 @@ from mmengine.config import Config
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop
 
 from ..errors import ConfigError, MissingFileError, check_count, import_extra, suggest
+from ..models.backbones import input_size_of
 from ..registry import LOOPS, type_of
 from ..storage.secrets import without_secrets
-from .input_size import fill_input_size
 
 DATALOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 
@@ -28,6 +28,7 @@ _RUNNER_KEYS = {
     *'model_wrapper_cfg optim_wrapper param_scheduler randomness resume sync_bn'.split(),  # noqa: SIM905
     *'test_cfg test_evaluator train_cfg val_cfg val_evaluator visualizer work_dir'.split(),  # noqa: SIM905
 }
+_SIZE_KEYS = ('height', 'width', 'size', 'at_least')
 # MMEngine reads these with .get(), so nothing else would notice a misspelt key.
 _UNCHECKED_KEYS = {'env_cfg': {'cudnn_benchmark', 'dist_cfg', 'mp_cfg', 'resource_limit'}}
 
@@ -136,14 +137,22 @@ def load_config(
     return cfg
 
 
-def leaf_datasets(dataset: Any) -> Iterator[dict]:
+def map_datasets(node: Any, change: Callable[[dict], Any]) -> Any:
+    """A copy of a loader's or a dataset's config, with ``change`` applied inside any wrappers."""
+    if not isinstance(node, dict):
+        return node
+    if node.get('datasets'):
+        return {**node, 'datasets': [map_datasets(part, change) for part in node['datasets']]}
+    if 'dataset' in node:
+        return {**node, 'dataset': map_datasets(node['dataset'], change)}
+    return change(node)
+
+
+def leaf_datasets(node: Any) -> Iterator[dict]:
     """The dataset configs inside any wrappers."""
-    if isinstance(dataset, dict):
-        inner = dataset.get('datasets') or ([dataset['dataset']] if 'dataset' in dataset else None)
-        if inner is None:
-            yield dataset
-        for part in inner or ():
-            yield from leaf_datasets(part)
+    leaves: list[dict] = []
+    map_datasets(node, leaves.append)
+    return iter(leaves)
 
 
 def _set_option(cfg: Config, key: str, value: Any) -> None:
@@ -215,3 +224,24 @@ def safe_to_save(cfg: Config) -> Config:
 def set_formatting(cfg: Config, enabled: bool) -> None:
     """Formatting a nested config takes seconds, and MMEngine does it for every checkpoint."""
     object.__setattr__(cfg, '_format_python_code', enabled)
+
+
+def _open_sizes(node: Any, in_pipeline: bool = False) -> Iterator[tuple[dict, str]]:
+    if isinstance(node, list | tuple):
+        for item in node:
+            yield from _open_sizes(item, in_pipeline)
+    elif isinstance(node, dict):
+        for key, value in node.items():
+            if in_pipeline and key in _SIZE_KEYS and isinstance(value, str) and value == 'auto':
+                yield node, key
+            yield from _open_sizes(value, in_pipeline or key == 'pipeline')
+
+
+def fill_input_size(cfg: Any) -> None:
+    """Replace ``'auto'`` as a transform's ``height``, ``width``, ``size`` or ``at_least``."""
+    places = list(_open_sizes([cfg.get(loader) for loader in DATALOADERS]))
+    if places and isinstance(cfg.get('model'), Mapping):
+        height, width = input_size_of(cfg['model'].get('backbone'))
+        sizes = dict(zip(_SIZE_KEYS, (height, width, max(height, width), (height, width))))
+        for transform, key in places:
+            transform[key] = sizes[key]

@@ -18,7 +18,7 @@ from ..registry import HOOKS, LOOPS, register
 from ..stream import StreamLoader
 from ..stream.stream import SKIPPED
 from .features import FeatureCache
-from .loaders import build_loader
+from .loaders import loader_of_rows
 
 CHECKPOINT = 'epoch_1.pth'
 
@@ -64,8 +64,6 @@ class FitHeadLoop(BaseLoop):
             runner.work_dir, CHECKPOINT, meta=finished, save_param_scheduler=False
         )
         inform(f'Wrote {runner.work_dir}/{CHECKPOINT}')
-        if runner.val_loop is not None:
-            runner.val_loop.run()
         runner.call_hook('after_train')
         return runner.model
 
@@ -77,8 +75,7 @@ class FitHeadLoop(BaseLoop):
                 'FitHeadLoop reads each picture once, in order. Give train_dataloader a batch_size '
                 'and a dataset with no triplet_sampler, and no sampler of its own.'
             )
-        settings = {'batch_size': given.batch_size, 'num_workers': given.num_workers}
-        return build_loader({'dataset': given.dataset, **settings}, self.runner.data_seed, False)
+        return loader_of_rows(given, np.arange(len(given.dataset)), self.runner.data_seed)
 
     def _embed(self, model: PhotoModel) -> list[dict[str, np.ndarray]]:
         loader, cache, parts = self._in_order(), FeatureCache.of(model), []

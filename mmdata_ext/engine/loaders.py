@@ -5,12 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
 from mmengine.dataset import pseudo_collate
 from mmengine.dist import get_dist_info
 from torch.utils.data import IterableDataset
 
 from ..core.protocols import OwnLoaders
-from ..errors import ConfigError, check_choice
+from ..errors import ConfigError, check_choice, warn
 from ..registry import DATASETS, type_of
 from ..stream import Stream, StreamLoader
 from ..stream.config import build_dataset, global_batch_size, has_foreign_part, stream_options
@@ -101,3 +102,31 @@ def _evaluation(
         sampler.first_pass_length() if isinstance(sampler, ForeignSampler) else len(stream)
     )
     return stream, steps if stream.sampler.splits_itself else steps[rank::world_size]
+
+
+class _SomeRows(Stream):
+    rows: np.ndarray
+
+    def indices(self, step: int) -> np.ndarray:
+        return self.rows[step * self.batch_size : (step + 1) * self.batch_size]
+
+
+def loader_of_rows(loader: Any, rows: np.ndarray, seed: int) -> StreamLoader:
+    """One pass over some indices of a loader's dataset, in order. Ranks take batches in turn."""
+    rank, world_size = get_dist_info()
+    collate_fn = getattr(getattr(loader, 'stream', loader), 'collate_fn', None)
+    size = getattr(loader, 'batch_size', None) or 1
+    stream = _SomeRows(loader.dataset, size, seed, 0, 1, shuffle=False, collate_fn=collate_fn)
+    stream.rows, steps = rows, range(rank, -(-len(rows) // size), world_size)
+    return StreamLoader(stream, getattr(loader, 'num_workers', 0), steps=steps)
+
+
+def for_runner(loader_cfg: Mapping[str, Any], stage: str, seed: int) -> Any:
+    """A stage's loader, or its config if only MMEngine can build it."""
+    if custom := custom_part(loader_cfg):
+        warn(
+            f"{stage}_dataloader.{custom} needs torch's own sampling: these batches are not read "
+            'from a Stream, and resuming will not be exact.'
+        )
+        return loader_cfg
+    return build_loader(with_stock_collate(loader_cfg), seed, stage == 'train')

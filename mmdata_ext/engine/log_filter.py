@@ -9,13 +9,13 @@ _OWN_WARNINGS = ('"FileClient" will be deprecated', '"HardDiskBackend" is the al
 
 
 class QuietFilter(logging.Filter):
-    """Also drops a note that repeats the last one, as each split of one folder would give."""
+    """Also drops a description of data that repeats the last, as each of its splits would give."""
 
-    _last_note = ''
+    _last_reading = ''
 
     def filter(self, record: logging.LogRecord) -> bool:
         text = record.getMessage()
-        if record.levelno != logging.INFO:
+        if ': read as ' not in text:
             return not text.startswith(_OWN_WARNINGS)
-        is_new, self._last_note = text != self._last_note, text
+        is_new, self._last_reading = text != self._last_reading, text
         return is_new

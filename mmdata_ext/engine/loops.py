@@ -3,18 +3,21 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
+import numpy as np
 import torch
 from mmengine.dist import all_reduce, broadcast, get_rank
-from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, TestLoop, ValLoop
+from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, TestLoop, ValLoop, autocast
 
-from ..core.ranks import raise_together
+from ..core.ranks import from_rank_zero, raise_together
 from ..errors import MMDataError
 from ..keys import make_key, seed_globals
 from ..registry import LOOPS, register
 from ..stream.stream import SKIPPED
+from .history import has_made_split
+from .loaders import loader_of_rows
 
 
 def _failing_together(batches: Iterator[Any]) -> Iterator[Any]:
@@ -28,11 +31,11 @@ def _failing_together(batches: Iterator[Any]) -> Iterator[Any]:
         yield batch
 
 
-class _EndingTogether:
-    """An evaluation's loader. Ranks have different numbers of batches, so they meet at the end."""
+class _Pass:
+    """An evaluation's loader, which calls ``at_end`` once every rank has read all its batches."""
 
-    def __init__(self, loader: Any) -> None:
-        self.loader = loader
+    def __init__(self, loader: Any, at_end: Callable[[], None] = lambda: None) -> None:
+        self.loader, self._at_end = loader, at_end
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.loader, name)
@@ -46,6 +49,7 @@ class _EndingTogether:
         except MMDataError as error:
             raise_together(error)
         raise_together(None)
+        self._at_end()
 
 
 class _Loop:
@@ -146,7 +150,11 @@ class StreamIterLoop(_TrainLoop, IterBasedTrainLoop):
 
 
 class _EvalLoop(_Loop):
+    """Scores only what the model has not seen."""
+
+    STAGE: str
     evaluator: Any
+    fp16: bool
 
     def run(self) -> dict:
         # Each rank has its own batch-norm statistics, and a checkpoint holds rank 0's.
@@ -155,17 +163,43 @@ class _EvalLoop(_Loop):
         for metric in self.evaluator.metrics:
             if getattr(metric, 'collect_dir', None) is None:
                 metric.collect_device = 'gpu'  # means "by collective": needs no shared folder
-        loader = self.dataloader
-        self.dataloader = _EndingTogether(loader) if self.runner.distributed else loader
+        loader, key = self.dataloader, f'{self.STAGE}_dataloader'
+        found = self.runner.data.history.unseen_rows(loader.dataset, key)
+        rows, more = from_rank_zero(lambda: found)
+        self.dataloader = _Pass(loader)
+        if rows is not None:
+            self.runner.logger.warning(
+                f'The model has seen {more["left_out_samples"]:,} of the samples in '
+                f'{key}, or their identities. The scores leave them out.'
+            )
+            unseen = loader_of_rows(loader, rows, self.runner.data_seed)
+            self.dataloader = _Pass(unseen, lambda: more.update(self._as_given(loader, rows)))
         try:
             metrics = super().run()  # type: ignore[misc]
         finally:
             self.dataloader = loader
-        skipped = self._total_skips()
-        self.runner.last_metrics = (
-            {**metrics, 'skipped_in_evaluation': skipped} if skipped else metrics
-        )
-        return metrics
+        if skipped := self._total_skips():
+            more['skipped_in_evaluation'] = skipped
+        self.runner.last_metrics = metrics | more
+        return metrics | more
+
+    @torch.no_grad()
+    def _as_given(self, loader: Any, scored: np.ndarray) -> dict[str, Any]:
+        """The figures with nothing left out, which compare with others' on the data's own split."""
+        if has_made_split(loader.dataset):
+            return {}
+        results = [list(metric.results) for metric in self.evaluator.metrics]
+        rest = np.setdiff1d(np.arange(len(loader.dataset)), scored)
+        predict = getattr(self.runner.model, f'{self.STAGE}_step')
+        for batch in _Pass(loader_of_rows(loader, rest, self.runner.data_seed)):
+            if batch := self._count_skips(batch):
+                with autocast(enabled=self.fp16):
+                    outputs = predict(batch)
+                self.evaluator.process(outputs, batch)
+        figures = self.evaluator.evaluate(len(loader.dataset))
+        for metric, own in zip(self.evaluator.metrics, results):
+            metric.results[:] = own
+        return {f'as_given/{name}': value for name, value in figures.items()}
 
     def run_iter(self, idx: int, data_batch: Any) -> None:
         data_batch = self._count_skips(data_batch)
@@ -177,7 +211,19 @@ class _EvalLoop(_Loop):
 class StreamValLoop(_EvalLoop, ValLoop):
     """``ValLoop`` whose result does not depend on the number of ranks."""
 
+    STAGE = 'val'
+
 
 @register(LOOPS)
 class StreamTestLoop(_EvalLoop, TestLoop):
     """``TestLoop`` whose result does not depend on the number of ranks."""
+
+    STAGE = 'test'
+
+
+STREAM_LOOPS = {
+    EpochBasedTrainLoop: StreamEpochLoop,
+    IterBasedTrainLoop: StreamIterLoop,
+    ValLoop: StreamValLoop,
+    TestLoop: StreamTestLoop,
+}

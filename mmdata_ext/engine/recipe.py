@@ -21,15 +21,17 @@ from ..datasets.foreign import BatchSource, adapt
 from ..datasets.source import Source
 from ..errors import ConfigError, DataError, import_extra, warn
 from ..keys import borrowed_globals
-from ..models import portable_config
+from ..models import PhotoReID, ReIDModel, portable_config
 from ..registry import MODELS, TRANSFORMS
 from ..storage.files import StrPath
 from .checkpoints import fill_in
 from .config import leaf_datasets
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 PASS_CONFIG = 'Pass the config that it was trained with: --config FILE, or config= in Python.'
 
+# A recipe of version 1 omits the defaults of its time. One of version 2 states them.
+_DEFAULTS_OF_V1 = {'ResizeImages': {'shrink': 'area'}, 'ResizeShortEdge': {'shrink': 'area'}}
 _OWN_SCOPES = ('mmdata_ext', 'mmengine', 'mmcv')
 _PEER_SCOPES = ('mmpretrain', 'mmdet')
 
@@ -75,6 +77,8 @@ class Recipe:
             recipe = cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
             parts = recipe.model, *(recipe.pipeline or ())
             if all(isinstance(part, dict) for part in parts) and len(recipe.image_shape or ()) != 1:
+                for step in recipe.pipeline or () if stored['version'] == 1 else ():
+                    step |= _DEFAULTS_OF_V1.get(str(step.get('type')).split('.')[-1], {}) | step
                 return recipe
         except (KeyError, TypeError):
             pass
@@ -124,14 +128,16 @@ def record_recipe(
         return None
     recipe = Recipe.of_config(cfg, facts)
     classes, first = _classes_and_first_leaf(dataset)
+    pipeline = recipe.pipeline and [_with_defaults(step, recipe.scope) for step in recipe.pipeline]
     try:
         return {
             'version': FORMAT_VERSION,
             'model': _plain(portable_config(recipe.model, model), MODELS),
             'scope': recipe.scope,
-            'pipeline': _plain(recipe.pipeline, TRANSFORMS),
+            'pipeline': _plain(pipeline, TRANSFORMS),
             'normalisation': _plain(recipe.normalisation, MODELS),
-            'classes': list(map(str, classes)),
+            # Identities may be people, and a model that embeds never says a name.
+            'classes': [] if isinstance(model, ReIDModel | PhotoReID) else list(map(str, classes)),
             'image_shape': image_shape_of(first) if classes and first is not None else None,
         }
     except _NotPlain:
@@ -246,6 +252,20 @@ def _unregistered(node: Any, registry: Registry, scope: str | None) -> Iterator[
             yield from _unregistered(value, registry, scope)
 
 
+def _defaults(name: str, registry: Registry, scope: str | None) -> dict[str, Any]:
+    kind = _registered(name, registry, scope)
+    parameters = inspect.signature(kind).parameters.values() if kind else ()
+    return {own.name: own.default for own in parameters if own.default is not own.empty}
+
+
+def _with_defaults(step: Any, scope: str | None) -> Any:
+    """A step that means the same when the default of one of its named choices has changed."""
+    if not isinstance(step, Mapping) or not isinstance(step.get('type'), str):
+        return step
+    defaults = _defaults(step['type'], TRANSFORMS, step.get('_scope_', scope))
+    return {**step, **{k: v for k, v in defaults.items() if type(v) is str and k not in step}}
+
+
 def _canonical(step: Any, registry: Registry, scope: str | None) -> dict[str, Any]:
     """A step without what changes nothing: a prefix, and arguments that have their defaults."""
     try:
@@ -255,12 +275,9 @@ def _canonical(step: Any, registry: Registry, scope: str | None) -> dict[str, An
     if not isinstance(step, dict):
         return {'type': 'an object of the config'}
     name = str(step.get('type'))
-    kind = _registered(name, registry, step.pop('_scope_', scope))
-    for parameter in inspect.signature(kind).parameters.values() if kind else ():
-        if parameter.name in step and _same_form(step[parameter.name]) == _same_form(
-            parameter.default
-        ):
-            del step[parameter.name]
+    for key, default in _defaults(name, registry, step.pop('_scope_', scope)).items():
+        if key in step and _same_form(step[key]) == _same_form(default):
+            del step[key]
     return _same_form({**step, 'type': name.rpartition('.')[2]})
 
 

@@ -8,7 +8,6 @@ from ..codecs.checkpoints import run_record
 from ..core.protocols import TrainingLoader
 from ..errors import ConfigError
 from ..models.weights import load_all_weights
-from .pictures import warn_of_replaced_pictures
 
 
 def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
@@ -23,7 +22,6 @@ def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
         _refuse_changes(record['data'], loader.signature(), path)
         if record['loader']:  # the first checkpoints hold only the step
             loader.load_state_dict(record['loader'])
-    warn_of_replaced_pictures(record.get('pictures'), runner.pictures, path)
     load_all_weights(runner.bare_model, checkpoint, path)
     runner.train_loop._epoch, runner.train_loop._iter = meta['epoch'], meta['iter']
     runner.started = record.get('started', runner.started)

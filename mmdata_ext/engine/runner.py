@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import importlib.util
+import inspect
 import os
 import time
 from collections import Counter
@@ -17,14 +18,7 @@ from mmengine.dist import get_rank, master_only
 from mmengine.fileio import LocalBackend, get_file_backend
 from mmengine.hooks import CheckpointHook
 from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
-from mmengine.runner import (
-    BaseLoop,
-    EpochBasedTrainLoop,
-    IterBasedTrainLoop,
-    Runner,
-    TestLoop,
-    ValLoop,
-)
+from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner, TestLoop, ValLoop
 from mmengine.runner.checkpoint import load_state_dict
 
 from ..codecs.checkpoints import FORMAT_VERSION, META_KEY, load_checkpoint, run_record, weights_of
@@ -40,33 +34,28 @@ from ..storage.files import atomic_path
 from ..stream.config import build_dataset
 from . import loaders
 from .checkpoints import (
+    Start,
     as_trained,
+    choose_start,
     fill_in,
     find_checkpoint,
     holds_run,
     open_questions,
 )
-from .classes import compare_classes
-from .config import check_length, give_optimizer, safe_to_save, set_formatting
+from .config import check_length, fill_input_size, give_optimizer, safe_to_save, set_formatting
 from .distributed import start_process_group
 from .divergence import config_name
 from .hooks import saving_hooks
-from .input_size import fill_input_size
 from .log_filter import QuietFilter
-from .metrics_file import write_metrics
-from .pictures import mark_pictures
+from .loops import STREAM_LOOPS
+from .migration import history_of
 from .recipe import point_out_differences, record_recipe
 from .resume import resume
-from .starting import Start, choose_start
+from .scoring import check_evaluation, note_training_data, plan_evaluation, refuse_test_data
+from .specs import RunData
 from .stopping import RunGuard
-from .work_folder import clear_unfinished_saves, occupying, set_aside
+from .work_folder import clear_unfinished_saves, occupying, set_aside, write_metrics, write_specs
 
-_STREAM_LOOPS = {
-    EpochBasedTrainLoop: 'mmdata_ext.StreamEpochLoop',
-    IterBasedTrainLoop: 'mmdata_ext.StreamIterLoop',
-    ValLoop: 'mmdata_ext.StreamValLoop',
-    TestLoop: 'mmdata_ext.StreamTestLoop',
-}
 _runners_by_time: Counter[str] = Counter()
 
 
@@ -77,10 +66,14 @@ class StreamRunner(Runner):
     last_metrics: dict[str, Any] | None = None
     skipped_in_training = 0
     started = 0.0
-    pictures: int | None = None
     _has_loaded: bool
     _start: Start | None = None
+    _last: tuple[str, Any] = '', None  # the stage that is scored after training, and its loop
     _is_built = _is_training = False
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        self._arguments = inspect.signature(Runner).bind(*args, **kwargs).arguments
+        super().__init__(*args, **kwargs)
 
     @classmethod
     def from_cfg(cls, cfg: Any) -> Any:
@@ -152,16 +145,38 @@ class StreamRunner(Runner):
         self._guard = RunGuard()
         self.register_hook(self._guard)
 
+    def _open_data(self, start: Start | None) -> None:
+        """Begin to decide what the data is, from what the checkpoint says of it."""
+        self.data, trains = RunData.of_config(self._arguments), self._train_loop is not None
+        loaders = self.data.loaders
+        loaders['train'] = loaders['train'] or (self._arguments.get('cfg') or {}).get('trained_on')
+        self._train_dataset: Any = None
+        if start:
+            self.data.history = history_of(start.checkpoint, loaders['train'])
+            self.data.continues = start.resumes or not trains
+
+    def _loader(self, stage: str) -> Any:
+        """A stage's loader, or its config under the run's specs."""
+        loader = self.data.loader(stage)
+        if loader is None:
+            raise ConfigError('The data has no val split. Make one with val_share=0.1.')
+        if stage == 'train' and isinstance(loader, dict):
+            if self._train_dataset is None:
+                self._train_dataset = build_dataset(loader)
+            return {**loader, 'dataset': self._train_dataset}
+        return loader
+
     def build_model(self, model: Any) -> torch.nn.Module:
         self._facts: dict[str, Any] = {}
+        start = None
         with contextlib.suppress(MMDataError):  # loading reports it, if it comes to that
-            if self._train_loop is None and (start := self._checkpoint_to_start_from()):
-                model = as_trained(model, start.checkpoint)
+            start = self._checkpoint_to_start_from()
+        self._open_data(start)
+        if start and self._train_loop is None:
+            model = as_trained(model, start.checkpoint)
         if open_questions(model):
             if isinstance(self._train_dataloader, dict):
-                dataset = build_dataset(self._train_dataloader)
-                self._train_dataloader: Any = {**self._train_dataloader, 'dataset': dataset}
-                self._facts = facts_of(dataset)
+                self._facts = facts_of(self._loader('train')['dataset'])
             elif start := self._checkpoint_to_start_from():
                 self._facts = run_record(start.checkpoint).get('facts', {})
             model = fill_in(model, self._facts)
@@ -188,26 +203,18 @@ class StreamRunner(Runner):
         """Build a stage's loader, and swap a stock loop for ours."""
         if not isinstance(loop, dict):
             return loop
-        loader, training = vars(self)[f'_{stage}_dataloader'], stage == 'train'
+        loader, training = self._loader(stage), stage == 'train'
         kind = type_of(LOOPS, loop, default_type)
         if isinstance(loader, dict):
-            if custom := loaders.custom_part(loader):
-                self.logger.warning(
-                    f"{stage}_dataloader.{custom} needs torch's own sampling: these batches are "
-                    'not read from a Stream, and resuming will not be exact.'
-                )
-            else:
-                loader = loaders.build_loader(
-                    loaders.with_stock_collate(loader), self.data_seed, training
-                )
-                setattr(self, f'_{stage}_dataloader', loader)
-        if kind not in _STREAM_LOOPS or (training and not isinstance(loader, TrainingLoader)):
+            loader = loaders.for_runner(loader, stage, self.data_seed)
+        setattr(self, f'_{stage}_dataloader', loader)
+        if kind not in STREAM_LOOPS or (training and not isinstance(loader, TrainingLoader)):
             return loop
-        return {**{k: v for k, v in loop.items() if k != 'by_epoch'}, 'type': _STREAM_LOOPS[kind]}
+        return {**{k: v for k, v in loop.items() if k != 'by_epoch'}, 'type': STREAM_LOOPS[kind]}
 
     def build_train_loop(self, loop: Any) -> Any:
         by_epoch = isinstance(loop, dict) and loop.get('by_epoch', 'max_epochs' in loop)
-        if isinstance(loop, dict) and type_of(LOOPS, loop, EpochBasedTrainLoop) in _STREAM_LOOPS:
+        if isinstance(loop, dict) and type_of(LOOPS, loop, EpochBasedTrainLoop) in STREAM_LOOPS:
             loop = {key: value for key, value in loop.items() if value is not None}
             check_length(loop, self.cfg.filename or 'The config')
         default = EpochBasedTrainLoop if by_epoch else IterBasedTrainLoop
@@ -237,22 +244,18 @@ class StreamRunner(Runner):
         start = None if self._has_loaded else self._checkpoint_to_start_from()
         if self._resume and not self._has_loaded and not (start and start.resumes):
             self.logger.warning(f'{self.work_dir} has no checkpoint to resume: starting at step 0.')
-        if self._is_training:
-            self.pictures = from_rank_zero(lambda: mark_pictures(self.train_dataloader))
-        if start:
-            self._load(start)
-        self._compare_classes(start)
-        if self._is_training:  # last, so that a mistake in the config displaces nothing
-            from_rank_zero(self._take_over_work_folder)
-
-    def _compare_classes(self, start: Start | None) -> None:
         meta = start.checkpoint.get('meta', {}) if start else {}
         learnt = meta.get('dataset_meta', {}).get('classes')
+        if start:
+            self._load(start)
         if self._is_training:
             learnt = classes_of(self.train_dataloader.dataset)
-        for key, loop in (('val_dataloader', self._val_loop), ('test_dataloader', self._test_loop)):
-            if isinstance(loop, BaseLoop):
-                compare_classes(learnt, loop.dataloader.dataset, key)
+            note_training_data(self, bool(start and start.resumes))
+        for stage in ('val', 'test'):
+            loop = self._last[1] if self._last[0] == stage else vars(self)[f'_{stage}_loop']
+            check_evaluation(self, loop, f'{stage}_dataloader', learnt)
+        if self._is_training:  # last, so that a mistake in the config displaces nothing
+            from_rank_zero(self._take_over_work_folder)
 
     def _load(self, start: Start) -> None:
         path, checkpoint, resumes = start
@@ -275,16 +278,21 @@ class StreamRunner(Runner):
             if not (self._resume and holds_run(folder, self.started)):
                 set_aside(folder, checkpoints, folder / config_name(self))
         self.dump_config()
+        write_specs(work_dir, self.data.specs.values())
 
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
         """Make :meth:`train` continue from this checkpoint, not the work folder's latest."""
         self._resume: bool | str = os.fspath(filename)
+        self._start = None
+        self._open_data(self._checkpoint_to_start_from())
 
     def load_checkpoint(self, filename: str, *args: Any, **kwargs: Any) -> dict[str, Any]:
         checkpoint = load_checkpoint(find_checkpoint(filename))
         self.call_hook('after_load_checkpoint', checkpoint=checkpoint)
         load_all_weights(self.bare_model, checkpoint, filename)
         self._has_loaded = True
+        if not self._is_training:
+            self._open_data(Start(filename, checkpoint, False))
         return checkpoint
 
     @master_only
@@ -297,7 +305,7 @@ class StreamRunner(Runner):
             'schedule': self.schedule,
             'steps': self.max_iters,
             'recipe': record_recipe(self.cfg, self.bare_model, self._facts, loader.dataset),
-            'pictures': self.pictures,
+            'history': self.data.history.to_dict(),
         }
         if isinstance(loader, TrainingLoader):
             record |= {'data': loader.signature(), 'loader': loader.state_dict()}
@@ -318,13 +326,18 @@ class StreamRunner(Runner):
         with contextlib.ExitStack() as held:
             from_rank_zero(lambda: held.enter_context(occupying(Path(self.work_dir))))
             held.callback(self._guard.release_signal)
+            if self._train_loop is not None:
+                refuse_test_data(self.train_dataloader.dataset)
+            validates, last = plan_evaluation(self)
+            self._last, val_loop = (last, last and getattr(self, f'{last}_loop')), self._val_loop
             self.started, self._is_training = time.time(), True
+            self._val_loop: Any = val_loop if validates else None
             try:
                 model = super().train()
             finally:
-                self._is_training = False
-            if self.last_metrics is None and self.val_loop is not None:
-                self.val_loop.run()  # resumed at the very end
+                self._val_loop, self._is_training = val_loop, False
+            if last or (validates and self.last_metrics is None):
+                (self._last[1] or val_loop).run()
             self._write_metrics()
         return model
 

@@ -1,15 +1,21 @@
-"""One run at a time in a work folder, and no run written over by the next."""
+"""A work folder: one run at a time, its results, and no run written over by the next."""
 
 from __future__ import annotations
 
 import contextlib
 import itertools
+import json
+import math
+import numbers
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
+from typing import Any
 
-from ..errors import TrainingError, inform
-from ..storage.files import lock, remove
+import torch
+
+from ..errors import TrainingError, inform, warn
+from ..storage.files import lock, remove, write_text
 
 EARLIER = 'earlier'
 PATIENCE_SECONDS = 8.0  # the workers of a killed run hold its lock until they notice
@@ -46,7 +52,7 @@ def set_aside(folder: Path, checkpoints: Iterable[Path], config: Path) -> None:
     names = itertools.chain([ended], (f'{ended}_{number}' for number in itertools.count(1)))
     home = next(path for name in names if not (path := folder / EARLIER / name).exists())
     home.mkdir(parents=True)
-    for path in files + [config] * config.is_file():
+    for path in files + [config] * config.is_file() + list(folder.glob('dataset_spec*.json')):
         path.rename(home / path.name)
     inform(f'Moved the files of an earlier run to {home}. To go on with a run, pass --resume.')
 
@@ -55,3 +61,28 @@ def mention_of_earlier_runs(folder: Path) -> str:
     """The end of a message about a folder whose own run is unfinished."""
     earlier = sorted(folder.glob(f'{EARLIER}/*/'))
     return f' The run before it is in {earlier[-1]}.' if earlier else ''
+
+
+def write_metrics(path: Path, metrics: Mapping[str, Any]) -> None:
+    values = {
+        name: float(value)
+        for name, value in metrics.items()
+        if isinstance(value, numbers.Real) or (torch.is_tensor(value) and value.numel() == 1)
+    }
+    finite = {name: value for name, value in values.items() if math.isfinite(value)}
+    if left_out := ', '.join(name for name in values if name not in finite):
+        if not finite:
+            raise TrainingError(
+                f'No metric is finite ({left_out}), so {path} was not written. If the model has '
+                'diverged, train it again with a lower learning rate.'
+            )
+        warn(f'Left out of {path}, as not finite: {left_out}.')
+    write_text(path, json.dumps(finite, indent=2) + '\n')
+    inform(f'Wrote {path}')
+
+
+def write_specs(folder: Path, specs: Iterable[Mapping[str, Any] | None]) -> None:
+    """Save the spec of each of the run's sets of data, the training data's first."""
+    for number, spec in enumerate(filter(None, specs), 1):
+        name = 'dataset_spec.json' if number == 1 else f'dataset_spec_{number}.json'
+        write_text(folder / name, json.dumps(spec, indent=2) + '\n')

@@ -11,7 +11,8 @@ def data(split, *steps, **more):
 train_dataloader = dict(dataset=data(
     'train', dict(type='RandomFlip', prob=0.5), dict(type='RandomPadCrop', padding=2),
     triplet_sampler=dict(num_ids=4, ins_per_id=2)))
-val_dataloader = test_dataloader = dict(batch_size=5, dataset=data('test'))
+val_dataloader = test_dataloader = dict(batch_size=5, dataset=data(
+    'val', val_share=0.25, test_share=0))
 del data
 val_evaluator = test_evaluator = dict(type='ReIDMetric')
 custom_imports = dict(imports=['tests.engine.parts'])

@@ -6,7 +6,7 @@ import pytest
 
 from mmdata_ext.codecs.checkpoints import load_checkpoint
 from mmdata_ext.engine import StreamRunner, load_config
-from mmdata_ext.engine.metrics_file import write_metrics
+from mmdata_ext.engine.work_folder import write_metrics
 from mmdata_ext.errors import TrainingError
 from tests.engine.jobs import TRAIN, assert_same_end, train
 from tests.support import mmdata, run

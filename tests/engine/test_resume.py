@@ -1,7 +1,7 @@
 import json
-import shutil
 
 import pytest
+from PIL import Image
 
 from mmdata_ext.codecs.checkpoints import load_checkpoint
 from tests.engine.jobs import TRAIN, assert_same_end, stopped_at, train
@@ -105,10 +105,10 @@ def test_changed_data_is_refused_but_moved_data_is_not(config, whole, tmp_path, 
     )
     assert 'global batch size was 8 and is now 4' in capsys.readouterr().err
     assert (
-        train(config, folder, '--resume', '--data-root', write_identities(tmp_path / 'more', 13))
+        train(config, folder, '--resume', '--data-root', write_identities(tmp_path / 'more', 20))
         == 1
     )
-    assert 'number of samples was 54 and is now 60' in capsys.readouterr().err
+    assert 'number of samples was 54 and is now 90' in capsys.readouterr().err
     assert (
         train(config, folder, '--resume', '--data-root', write_identities(tmp_path / 'same')) == 0
     )
@@ -137,7 +137,7 @@ def test_replaced_pictures_are_pointed_out(config, whole, tmp_path, capsys, repl
     data = write_identities(tmp_path / 'copy')
     if replaced:
         for person in data.iterdir():
-            shutil.copy(person / '0.png', person / '1.png')
+            Image.open(person / '1.png').rotate(180).save(person / '1.png')
     assert (
         train(config, stopped_at(20, whole, tmp_path / 'a'), '--resume', '--data-root', data) == 0
     )

@@ -207,7 +207,7 @@ def test_a_checkpoint_cannot_run_code(tmp_path):
 
 
 def test_a_newer_format_is_refused(tmp_path):
-    torch.save({'meta': {'mmdata_ext': {'version': 2}}}, tmp_path / 'new.pth')
+    torch.save({'meta': {'mmdata_ext': {'version': 3}}}, tmp_path / 'new.pth')
     with pytest.raises(DataError, match='Upgrade'):
         load_checkpoint(tmp_path / 'new.pth')
 

@@ -22,7 +22,7 @@ def test_a_second_run_moves_the_first_aside(config, whole, tmp_path, capsys):
     assert (folder / 'notes.txt').exists() and not (folder / 'metrics.json').exists()
 
     assert mmdata('test', *flags) == 0
-    assert f'only 5 of its 24 steps. The run before it is in {earlier}' in capsys.readouterr().out
+    assert f'only 5 of its 21 steps. The run before it is in {earlier}' in capsys.readouterr().out
     assert mmdata('test', config, earlier, '--work-dir', tmp_path) == 0
 
 
