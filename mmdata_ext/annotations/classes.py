@@ -44,6 +44,9 @@ def number_classes(
     is_renaming = not given or (len(given) == len(own) and not shared)
     if is_renaming and (places := _places(labels, own)) is not None:
         return list(given or own), places
+    has_names = not given and spec.is_listed and number_names(own)[1] is not None
+    if has_names and as_names is None and numbers.min() >= 0 and numbers.max() < len(own):
+        return own, numbers[labels.codes]
     known = {tidy(str(name)) for name in given or own}
     unknown = some_of(name for name in labels.texts if tidy(name) not in known)
     raise ConfigError(

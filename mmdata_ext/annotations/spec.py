@@ -19,6 +19,8 @@ FORMAT_VERSION = 1
 SPEC_FILE = 'mmdata.json'
 TASKS = ('reid', 'classification', 'separation')
 MAX_SPEC_BYTES = 2**28
+ADDS_NOTHING = 'it adds nothing to what is read'
+"""The one reason in ``left_out`` that gets no warning."""
 
 _JSON_TYPES: dict[str, Any] = {'str': str, 'tuple': list | tuple, 'Mapping': Mapping, 'int': int}
 

@@ -11,7 +11,7 @@ from ..annotations.index import FileIndex, as_folder
 from ..annotations.labels import PLACEHOLDERS, heading_key, spelled_alike
 from ..annotations.readers import is_placeholder, read
 from ..annotations.request import Request
-from ..annotations.spec import SPEC_FILE, DatasetSpec, Splitting
+from ..annotations.spec import ADDS_NOTHING, SPEC_FILE, DatasetSpec, Splitting
 from ..annotations.split_names import SPLIT_NAMES
 from ..annotations.splitter import split, splits_in, with_shares
 from ..core.columns import Categorical
@@ -179,7 +179,8 @@ def _warn_of_what_is_unread(index: FileIndex, spec: DatasetSpec, listed: Table) 
     """Name what the spec leaves out, and images that it does not know of, as newer ones may be."""
     by_reason: dict[str, list[str]] = {}
     for path, reason in spec.left_out.items():
-        by_reason.setdefault(reason, []).append(path or '.')
+        if reason != ADDS_NOTHING:
+            by_reason.setdefault(reason, []).append(path or '.')
     for reason, names in by_reason.items():
         warn(f'{index.whole("")}: left out {some_of(names)}: {reason}.')
     if all(part.format == 'pattern' for part in spec.parts):

@@ -12,6 +12,7 @@ from .choose import Proposal, choose
 from .folders import holds_splits, no_labels, propose_folders, split_folders
 from .known import KNOWN, known_at, propose_known
 from .layouts import beside_other_splits, spec_of_patterns
+from .list_accounting import with_lists
 
 
 def describe(index: FileIndex, request: Request) -> DatasetSpec:
@@ -52,7 +53,7 @@ def propose(index: FileIndex, request: Request) -> list[Proposal]:
         )
     else:
         by_folders = [] if request.columns else propose_folders(index, base, request)
-        if not (proposals := lists.with_lists(index, base, request, by_folders)):
+        if not (proposals := with_lists(index, base, request, by_folders)):
             raise no_labels(index, base, request)
     for proposal in proposals:
         if not proposal.spec.is_listed:

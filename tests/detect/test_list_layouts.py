@@ -12,7 +12,7 @@ from PIL import Image
 from mmdata_ext import Stream
 from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.errors import ConfigError, DataError
-from tests.catalog.support import labelled, lay_out, summary, warnings_in, write
+from tests.layout_support import labelled, lay_out, summary, warnings_in, write
 
 NAMES = ['ash', 'birch', 'cedar', 'elm', 'fir', 'oak']
 

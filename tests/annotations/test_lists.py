@@ -7,17 +7,33 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from mmdata_ext.catalog.cells import CHUNK_LINES
-from mmdata_ext.catalog.lists import read_annotations
+from mmdata_ext.annotations.index import FileIndex
+from mmdata_ext.annotations.labels import camera_number
+from mmdata_ext.annotations.readers import read as read_spec
+from mmdata_ext.annotations.request import Request
+from mmdata_ext.annotations.spec import DatasetSpec
+from mmdata_ext.detect import describe
 from mmdata_ext.errors import DataError, MissingFileError
 from mmdata_ext.storage.text import MAX_LINE_CHARS
 
 ROWS = [('cam1/0001.jpg', 12, 1), ('my cam/é 2.JPG', 12, 2), ('c/3.jpg.jpg', 1007, 1)]
+LONG = 2000
 quick = settings(derandomize=True, deadline=None, max_examples=200, database=None)
 
 
 def spell(form='{} {} {}', end='\n'):
     return ''.join(form.format(*row) + end for row in ROWS)
+
+
+def rows_of(path, root=''):
+    """Describe a list, and read it afresh from the spec's JSON."""
+    spec = describe(FileIndex(str(root)), Request('reid', ann_file=str(path)))
+    table = read_spec(DatasetSpec.load(spec.to_dict()), FileIndex(str(root)))
+    labels = table.column('label')
+    if all(label.isdecimal() for label in labels):
+        labels = list(map(int, labels))
+    cameras = table.column('camera') if 'camera' in table.names else [''] * len(table)
+    return list(zip(table.column('path'), labels, map(camera_number, cameras), strict=True))
 
 
 @pytest.fixture(scope='module')
@@ -26,9 +42,7 @@ def read(tmp_path_factory):
 
     def rows(content, root=''):
         path.write_bytes(content.encode() if isinstance(content, str) else content)
-        found = read_annotations(str(path), str(root))
-        identities = [found.names[i] if found.names else i for i in found.identities.tolist()]
-        return list(zip(found.paths, identities, found.cameras.tolist(), strict=True))
+        return rows_of(path, root)
 
     return rows
 
@@ -126,7 +140,7 @@ def test_an_ambiguous_list_names_the_line_and_cause(read, content, message):
 
 def test_missing_list(tmp_path):
     with pytest.raises(MissingFileError, match='ann_file'):
-        read_annotations(str(tmp_path / 'none.txt'))
+        rows_of(tmp_path / 'none.txt')
 
 
 def test_a_long_line_is_refused(read):
@@ -176,10 +190,10 @@ def test_what_the_csv_module_writes_reads_back(read, rows, delimiter, encoding, 
 
 @pytest.mark.parametrize('form', ['{},{},x', '"{}","{}",', '{} , {}'])
 def test_odd_rows_far_into_a_long_list_are_read_and_errors_name_their_line(read, form):
-    rows = [(f'{n}.jpg', f'n{n % 7}', -1) for n in range(3 * CHUNK_LINES)]
+    rows = [(f'{n}.jpg', f'n{n % 7}', -1) for n in range(3 * LONG)]
     lines = ['notes,path,name,more', *(',' + form.format(*row) for row in rows)]
-    lines[2 * CHUNK_LINES] = '"two\nlines"' + lines[2 * CHUNK_LINES]
-    lines[CHUNK_LINES + 9] += '\n# a comment\n,,\nnotes,path,name,more'
+    lines[2 * LONG] = '"two\nlines"' + lines[2 * LONG]
+    lines[LONG + 9] += '\n# a comment\n,,\nnotes,path,name,more'
     assert read('\n'.join(lines)) == rows
     with pytest.raises(DataError, match=f'line {len(lines) + 5}: no label'):
         read('\n'.join([*lines, ',last.jpg']))

@@ -1,0 +1,219 @@
+"""Turn an annotation file into columns of text, with one function for each format."""
+
+from __future__ import annotations
+
+import csv
+import itertools
+import re
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Any
+from xml.parsers import expat
+
+import numpy as np
+
+from ...codecs.images import IMAGE_SUFFIXES, is_image_name
+from ...core.columns import Categorical
+from ...errors import ConfigError, DataError, check_choice, check_count, suggest
+from ...storage import paths
+from ...storage.stores import is_file, stat_of
+from ...storage.text import read_lines, read_text
+from ..index import FileIndex
+from ..labels import heading_key
+from ..spec import Part
+
+EXPECTED = 'Expected "<path> <identity> [camera]", or a header that names the columns.'
+SEPARATORS = ' ;,|\t'
+MAX_COLUMNS, MAX_XML_BYTES, MAX_XML_DEPTH = 4096, 2**28, 32
+
+SUFFIX = '(?i:{})'.format('|'.join(map(re.escape, IMAGE_SUFFIXES)))
+FIRST_PATH = re.compile(rf'[^"\'“].*?{SUFFIX}(?=[\s,;|]|$)')
+NO_ROW = re.compile(r'[-=_*:,;|"\s]*$|```|\s*(#|// )')
+"""The start of a blank line, a rule or a comment."""
+_WORD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|\'([^\']*)\'(?=\s|$)|#(?:\s.*|$)|(\S+)')
+
+Lines = Iterator[tuple[int, str]]
+
+
+class NotAList(DataError):
+    """A file names no images."""
+
+
+@dataclass
+class TextTable:
+    """The texts of a file by column, and each row's line. With no header, headings are empty."""
+
+    path: str
+    headings: list[str]
+    texts: list[list[str]]
+    lines: Sequence[int] | np.ndarray
+    is_spaced: bool = False
+    _columns: dict[int, Categorical] = field(default_factory=dict)
+
+    def column(self, at: int) -> Categorical:
+        if at not in self._columns:
+            self._columns[at] = Categorical.of(self.texts[at])
+            if len(distinct := self._columns[at].texts) < len(self.lines):  # frees the repeats
+                self.texts[at] = self._columns[at].tolist()
+            if unquoted(distinct) != distinct:
+                self._columns[at] = Categorical.of(unquoted(distinct))[self._columns[at].codes]
+        return self._columns[at]
+
+    def position(self, name: str | int) -> int:
+        """Find the column that ``columns`` names by its heading or its number."""
+        width, keys = len(self.headings), list(map(heading_key, self.headings))
+        if isinstance(name, int) and -width <= name < width:
+            return name % width
+        if not isinstance(name, str):
+            raise ConfigError(f'{self.path} has no column {name}. They count 0 to {width - 1}.')
+        if name in self.headings:
+            return self.headings.index(name)
+        if heading_key(name) in filter(None, keys):
+            return keys.index(heading_key(name))
+        hint = suggest(name, self.headings) if any(keys) else 'With no header, count from 0.'
+        raise ConfigError(f'{self.path} has no column "{name}". {hint}')
+
+    def error(self, problem: str, row: int | np.integer = 0) -> DataError:
+        return DataError(f'{self.path}, line {self.lines[row]}: {problem}')
+
+
+def unquoted(texts: Sequence[str]) -> list[str]:
+    """Strip fields of their spaces and single quotes."""
+    return [t[1:-1] if t[:1] == "'" == t[1:][-1:] else t for t in map(str.strip, texts)]
+
+
+class LineSplitter:
+    """Splits lines into fields. A quoted field may run on into the ``following`` lines.
+
+    Args:
+        path_first: A line starts with a path, which ends at its image suffix and needs no quotes.
+    """
+
+    def __init__(self, separator: str, path_first: bool = False, following: Any = ()) -> None:
+        self.separator, self.path_first, self._waiting = separator, path_first, ['']
+        self._padded_quote = re.compile(f'" +(?={re.escape(separator)})')
+        self._following = (f' {text}' for _, text in following)
+        lines: Any = iter(self._next_line, None)
+        self._csv = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
+
+    def _next_line(self) -> str | None:
+        return self._waiting.pop() if self._waiting else next(self._following, None)
+
+    def split(self, text: str) -> list[str]:
+        """The fields of a line. A quote that is out of place is a ``csv.Error``."""
+        if self.path_first and (path := FIRST_PATH.match(text)):
+            return [path[0], *self._split(f'_{text[path.end() :]}', strictly=True)[1:]]
+        return self._split(text)
+
+    def _split(self, text: str, strictly: bool = False) -> list[str]:
+        if self.separator == ' ':
+            words = [word for word in _WORD.finditer(text) if word.lastindex]
+            if any('"' in (word[3] or '') for word in words):
+                raise csv.Error
+            fields = [word[word.lastindex or 0].replace('""', '"') for word in words]
+        else:
+            self._waiting = [self._padded_quote.sub('"', text) if '" ' in text else text]
+            fields = next(self._csv, [])
+        if strictly and fields[0].strip() != '_':
+            raise csv.Error
+        return fields
+
+
+def _read_separated(part: Part, index: FileIndex, folder: str) -> TextTable:
+    """Read txt, csv or tsv, by the options ``separator``, ``skip``, ``header``, ``path_first``."""
+    path, separator = index.whole(part.file), part.options.get('separator', ' ')
+    check_choice("A list's separator", separator, SEPARATORS)
+    lines = index.parsed.pop((path, 'lines'), None) or read_lines(path)
+    lines = itertools.islice(lines, check_count('skip', part.options.get('skip', 0), 0), None)
+    splitter = LineSplitter(separator, bool(part.options.get('path_first')), lines)
+    mark = None if separator == ' ' else separator
+    needs_care = re.compile('"' if mark else '["\'#]').search
+    headings, fields, numbers, header, number, width = [], [], [], None, 0, 0
+    try:
+        if part.options.get('header'):
+            number, header = next(lines, (0, ''))
+            headings = unquoted(splitter.split(re.sub(r'^\s*(#+|//) *', '', header)))
+            width = len(headings)
+        for number, text in lines:
+            if (NO_ROW.match(text) and not _is_row(text, part, mark, folder)) or text == header:
+                continue
+            if needs_care(text) or len(row := text.split(mark)) != width:
+                row = splitter.split(text)
+            if len(row) != width:
+                width = width or len(row)
+                if any(map(str.strip, row[width:])):
+                    raise DataError(
+                        f'{path}, line {number}: "{text[:80]}" has more fields than the '
+                        f'{"header" if headings else "first row"}. Quote values that hold a space '
+                        'or a separator.'
+                    )
+                row = row[:width] + [''] * (width - len(row))
+            if width > MAX_COLUMNS:
+                raise DataError(f'{path}, line {number}: over {MAX_COLUMNS:,} columns. {EXPECTED}')
+            fields += row
+            numbers.append(number)
+    except csv.Error:
+        problem = 'a quote is out of place, or the separator is not that of the other rows'
+        raise DataError(f'{path}, line {number}: {problem}. {EXPECTED}') from None
+    texts = [fields[at::width] for at in range(width)]
+    return TextTable(path, headings or [''] * width, texts, np.array(numbers), not mark)
+
+
+def _is_row(text: str, part: Part, separator: str | None, folder: str) -> bool:
+    """Whether a line that looks like a comment starts with a file's name, or with ``#12``."""
+    if not re.match(r'#[^\s#]', text):
+        return False
+    if part.options.get('path_first') and (path := FIRST_PATH.match(text)):
+        return is_file(paths.join(folder, path[0]))
+    return any(is_image_name(own.strip(' "')) for own in text.split(separator)[1:])
+
+
+def _read_xml(part: Part, index: FileIndex, folder: str) -> TextTable:
+    """Read the attributes of the elements that name an image, as in VeRi-776 and CityFlow."""
+    path, parser, depth = index.whole(part.file), expat.ParserCreate(), 0
+    items: list[Mapping[str, str]] = []
+    lines: list[int] = []
+
+    def refuse(problem: str) -> None:
+        raise DataError(f'{path}, line {parser.CurrentLineNumber}: {problem}. Save it as CSV.')
+
+    def enter(_: str, attributes: Mapping[str, str]) -> None:
+        nonlocal depth
+        if (depth := depth + 1) > MAX_XML_DEPTH:
+            refuse(f'elements are nested more than {MAX_XML_DEPTH} deep')
+        if any(map(is_image_name, attributes.values())):
+            items.append(attributes)
+            lines.append(parser.CurrentLineNumber)
+
+    def leave(_: str) -> None:
+        nonlocal depth
+        depth -= 1
+
+    if (entry := stat_of(path)) and entry.size > MAX_XML_BYTES:
+        refuse(f'XML is read up to {MAX_XML_BYTES >> 20} MiB')
+    parser.StartElementHandler, parser.EndElementHandler = enter, leave
+    parser.EntityDeclHandler = lambda *_: refuse('XML that declares entities is not read')
+    try:
+        parser.Parse(read_text(path).lstrip('\ufeff \r\n'), True)
+    except expat.ExpatError as error:
+        raise DataError(f'{path} is not valid XML: {error}. Fetch it again.') from None
+    names = list(dict.fromkeys(name for item in items for name in item))
+    if len(names) > MAX_COLUMNS:
+        refuse(f'over {MAX_COLUMNS:,} attributes')
+    return TextTable(path, names, [[item.get(n, '') for item in items] for n in names], lines)
+
+
+FORMATS: dict[str, Callable[[Part, FileIndex, str], TextTable]] = {
+    'list': _read_separated,
+    'xml': _read_xml,
+}
+
+
+def read_texts(part: Part, index: FileIndex, folder: str) -> TextTable:
+    """Parse a part's file, once. ``folder`` is where its paths start."""
+    syntax = [part.options.get(name) for name in ('separator', 'skip', 'header', 'path_first')]
+    if (key := (part.file, part.format, str(syntax))) not in index.parsed:
+        index.parsed[key] = FORMATS[part.format](part, index, index.whole(folder))
+    if not len((table := index.parsed[key]).lines):
+        raise NotAList(f'{table.path} lists no images. {EXPECTED}')
+    return table

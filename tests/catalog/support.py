@@ -1,1 +1,0 @@
-from tests.layout_support import *  # noqa: F403
