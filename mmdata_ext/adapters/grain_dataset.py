@@ -140,8 +140,9 @@ class GrainDataset:
         self, global_batch_size: int, rank: int, world_size: int, training: bool
     ) -> GrainTrainingLoader | GrainEvaluationLoader:
         size = check_count('The batch size of a GrainDataset', global_batch_size)
-        kind = GrainTrainingLoader if training else GrainEvaluationLoader
-        return kind(self, size, rank, world_size)
+        if training:
+            return GrainTrainingLoader(self, size, rank, world_size)
+        return GrainEvaluationLoader(self, size, rank, world_size)
 
     def open(self) -> RecordReader:
         return RecordReader(self.source, self.batched)

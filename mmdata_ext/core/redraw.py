@@ -16,17 +16,13 @@ from .table import Groups
 Pool = int | Groups | Callable[[], Groups]
 
 _SPARE_ATTEMPTS = 3
-
-
-@functools.lru_cache(maxsize=4096)
-def note_skipped(problem: str) -> None:
-    """Warn once for each file, not once an epoch."""
-    warn(f'Skipped: {problem}')
+_warn_once = functools.lru_cache(maxsize=4096)(warn)
 
 
 def note_all_skipped(dropped: RowsDropped) -> None:
+    """Warn once for each file, not once an epoch."""
     for problem in str(dropped).splitlines():
-        note_skipped(problem)
+        _warn_once(f'Skipped: {problem}')
 
 
 def read_redrawing(

@@ -6,15 +6,9 @@ from .audio import (
     RandomPitchShift,
     RandomSignFlip,
     RandomStereoWidth,
-    SegmentTransform,
 )
 from .base import BatchTransform
-from .geometry import (
-    RandomAffineImages,
-    RandomFlipImages,
-    RandomPadCrop,
-    RandomQuarterTurn,
-)
+from .geometry import RandomAffineImages, RandomFlipImages, RandomPadCrop, RandomQuarterTurn
 from .loading import LoadImages
 from .packing import PackAudio, PackBatch, PackDataSamples
 from .photometry import RandomColorJitter, RandomEraseImages, RandomStainJitter
@@ -47,6 +41,5 @@ __all__ = [
     'RandomStereoWidth',
     'ResizeImages',
     'ResizeShortEdge',
-    'SegmentTransform',
     'TrivialAugmentImages',
 ]

@@ -98,6 +98,7 @@ def test_order_follows_the_seed_unless_told_not_to():
         return take(loader, 1)[0]['data']
 
     assert order(0) == order(0) != order(1)
+    assert order(1)[:5] == [14, 22, 10, 6, 19], 'released runs resume on the same records'
     assert order(1, shuffle=False) == ALL
 
 

@@ -13,8 +13,8 @@ from mmdata_ext.core.batch import take_rows, to_column
 from mmdata_ext.errors import ConfigError
 from mmdata_ext.keys import spread
 from mmdata_ext.registry import TRANSFORMS
-from mmdata_ext.transforms import BatchTransform, SegmentTransform
-from mmdata_ext.transforms.audio import blank_segments
+from mmdata_ext.transforms import BatchTransform
+from mmdata_ext.transforms.audio import SegmentTransform, blank_segments
 
 ARGUMENTS = {
     'ResizeImages': dict(height=9, width=20),
