@@ -236,7 +236,7 @@ def test_each_format_keeps_opening(version):
     items = [(item['gt_label'], item['img'][0, 0].tolist(), item['img'].shape) for item in dataset]
     assert items == [(0, [255, 0, 0], (4, 2, 3)), (1, [0, 0, 255], (4, 2, 3))]
     assert len(read_all(dataset.data_root)) == 4
-    assert dataset.fingerprint() == 'FINGERPRINT'  # as version 0.2 gave it
+    assert dataset.fingerprint() == '70795cc5617cccb4262a'  # as version 0.2 gave it
 
 
 @pytest.fixture
