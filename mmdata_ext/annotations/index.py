@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
@@ -47,7 +48,8 @@ class FileIndex:
         """A file's or folder's path as it is opened."""
         whole = paths.join(self.root, path.rstrip('/')) if path else self.root or '.'
         # The root may be a file, or a pattern of files, which no system can go up from.
-        return paths.absolute(whole) if path.endswith('..') else whole
+        is_above_file = path.endswith('..') and not os.path.isdir(self.root)
+        return paths.absolute(whole) if is_above_file else whole
 
     def _listing(self, folder: str) -> tuple[list[str], list[str]]:
         if folder not in self._listings:

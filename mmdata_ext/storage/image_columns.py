@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-import bisect
 import collections
-import itertools
 from collections.abc import Sequence
 from typing import Any
 
@@ -30,10 +28,7 @@ class ImageColumn:
     def __init__(self, name: str, version: str, starts: list[int], sizes: list[int]) -> None:
         self.name, self.version, self.starts, self.sizes = name, version, starts, sizes
 
-    def group_of(self, row: int) -> int:
-        return bisect.bisect_right(self.starts, row) - 1
-
-    def take(self, rows: Sequence[int]) -> list[bytes]:
+    def take(self, rows: Sequence[int]) -> Sequence[bytes]:
         raise NotImplementedError
 
     def expect(self, rows: Sequence[int]) -> None:
@@ -43,7 +38,8 @@ class ImageColumn:
 
 class ParquetColumn(ImageColumn):
     def __init__(self, file: ParquetFile, heading: str) -> None:
-        sizes = [file.unpacked_size(heading, group) for group in range(len(file.starts) - 1)]
+        groups = (file.chunks(heading, group) for group in range(len(file.starts) - 1))
+        sizes = [sum(chunk.total_uncompressed_size for chunk in chunks) for chunks in groups]
         super().__init__(f'{file.file.path}/{heading}', file.file.version, file.starts, sizes)
         self._path, self._heading = file.file.path, heading
         self._file: ParquetFile | None = file
@@ -58,17 +54,11 @@ class ParquetColumn(ImageColumn):
             self._file = ParquetFile(blob)
         return self._file
 
-    def take(self, rows: Sequence[int]) -> list[bytes]:
-        self.expect(rows)
-        images: dict[int, bytes] = {}
-        for group, members in itertools.groupby(sorted(rows), self.group_of):
-            own = list(members)
-            images |= zip(own, self._open().images(self._heading, group, own))
-        return [images[row] for row in rows]
+    def take(self, rows: Sequence[int]) -> Sequence[bytes]:
+        return self._open().images(self._heading, rows)
 
     def expect(self, rows: Sequence[int]) -> None:
-        for group in dict.fromkeys(map(self.group_of, rows)):
-            self._open().expect(self._heading, group)
+        self._open().expect(self._heading, rows)
 
 
 class ImageColumns(dict[str, ImageColumn]):

@@ -22,7 +22,6 @@ from ..core.protocols import Entry
 from ..errors import DataError, MMDataError, import_extra
 from .blobs import Blob, BlobStore, LocalBlob, as_file, no_such_file
 from .byte_cache import byte_cache
-from .columns import Buffer
 from .files import digest
 from .paths import absolute
 
@@ -30,7 +29,7 @@ PARQUET_SUFFIXES = ('.parquet',)
 HDF5_SUFFIXES = ('.h5', '.hdf5', '.hdf')
 
 
-class _Row:
+class _Row(Blob):
     """A blob that is in memory."""
 
     is_remote = False
@@ -40,18 +39,6 @@ class _Row:
 
     def read(self, start: int, stop: int, densely: bool = False) -> bytes:
         return self._data[start:stop]
-
-    def peek(self, start: int, stop: int) -> bytes | None:
-        return self._data[start:stop]
-
-    def expect(self, start: int, stop: int, densely: bool = False) -> None:
-        """It is here already."""
-
-    def forget(self, start: int, stop: int) -> None:
-        """There is no copy."""
-
-    def mapped(self) -> Buffer:
-        return self._data
 
 
 class _RowFile(BlobStore):
@@ -111,6 +98,9 @@ class ParquetFile(_RowFile):
         with self._reading() as reader:
             return reader.read([name], use_threads=False).column(0)
 
+    def _group_of(self, row: int) -> int:
+        return bisect.bisect_right(self.starts, row) - 1
+
     def _entry(self, column: str, group: int) -> str:
         return f'{self._key}-{digest(column)}-{group}'
 
@@ -122,39 +112,42 @@ class ParquetFile(_RowFile):
         ends = np.cumsum([8 * (len(images) + 1), *map(len, images)], dtype='<i8')
         return b''.join([ends.tobytes(), *images])
 
-    def expect(self, column: str, group: int) -> None:
-        """Start to fetch a row group's images."""
-        if self.is_remote and not byte_cache().has(self._entry(column, group)):
-            for chunk in self._chunks(column, group):
-                start = min(filter(None, (chunk.dictionary_page_offset, chunk.data_page_offset)))
-                self.file.expect(start, start + chunk.total_compressed_size)
-
-    def _chunks(self, column: str, group: int) -> Iterator[Any]:
+    def chunks(self, column: str, group: int) -> Iterator[Any]:
+        """What the footer says of the pieces that a column has in a row group."""
         metadata = self._metadata.row_group(group)  # type: ignore[union-attr]
         chunks = map(metadata.column, range(metadata.num_columns))
         return (c for c in chunks if c.path_in_schema.partition('.')[0] == column)
 
-    def unpacked_size(self, column: str, group: int) -> int:
-        return sum(chunk.total_uncompressed_size for chunk in self._chunks(column, group))
+    def expect(self, column: str, rows: Sequence[int]) -> None:
+        """Start to fetch the row groups of these images."""
+        for group in dict.fromkeys(map(self._group_of, rows)) if self.is_remote else ():
+            if not byte_cache().has(self._entry(column, group)):
+                for own in self.chunks(column, group):
+                    start = min(filter(None, (own.dictionary_page_offset, own.data_page_offset)))
+                    self.file.expect(start, start + own.total_compressed_size)
 
-    def images(self, column: str, group: int, rows: Sequence[int]) -> Sequence[bytes]:
-        """The bytes in ``rows``, all of one row group. A row without an image has none."""
-        cache, name, whole = byte_cache(), self._entry(column, group), None
+    def images(self, column: str, rows: Sequence[int]) -> Sequence[bytes]:
+        """The bytes in ``rows``. A row without an image has none."""
+        self.expect(column, rows)
+        cache, images = byte_cache(), {}
+        entry = functools.cache(functools.partial(self._entry, column))
 
-        def cut(start: int, stop: int) -> bytes:
-            nonlocal whole
-            if whole is None and (data := cache.peek(name, start, stop)) is not None:
-                return data
-            whole = whole or cache.get(name, functools.partial(self._unpack, column, group))
-            return whole[start:stop]
+        @functools.lru_cache(maxsize=1)  # a group may be larger than the cache
+        def whole(group: int) -> bytes:
+            return cache.get(entry(group), lambda: self._unpack(column, group))
 
-        places = (8 * (row - self.starts[group]) for row in rows)
-        return [cut(*np.frombuffer(cut(at, at + 16), '<i8').tolist()) for at in places]
+        def cut(group: int, start: int, stop: int) -> bytes:
+            return cache.peek(entry(group), start, stop) or whole(group)[start:stop]
+
+        for row in sorted(rows):
+            at = 8 * (row - self.starts[group := self._group_of(row)])
+            images[row] = cut(group, *np.frombuffer(cut(group, at, at + 16), '<i8').tolist())
+        return [images[row] for row in rows]
 
     def encoded(self, column: str, row: int) -> bytes:
         if column not in self.schema.names or row >= self.starts[-1]:
             raise LookupError
-        return self.images(column, bisect.bisect_right(self.starts, row) - 1, [row])[0]
+        return self.images(column, [row])[0]
 
 
 def image_axes(shape: Sequence[int]) -> tuple[int, ...] | None:

@@ -15,6 +15,7 @@ import numpy as np
 
 from ....codecs.images import is_image_name
 from ....core.columns import Categorical
+from ....core.table import Table
 from ....core.threads import map_in_threads
 from ....errors import DataError, inform
 from ....storage import paths
@@ -30,7 +31,7 @@ from ...index import FileIndex
 from ...spec import Part
 from .rows import StoredRows, as_text, existing_blob, matching_files
 
-_INDEX_VERSION = 2
+_INDEX_VERSION = 3
 _LARGEST_JSON = 2**20
 _LONGEST_VALUE = 1000
 _SCANS_AT_ONCE = 4
@@ -102,32 +103,28 @@ def _samples(blob: Blob, image: str | None) -> Iterator[tuple[str, tuple, dict[s
 
 
 def _index(files: dict[str, Blob], image: str | None, root: str) -> Iterable[memoryview]:
+    """The places of the images, and each field under its name with a dot in front."""
     inform(f'Reading {len(files):,} shard(s) in {root} once, to find their samples.')
     scans = map_in_threads(lambda b: list(_samples(b, image)), files.values(), _SCANS_AT_ONCE)
     names: list[str] = []
-    places, headings = [], {}
-    values: list[dict[str, Categorical]] = []
+    tables = []
     for number, (file, samples) in enumerate(zip(files, scans)):
         names += (f'{file}/{name}' for name, _, _ in samples)
-        places.append(np.array([(number, *place) for _, place, _ in samples], _PLACE))
-        headings |= (own := dict.fromkeys(name for *_, fields in samples for name in fields))
-        values.append({n: Categorical.of(sample[2].get(n, '') for sample in samples) for n in own})
-    joined = np.concatenate(places)
-    columns, texts = {name: joined[name] for name in _PLACE.names or ()}, {}
-    for heading in headings:
-        column = Categorical.concatenate(
-            [v.get(heading) or Categorical.filled('', len(p)) for v, p in zip(values, places)]
-        )
-        columns[f'field {heading}'], texts[heading] = column.codes, column.texts
-    return Tree.chunks(names, columns, texts)
+        places = np.array([(number, *place) for _, place, _ in samples], _PLACE)
+        headings = dict.fromkeys(name for *_, fields in samples for name in fields)
+        fields = {f'.{n}': Categorical.of(own[2].get(n, '') for own in samples) for n in headings}
+        tables.append(Table({name: places[name] for name in _PLACE.names or ()} | fields))
+    joined = Table.concatenate(tables)
+    columns = {name: joined.stored(name) for name in joined.names}
+    texts = {name: own.texts for name, own in columns.items() if name.startswith('.')}
+    return Tree.chunks(names, columns | {name: columns[name].codes for name in texts}, texts)
 
 
 def read_webdataset(part: Part, root: str, index: FileIndex) -> list[StoredRows]:
     """The rows of each tar, whose paths are ``<tar>/<member>``, through one cached index."""
     index.storage.include(root)
-    files, image = {}, part.columns.get('path')
-    for file in matching_files(index, root, part.file, part.format):
-        files[file] = existing_blob(paths.join(root, file))
+    names, image = matching_files(index, root, part.file, part.format), part.columns.get('path')
+    files = {file: existing_blob(paths.join(root, file)) for file in names}
     versions = [(blob.path, blob.size, blob.version) for blob in files.values()]
     name = digest('webdataset', _INDEX_VERSION, root, versions, image)
 
@@ -143,7 +140,7 @@ def read_webdataset(part: Part, root: str, index: FileIndex) -> list[StoredRows]
     for file, entries in zip(files, np.split(order, ends)):
         fields = {}
         for heading, texts in tree.facts.items():
-            used, codes = np.unique(tree.arrays[f'field {heading}'][entries], return_inverse=True)
-            fields[heading] = Categorical(codes, [texts[code] for code in used.tolist()])
+            used, codes = np.unique(tree.arrays[heading][entries], return_inverse=True)
+            fields[heading[1:]] = Categorical(codes, [texts[code] for code in used.tolist()])
         found.append(StoredRows(file, list(map(tree.name, entries.tolist())), fields))
     return found
