@@ -303,3 +303,12 @@ def test_rows_with_no_label_are_an_error_that_shows_how_to_leave_them_out(tmp_pa
     with pytest.raises(DataError, match=r"6 of the 36 images.*placeholders=\['-1'\]"):
         ClassificationDataset(tmp_path)
     assert_holds(ClassificationDataset(tmp_path, placeholders=['-1'], pipeline=LOAD), range(30))
+
+
+def test_rule_1_deals_out_whole_files_as_old_checkpoints_were_trained(tmp_path):
+    for number in range(12):
+        labels, splits = (10 * number + np.arange(10)) % 12, ['train', 'test'] * 5
+        write_parquet(tmp_path / f'part-{number:03d}', range(10), labels, split=splits)
+    spec = dict(task='classification', splitting=dict(rule=1))
+    dataset = ClassificationDataset(tmp_path, 'test', spec=spec)
+    assert (len(dataset), dataset.fingerprint()) == (20, '595360d5014e5839c3cc')  # from version 0.2
