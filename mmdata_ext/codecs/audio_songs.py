@@ -1,10 +1,11 @@
-"""Find the songs in a folder, and say which stems each has."""
+"""A song as files or as HDF5, and what the names of its stems mean."""
 
 from __future__ import annotations
 
 import collections
 import itertools
 import os
+import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,14 +14,11 @@ from typing import Any
 import h5py
 import numpy as np
 
-from ..errors import DataError, MissingFileError
+from ..errors import DataError
 from ..storage.files import StrPath
-from ..storage.paths import canonical, is_url, join
-from ..storage.stores import require_folder, walk_files
+from ..storage.paths import is_url, join
 from .audio import AUDIO_SUFFIXES, probe
 from .hdf5 import HDF5Array, entry_of, open_hdf5
-
-__all__ = ['Song', 'StoredSong', 'find_songs']
 
 MP4_STREAMS = ('mixture', 'drums', 'bass', 'other', 'vocals')
 ACCOMPANIMENT = ('drums', 'bass', 'other')
@@ -28,6 +26,9 @@ CLIPS = 'waveform'
 PACK_VERSION = 1
 
 _MAX_CHANNELS = 32
+_MIXTURE = re.compile(
+    r'(full|linear|stereo|final|master|original)?(mix|mixture|mixed|mixdown)(both)?|noisy'
+)
 
 
 @dataclass(frozen=True)
@@ -105,10 +106,6 @@ class Song:
             parts[stem or bare].append((as_path(join(self.path, name)), 0))
         return dict(parts)
 
-    def streams(self) -> dict[str, tuple[Any, int]]:
-        """The first of each stem's :meth:`parts`."""
-        return {stem: parts[0] for stem, parts in self.parts().items()}
-
     def stem_names(self) -> list[str]:
         """Without the sums that packing added. Opens no audio file."""
         return list(self.formats() if self.is_packed else self.parts())
@@ -135,41 +132,13 @@ def whole_song_suffix(path: str) -> str:
     return next((end for end in ('.h5', '.hdf5', '.stem.mp4') if path.lower().endswith(end)), '')
 
 
-def find_songs(folder: StrPath) -> list[Song]:
-    """The songs at any depth below ``folder``, sorted by name. Opens no file."""
-    require_folder(folder)
-    return songs_among(folder, walk_files(folder))
+def is_song_file(path: str) -> bool:
+    return bool(whole_song_suffix(path)) or path.lower().endswith(AUDIO_SUFFIXES)
 
 
-def songs_among(folder: StrPath, paths: Iterable[str]) -> list[Song]:
-    """:func:`find_songs`, for files that are listed already."""
-    songs, stems = [], collections.defaultdict(list)
-    for path in paths:
-        if suffix := whole_song_suffix(path):
-            songs.append(Song(path[: -len(suffix)], as_path(join(folder, path))))
-        elif path.lower().endswith(AUDIO_SUFFIXES):
-            parent, _, name = path.rpartition('/')
-            stems[parent].append(name)
-    loose = stems.pop('', None)
-    songs += [Song(name, as_path(join(folder, name)), tuple(own)) for name, own in stems.items()]
-    if not songs and loose:
-        songs = [Song(os.path.basename(canonical(folder)), as_path(folder), tuple(loose))]
-    if not songs:
-        raise MissingFileError(
-            f'{folder} holds no songs. Expected <song>/<stem>.wav (or .flac, .ogg, .mp3), '
-            '<song>.h5 or <song>.stem.mp4.'
-        )
-    songs.sort(key=lambda song: song.name)
-    for song, following in itertools.pairwise(songs):
-        if song.name == following.name:
-            raise DataError(f'{song.path} and {following.path} are the same song. Keep one.')
-    return songs
-
-
-def separable(stems: Iterable[str]) -> list[str]:
-    """The stems, without those that are sums of the others."""
-    names = set(stems) - {'mixture', CLIPS}
-    return sorted(names - {'accompaniment'} if names.issuperset(ACCOMPANIMENT) else names)
+def names_the_mixture(stem: str) -> bool:
+    """Whether a stem's name claims that it is the sum of all sources."""
+    return bool(_MIXTURE.fullmatch(re.sub(r'[\W_]', '', stem).casefold()))
 
 
 def common_format(formats: Iterable[tuple[int | None, int]]) -> tuple[int | None, int]:
@@ -182,12 +151,6 @@ def common_format(formats: Iterable[tuple[int | None, int]]) -> tuple[int | None
 def full_scale(array: HDF5Array) -> float:
     """What turns the stored numbers into floats."""
     return 1 / 32767 if array.dtype.kind == 'i' else 1.0
-
-
-def with_sums(stems: Iterable[str]) -> set[str]:
-    """The stems, and ``accompaniment`` if they add up to it."""
-    names = set(stems)
-    return names | {'accompaniment'} if names.issuperset(ACCOMPANIMENT) else names
 
 
 def missing_stem(name: str, path: StrPath, stem: str, present: Iterable[str]) -> str:

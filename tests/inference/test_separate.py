@@ -10,7 +10,7 @@ import soxr
 import torch
 
 from mmdata_ext.codecs.audio_packs import pack_songs
-from mmdata_ext.codecs.audio_songs import find_songs
+from mmdata_ext.codecs.audio_songs import Song
 from mmdata_ext.errors import ConfigError, DataError, MMDataError
 from mmdata_ext.inference.separate import separate_file, separate_files
 from mmdata_ext.models import MaskSeparator
@@ -62,7 +62,7 @@ def test_streaming_equals_holding_the_song(tmp_path, samples, rate, channels, mo
 
 JOBS = {
     'separate': lambda folder: separate_file(separator(), folder / 'song/a.wav', folder / 'out'),
-    'pack': lambda folder: pack_songs(find_songs(folder / 'song'), 3000, 2, folder / 'out'),
+    'pack': lambda folder: pack_songs([Song('a', folder / 'song', ('a.wav',))], 3000, 2, folder / 'out'),
 }
 
 

@@ -2,33 +2,27 @@
 
 from __future__ import annotations
 
-import functools
 import math
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 
-from ...catalog.splits import SplitPlan
-from ...codecs.audio_songs import Song, as_path
-from ...core.batch import Batch
+from ...core.batch import Batch, to_rows
 from ...core.table import Table
 from ...errors import ConfigError, DataError, check_choice, check_count
 from ...keys import draw_keys, fold, integers, uniform
 from ...registry import DATASETS, register
+from ...storage.digests import NO_CONTENT
 from ...storage.files import digest
-from ...storage.storage import locate
 from ...transforms.audio import SegmentTransform, blank_segments, segment_keys
 from ...transforms.audio_mixing import MixSegments, SumSources
 from ...transforms.packing import PackAudio
 from ...transforms.pipeline import Pipeline
-from ..base import TableDataset
-from .library import Library
-from .roster import Roster, usual_format
-from .sources import SourceSpec, align, pair_up, parse_sources, request_segment, songs_with
-
-__all__ = ['StemDataset']
+from .pools import align, pair_up
+from .song_files import SongFilesDataset
+from .song_folder import song_digests
+from .sources import request_segment
 
 
 def _check_seconds(what: str, value: Any, zero: bool = False) -> float:
@@ -38,7 +32,7 @@ def _check_seconds(what: str, value: Any, zero: bool = False) -> float:
 
 
 @register(DATASETS)
-class StemDataset(TableDataset):
+class StemDataset(SongFilesDataset):
     """An item has each source and their sum, ``mixture``, as float32 (channels, samples).
 
     Reads bytesep's HDF5 songs and AudioSet packs in place. Audio files, in any layout, are packed
@@ -50,12 +44,12 @@ class StemDataset(TableDataset):
 
     Args:
         data_root: The songs, or split folders of them: a folder, an archive or a URL.
-        split: ``'train'``, ``'val'``, ``'test'`` or a subfolder. With no split folders, a fifth of
-            the songs is held out of ``'train'``. None takes all songs, or where there are splits,
+        split: ``'train'``, ``'val'``, ``'test'`` or a subfolder. With no split folders, about a
+            fifth is held out of ``'train'``. None takes all songs, or where there are splits,
             the one that suits ``test_mode``.
         sources: Stem names, or a dict from each source's name to a stem, a list of stems to sum,
             or ``dict(stems=..., data_root=..., split=..., layout=...)``. By default, the training
-            songs' stems that are not sums of others; one that a song lacks is then silence.
+            songs' stems that are not sums of others.
         segment_seconds: The length of an item. In ``test_mode``, of its core, in whole seconds.
         mix_audio: How many segments are summed: one number, or a dict by source.
         remix: Draw the sources independently. If False, segment *j* of every source comes from
@@ -64,16 +58,9 @@ class StemDataset(TableDataset):
         channels: By default, the most that a training song has.
         num_segments: The length of an epoch. By default, as many as fit into the songs.
         context_seconds: In ``test_mode``, the overlap on each side of a core.
-        layout: A known layout's name, or a pattern such as ``'{split}/{song}/stems/{source}'``.
-        val_share: The share of the training songs to validate on, where no folder has those.
-        test_share: The same for testing.
-        fold: ``(k, n)`` validates on part k of n, counted from 0.
-        group_by: What stays on one side of a split: a field of ``layout``, or a pattern of the
-            songs' names, such as ``'{artist} - *'``.
-        backend_args: MMEngine's, or the options of the fsspec file system.
+        **kwargs: As for :class:`SongFilesDataset`.
     """
 
-    TASK = 'separation'
     reads_on_threads = True
 
     def __init__(
@@ -89,32 +76,37 @@ class StemDataset(TableDataset):
         num_segments: int | None = None,
         context_seconds: float = 1,
         test_mode: bool = False,
-        *,
-        layout: str | None = None,
-        val_share: float | None = None,
-        test_share: float | None = None,
-        fold: tuple[int, int] | None = None,
-        group_by: str | None = None,
-        backend_args: Mapping[str, Any] | None = None,
         **kwargs: Any,
     ) -> None:
-        self.split, self.remix = split, remix
-        self.layout, self.group_by, self.backend_args = layout, group_by, backend_args
-        self._plan = SplitPlan(val_share, test_share, fold)
+        self.remix, self.mix_audio = remix, mix_audio
         self.segment_seconds = _check_seconds('segment_seconds', segment_seconds)
         self.context_seconds = _check_seconds('context_seconds', context_seconds, zero=True)
-        self._specs = {} if sources is None else parse_sources(sources)
-        self.sources, self._infers_sources = list(self._specs), sources is None
-        self.mix_audio = mix_audio
-        self.sample_rate = 0 if sample_rate is None else check_count('sample_rate', sample_rate)
-        self.channels = 0 if channels is None else check_count('channels', channels)
         self.num_segments = (
             None if num_segments is None else check_count('num_segments', num_segments)
         )
         self.draws_from_keys = not test_mode
         super().__init__(
-            data_root=locate(data_root, backend_args), data_prefix={}, test_mode=test_mode, **kwargs
+            data_root, split, sources, sample_rate, channels, test_mode=test_mode, **kwargs
         )
+
+    def load_data_list(self) -> list[dict]:
+        """An empty dict for each segment of an epoch; in ``test_mode``, a dict for each chunk.
+
+        A chunk has ``song``, ``song_index``, ``start`` and ``core``. To choose the songs that
+        segments are drawn from, override :meth:`list_songs`.
+        """
+        return self.parse_rows(self.load_table())
+
+    def prepare_data(self, idx: Any) -> Any:
+        """One item after the pipeline, by its index or by an explicit request."""
+        return self.read_request(idx) if isinstance(idx, Mapping) else super().prepare_data(idx)
+
+    def __getitem__(self, idx: Any) -> Any:
+        return self.prepare_data(idx) if isinstance(idx, Mapping) else super().__getitem__(idx)
+
+    def get_data_info(self, idx: int) -> dict:
+        """One row, with records of where each source's segments lie. Each call draws anew."""
+        return to_rows(self.read_rows(self._row(idx), draw_keys(1)))[0]
 
     def build_pipeline(self, transforms: Sequence[dict | Callable]) -> Pipeline:
         steps = Pipeline(transforms).transforms
@@ -132,56 +124,8 @@ class StemDataset(TableDataset):
             rest.append(SumSources(self.sources))
         return Pipeline([*edits, MixSegments(), *rest])
 
-    @functools.cached_property
-    def _library(self) -> Library:
-        given = {} if self._infers_sources else self._specs
-        return Library(
-            self.data_root, given, self.layout, self._plan, self.group_by, self.backend_args
-        )
-
-    def list_songs(self, root: Path, split: str | None) -> list[Song]:
-        """The songs of a split. Override this for another way to divide them."""
-        return self._library.songs(str(root), split, self.test_mode)
-
-    def needed_stems(self) -> Iterator[tuple[Song, Sequence[str]]]:
-        """Each source's songs, unread, with its stems: none if these are inferred."""
-        for spec in [SourceSpec((), {})] if self._infers_sources else self._specs.values():
-            for song in self._songs_of(spec):
-                yield song, () if song.is_clip else spec.stems
-
-    def _songs_of(self, spec: SourceSpec, reference: bool = False) -> list[Song]:
-        """``reference`` asks for the songs that settle the format, alike for every split."""
-        root, songs = self._library.root_of(spec), None
-        split = spec.place.get('split', self.split)
-        if reference and 'split' not in spec.place:
-            songs = self._library.reference_songs(root, split)
-        if not (songs := songs_with(songs or self.list_songs(as_path(root), split), spec.stems)):
-            raise DataError(f'{root} has no clips of {" or ".join(spec.stems)}. Check sources.')
-        return songs
-
-    def _open_pools(self) -> None:
-        if not (self.sample_rate and self.channels):
-            specs = self._specs.values() or [SourceSpec((), {})]
-            songs = [song for spec in specs for song in self._songs_of(spec, reference=True)]
-            rate, channels = usual_format(songs)
-            if not (self.sample_rate or rate):
-                raise DataError(f'{songs[0].path} does not state its rate. Set sample_rate.')
-            self.sample_rate = self.sample_rate or rate or 0
-            self.channels = self.channels or channels
-        roster = Roster(self.sample_rate, self.channels)
-        if self._infers_sources:
-            if not (names := roster.infer_sources(self._songs_of(SourceSpec((), {}), True))):
-                raise DataError(f'The songs in {self.data_root} have no stems. Set sources.')
-            self._specs = parse_sources(names)
-            self.sources[:] = names
-        self._pools = roster.pools({n: (s, self._songs_of(s)) for n, s in self._specs.items()})
-        self._library.report(self.sources, sorted(roster.sums), roster.warnings)
-        del self._library  # workers need no listing
-
-    def load_data_list(self) -> Table:
-        if not self.data_root and not any('data_root' in s.place for s in self._specs.values()):
-            raise ConfigError(f'{type(self).__name__} needs data_root (--data-root).')
-        self._open_pools()
+    def load_table(self) -> Table:
+        self._pools = self.open_pools()
         mix = self.mix_audio
         counts = dict(mix) if isinstance(mix, Mapping) else dict.fromkeys(self.sources, mix)
         for name in counts:
@@ -218,7 +162,8 @@ class StemDataset(TableDataset):
         track = np.repeat(np.arange(len(starts)), list(map(len, starts)))
         start = np.concatenate(starts)
         sizes = np.minimum(core, pool.durations[track] - start)
-        return Table({'song': track, 'start': start, 'core': sizes})
+        columns = {'song_index': track, 'start': start, 'core': sizes}
+        return Table({'song': [pool.names[at] for at in track], **columns}, remarks=['song'])
 
     def read_rows(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
         batch = super().read_rows(rows, keys)
@@ -239,13 +184,13 @@ class StemDataset(TableDataset):
         return batch
 
     def _attach_chunks(self, batch: Batch) -> Batch:
-        chosen, context = batch['song'][:, None], round(self.context_seconds * self.sample_rate)
+        chosen = batch.pop('song_index')[:, None]
+        context = round(self.context_seconds * self.sample_rate)
         samples = math.ceil(self.segment_seconds) * self.sample_rate + 2 * context
         for name, pool in self._pools.items():
             batch[name] = segments = blank_segments(chosen.shape, self.channels, samples)
             pool.assign(segments, chosen)
             segments['begin'] = np.rint((batch['start'][:, None] - context) * segments['speed'])
-        batch['song'] = [pool.names[track] for track in batch['song']]
         batch['context'] = np.full(len(chosen), context)
         batch['sample_rate'] = np.full(len(chosen), self.sample_rate)
         return batch
@@ -270,8 +215,19 @@ class StemDataset(TableDataset):
                 request_segment(batch[name][:, slot], entry, self.channels)
         return self.pipeline.run_one(batch, draw_keys(1))
 
-    def __getitem__(self, idx: Any) -> Any:
-        return self.read_request(idx) if isinstance(idx, Mapping) else super().__getitem__(idx)
+    def digests(self) -> np.ndarray:
+        """The digest of each chunk's song. A row that is drawn at random has ``NO_CONTENT``."""
+        self.full_init()
+        if not self.test_mode:
+            return np.broadcast_to(np.uint64(NO_CONTENT), len(self))
+        pool = min(self._pools.values(), key=lambda own: own.holds_loose_clips)
+        return song_digests(pool.songs, self.storage)[self.table.column('song_index')]
+
+    def trained_digests(self) -> np.ndarray:
+        """The digests of all the songs and clips that items may come from."""
+        self.full_init()
+        songs = dict.fromkeys(song for pool in self._pools.values() for song in pool.songs)
+        return np.unique(song_digests(list(songs), self.storage))
 
     def facts(self) -> dict[str, Any]:
         self.full_init()
@@ -282,4 +238,4 @@ class StemDataset(TableDataset):
     def fingerprint(self) -> str:
         settings = (super().fingerprint(), self.segment_samples, self._counts, self._aligned)
         songs = [(pool.names, pool.lengths.tolist()) for pool in self._pools.values()]
-        return digest(self.facts(), settings, songs, [s.stems for s in self._specs.values()])
+        return digest(self.facts(), settings, songs, [s.stems for s in self._stems.values()])

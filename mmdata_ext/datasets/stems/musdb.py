@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import dataclasses
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
-from ...codecs.audio_songs import Song, as_path
-from ...errors import DataError, MissingFileError, check_choice
+from ...annotations.index import FileIndex
+from ...annotations.request import Request
+from ...codecs.audio_songs import Song
+from ...errors import MissingFileError, check_choice
 from ...registry import DATASETS, register
-from ...storage.paths import join
 from ...storage.stores import require_folder
+from ..opening import find_spec
 from .dataset import StemDataset
-
-__all__ = ['MUSDB18']
 
 _WHERE = (
     'data_root (--data-root) must be the folder with train/ and test/ of MUSDB18, which you can '
@@ -65,23 +64,18 @@ class MUSDB18(StemDataset):
             data_root, split, sources, sample_rate=sample_rate, channels=channels, **kwargs
         )
 
-    def list_songs(self, root: Path, split: str | None) -> list[Song]:
-        if root != as_path(self.data_root):
+    def full_request(self, index: FileIndex) -> Request:
+        """The request, with the validation tracks written into its spec."""
+        require_folder(index.whole(''), _WHERE)
+        spec = find_spec(index, super().full_request(index))
+        if not any(part.options.get('split_folders') for part in spec.parts):
+            raise MissingFileError(f'{self.data_root} has no split folders. {_WHERE}')
+        options = {'val_songs': list(self.VALIDATION_TRACKS)}
+        parts = (dataclasses.replace(p, options={**options, **p.options}) for p in spec.parts)
+        return dataclasses.replace(self.request, spec=spec.replace(parts=tuple(parts)))
+
+    def list_songs(self, root: str, split: str | None) -> list[Song]:
+        if (root, split) != (self.data_root, 'trainval'):
             return super().list_songs(root, split)
-        require_folder(root, _WHERE)
-        listing = self._library.listing(str(root))
-        if ('test' if split == 'test' else 'train') not in listing.sides:
-            folder = join(root, 'test' if split == 'test' else 'train')
-            raise MissingFileError(f'"{folder}" holds no songs. {_WHERE}')
-        if split == 'trainval':
-            return self._library.noted(listing, split, listing.on('train', 'val'))
-        sides = [
-            'val' if side == 'train' and song.name in self.VALIDATION_TRACKS else side
-            for song, side in zip(listing.songs, listing.sides)
-        ]
-        if split not in sides and not self._plan.is_asked_for:
-            raise DataError(
-                f'{root} has none of the songs of the split "{split}". Add them, or set '
-                "split='trainval' to use all that it has."
-            )
-        return self._library.choose(dataclasses.replace(listing, sides=sides), str(split))
+        folder = self._folder(root, split)
+        return folder.songs_in(folder.table.stored('given_split').is_in('train', 'val'))

@@ -3,23 +3,25 @@
 from __future__ import annotations
 
 import dataclasses
+import functools
 import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
-from ...catalog.song_layouts import SONG_FOLDERS
-from ...catalog.song_names import one_spelling, spelt_as
-from ...catalog.song_readings import some
-from ...catalog.song_splits import Listing
-from ...catalog.songs import read_songs
+from ...annotations.index import FileIndex
+from ...annotations.request import Request
+from ...annotations.spec import as_texts
+from ...annotations.splitter import splits_in
 from ...codecs.audio_packs import pack_songs
-from ...codecs.audio_songs import ACCOMPANIMENT, Song, StoredSong, find_songs, with_sums
-from ...errors import ConfigError, DataError, check_count, warn
+from ...codecs.audio_songs import ACCOMPANIMENT, Song, StoredSong
+from ...errors import ConfigError, DataError, check_count, some_of
 from ...storage.files import cache_dir
 from ...storage.paths import canonical
-from ...storage.storage import Storage, locate
-from .roster import usual_format
-from .sums import SumFinder
+from ...storage.storage import locate
+from .pools import usual_format
+from .song_folder import SongFolder
+from .sources import one_spelling
+from .sums import find_sums
 
 
 def _parse_sums(texts: Sequence[str]) -> dict[str, list[str]]:
@@ -32,31 +34,41 @@ def _parse_sums(texts: Sequence[str]) -> dict[str, list[str]]:
     return sums
 
 
-def _songs_to_pack(listing: Listing) -> list[Song]:
+def _songs_to_pack(folder: SongFolder) -> list[Song]:
     """Each is named as its pack will be."""
-    if listing.layout == SONG_FOLDERS.name:
-        return find_songs(listing.root)
-    for message in listing.warnings:
-        warn(message)
+    splits = sorted(splits_in(folder.table.stored('split')))
+    is_divided = splits != ['train'] or folder.spec.parts[0].options.get('split_folders')
     return [
-        dataclasses.replace(song, name=f'{side}/{song.name}' if side else song.name)
-        for song, side in zip(listing.songs, listing.sides)
+        dataclasses.replace(song, name=f'{split}/{song.name}' if is_divided else song.name)
+        for split in splits
+        for song in folder.songs(split)
+        if not song.is_packed
     ]
 
 
-def _sources_of(songs: list[Song], rate: int, channels: int, out: Path | None) -> dict[Song, list]:
-    if out:
-        out.mkdir(parents=True, exist_ok=True)
+def _sums_to_store(
+    stems: dict[Song, list[str]], asked: dict[str, list[str]], rate: int, channels: int, out: Path
+) -> dict[str, dict[str, list[str]]]:
+    """By song: the sums that were asked for, and those that bytesep expects and it lacks."""
+    out.mkdir(parents=True, exist_ok=True)
     # With --out the cache is left alone, so the few songs to listen to are packed beside it.
     with tempfile.TemporaryDirectory(prefix='.', dir=out, ignore_cleanup_errors=True) as scratch:
-        folder = Path(scratch) if out else None
-        finder = SumFinder(
-            lambda few: [StoredSong.open(path) for path in pack_songs(few, rate, channels, folder)]
-        )
-        names = {song: song.stem_names() for song in songs}
-        finder.seek_unnamed(names)
-        sums = finder.sums_of(names)
-    return {song: sorted(set(own) - sums[song]) for song, own in names.items()}
+        pack = functools.partial(pack_songs, sample_rate=rate, channels=channels, out=Path(scratch))
+        sums, doubts = find_sums(stems, lambda few: list(map(StoredSong.open, pack(few))))
+    extra = {}
+    for song, own in stems.items():
+        usual = {'accompaniment': list(ACCOMPANIMENT)} if {*own} >= {*ACCOMPANIMENT} else {}
+        usual['mixture'] = sorted(stem for stem in own if stem.casefold() not in sums)
+        extra[song.name] = {
+            n: parts for n, parts in usual.items() if parts and n not in own
+        } | asked
+        if doubts and 'mixture' not in (*own, *asked):
+            sure = '+'.join(stem for stem in usual['mixture'] if stem.casefold() not in doubts)
+            raise DataError(
+                f'Much of {some_of(sorted(doubts))} is also in the other stems, so it may be a '
+                f'mixture. Name the sources, as in --sum "mixture={sure}".'
+            )
+    return extra
 
 
 def pack_stems(
@@ -80,9 +92,8 @@ def pack_stems(
         raise ConfigError(
             f'--out lies in {folder}, which would hold each song twice. Choose another.'
         )
-    _held_open = Storage([folder])
-    listing = read_songs(folder, layout)
-    if not (songs := [song for song in _songs_to_pack(listing) if not song.is_packed]):
+    found = SongFolder(FileIndex(folder), Request('separation', layout=as_texts('layout', layout)))
+    if not (songs := _songs_to_pack(found)):
         raise DataError(f'{folder} holds only HDF5 files, which datasets read as they are.')
     if out and songs[0].is_clip:
         raise ConfigError(
@@ -90,20 +101,14 @@ def pack_stems(
             'them into the cache.'
         )
     # The training songs settle the format, as for a dataset, so that it finds these in the cache.
-    rate, most = usual_format(listing.on('train') or songs)
+    rate, most = usual_format(found.training_songs() or songs)
     rate = check_count('--sample-rate', rate if sample_rate is None else sample_rate)
     channels = check_count('--channels', most if channels is None else channels)
-    sources = _sources_of(songs, rate, channels, out)
-    stems, extra = one_spelling(sources.values()), {}
-    for song, own in sources.items():
-        usual = {'accompaniment': list(ACCOMPANIMENT), 'mixture': own}
-        lacking = (with_sums(own) | {'mixture'}) - set(song.parts())
-        extra[song.name] = {name: usual[name] for name in sorted(lacking) if usual[name]} | asked
-    short = [s.name for s, own in sources.items() if not all(spelt_as(n, own) for n in stems)]
-    if short and not songs[0].is_clip:
-        warn(f'{len(short):,} song(s) lack some of the stems: {some(short)}.')
-    pack_songs(songs, rate, channels, out, extra if out else None)
+    stems = {song: song.stem_names() for song in songs}
+    pack_songs(
+        songs, rate, channels, out, out and _sums_to_store(stems, asked, rate, channels, out)
+    )
     return (
         f'Packed in {out or cache_dir("stems")}: {len(songs)} song(s), {rate} Hz, '
-        f'{channels} channel(s); stems: {", ".join(stems)}'
+        f'{channels} channel(s); stems: {", ".join(one_spelling(stems.values()))}'
     )

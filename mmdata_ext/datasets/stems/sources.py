@@ -1,35 +1,37 @@
-"""Work out which arrays of which files make up each source."""
+"""Work out which stems make up each source."""
 
 from __future__ import annotations
 
+import collections
 import os
-from collections.abc import Collection, Mapping, Sequence
+import re
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...catalog.song_names import spelt_as
 from ...codecs.audio import check_channels
-from ...codecs.audio_songs import ACCOMPANIMENT, CLIPS, Song, StoredSong, full_scale, missing_stem
-from ...errors import ConfigError, DataError, check_choice
-from ...keys import integers
+from ...codecs.audio_songs import ACCOMPANIMENT, CLIPS, StoredSong, full_scale, missing_stem
+from ...errors import ConfigError, DataError, check_choice, some_of
 from ...transforms.audio_mixing import Track
 
-RESERVED = ('mixture', 'sample_idx', 'song', 'start', 'context', 'core', 'sample_rate', 'estimates')
+_OF_CHUNKS = ('song', 'song_index', 'start', 'context', 'core', 'sample_rate')
+RESERVED = ('mixture', 'sample_idx', 'estimates', *_OF_CHUNKS)
 _KEYS = ('stems', 'data_root', 'split', 'layout')
+_ONLY_A_NUMBER = re.compile(r'(s|stem|track)?[ _-]?\d\d', re.IGNORECASE)
 
 
 @dataclass(frozen=True)
-class SourceSpec:
+class SourceStems:
     """``place`` holds its own ``data_root``, ``split`` and ``layout``, if it has any."""
 
     stems: tuple[str, ...]
     place: dict[str, Any]
 
 
-def parse_sources(sources: Any) -> dict[str, SourceSpec]:
+def parse_sources(sources: Any) -> dict[str, SourceStems]:
     if isinstance(sources, list | tuple) and all(isinstance(name, str) for name in sources):
         if len(set(sources)) < len(sources):
             raise ConfigError(f'sources names a source twice: {sources}.')
@@ -50,8 +52,26 @@ def parse_sources(sources: Any) -> dict[str, SourceSpec]:
         stems = [stems] if isinstance(stems, str) else stems
         if not (isinstance(stems, list | tuple) and stems and all(type(s) is str for s in stems)):
             raise ConfigError(f'The source "{name}" needs a stem or a list of them, not {stems!r}.')
-        specs[name] = SourceSpec(tuple(stems), place)
+        specs[name] = SourceStems(tuple(stems), place)
     return specs
+
+
+def one_spelling(songs: Iterable[Sequence[str]]) -> list[str]:
+    """The songs' stem names. Those that differ only in case count as their commonest spelling."""
+    uses: collections.Counter[str] = collections.Counter()
+    distinct = set()
+    for names in songs:
+        uses.update(names)
+        alike = collections.Counter(name.casefold() for name in names)
+        distinct |= {name for name in names if alike[name.casefold()] > 1}
+    commonest = {name.casefold(): name for name in sorted(uses, key=lambda n: (uses[n], n))}
+    return sorted({*commonest.values(), *distinct})
+
+
+def spelt_as(name: str, present: Iterable[str]) -> str | None:
+    """The one of ``present`` that is this name, if need be in another case."""
+    alike = [other for other in present if other.casefold() == name.casefold()]
+    return name if name in alike else alike[0] if len(alike) == 1 else None
 
 
 def stems_behind(stem: str, present: Collection[str]) -> Sequence[str]:
@@ -62,98 +82,29 @@ def stems_behind(stem: str, present: Collection[str]) -> Sequence[str]:
     return [str(name) for name in names] if all(names) else []
 
 
-def songs_with(songs: list[Song], stems: Sequence[str]) -> list[Song]:
-    """All the songs, and of the clips, those of these stems."""
-    return [
-        song
-        for song in songs
-        if not (song.is_clip and stems) or any(spelt_as(stem, song.stems) for stem in stems)
-    ]
+def stems_vary(songs: Iterable[Iterable[str]]) -> bool:
+    """Whether songs have only the stems that play in them: no one set of stems is the rule."""
+    sets = collections.Counter(frozenset(map(str.casefold, own)) for own in songs)
+    return 2 * max(sets.values(), default=0) < sets.total()
 
 
-def make_track(song: Song, stored: StoredSong, stems: Sequence[str], channels: int) -> Track:
-    """The sum of some stems of a song. That of none is silence."""
-    if song.is_clip or set(stored.arrays) == {CLIPS}:
-        stems = list(stored.arrays)
-    arrays = []
-    for stem in stems:
-        if not (parts := stems_behind(stem, stored.arrays)):
-            raise DataError(missing_stem(song.name, song.path, stem, stored.arrays))
-        for part in parts:
-            arrays.append(stored.arrays[part])
-            if part != CLIPS:
-                check_channels(len(arrays[-1]), channels, f'"{part}" of {song.path}')
-    if len(set(map(full_scale, arrays))) > 1:
-        raise DataError(f'{song.path} mixes int16 and float stems in one source. Use one type.')
-    return Track(tuple(arrays), full_scale(arrays[0]) / stored.gain if arrays else 0)
-
-
-class SourcePool:
-    """One source's tracks, in the order of ``names``. Lengths are in each file's own samples."""
-
-    def __init__(
-        self, songs: list[Song], stored: list[StoredSong], tracks: list[Track], sample_rate: int
-    ) -> None:
-        self.names = [song.name for song in songs]
-        self.holds_loose_clips = any(song.is_clip for song in songs)
-        self.tracks = np.array(tracks, object)
-        self.speeds = np.array([file.sample_rate or sample_rate for file in stored]) / sample_rate
-        # Silence lasts as long as its song.
-        arrays = [track.arrays or file.arrays.values() for track, file in zip(tracks, stored)]
-        self.lengths = np.array([max(array.shape[1] for array in own) for own in arrays])
-        self.clips = np.array([sum(len(a) for a in t.arrays if a.key == CLIPS) for t in tracks])
-
-    def repeat_to(self, count: int) -> None:
-        """Keep the first ``count`` tracks, starting over if there are fewer."""
-        order = np.arange(count) % len(self.names)
-        self.names = [self.names[at] for at in order]
-        self.tracks, self.speeds = self.tracks[order], self.speeds[order]
-        self.lengths, self.clips = self.lengths[order], self.clips[order]
-
-    @property
-    def durations(self) -> np.ndarray:
-        """In the dataset's samples."""
-        return np.rint(self.lengths * np.maximum(self.clips, 1) / self.speeds).astype(np.int64)
-
-    def draw(self, keys: np.ndarray) -> np.ndarray:
-        """A track for each key, in proportion to its duration."""
-        ends = np.cumsum(self.durations)
-        return np.searchsorted(ends, integers(keys, ends[-1]), side='right')
-
-    def assign(self, segments: np.ndarray, chosen: np.ndarray) -> None:
-        segments['track'] = self.tracks[chosen]
-        segments['end'] = self.lengths[chosen]
-        segments['speed'] = self.speeds[chosen]
-
-
-def align(pools: Mapping[str, SourcePool]) -> None:
-    """Give each song one duration in all sources, so that one draw means one place."""
-    songs = {name for pool in pools.values() for name in pool.names}
-    for source, pool in pools.items():
-        if missing := sorted(songs - set(pool.names)):
-            raise DataError(
-                f'The song "{missing[0]}" has no source "{source}". With remix=False or in '
-                'test_mode, every source needs the same songs: add it, or remove the song.'
-            )
-    durations = np.max([pool.durations for pool in pools.values()], axis=0)
-    for pool in pools.values():
-        pool.lengths = np.rint(durations * pool.speeds).astype(np.int64)
-
-
-def pair_up(pools: Mapping[str, SourcePool]) -> None:
-    """Make songs to evaluate: each source's clip *j* goes with song *j*, or with the others'."""
-    songs = {name: pool for name, pool in pools.items() if not pool.holds_loose_clips}
-    loose = [pool for pool in pools.values() if pool.holds_loose_clips]
-    if songs:
-        align(songs)
-    count = max(len(pool.names) for pool in songs.values() or loose)
-    for pool in loose:
-        pool.repeat_to(count)
-    leaders = list(songs.values())[:1] or loose
-    names = [' + '.join(own) for own in zip(*(pool.names for pool in leaders))]
-    durations = np.min([pool.durations for pool in leaders], axis=0)
-    for pool in loose:
-        pool.names, pool.lengths = names, np.rint(durations * pool.speeds).astype(np.int64)
+def choose_sources(names: Sequence[str], sums: set[str], doubts: set[str], where: str) -> list[str]:
+    """The stems that are not sums. Raises an error with choices where that is not certain."""
+    sources = [name for name in names if name != CLIPS and name.casefold() not in sums]
+    if not sources:
+        raise DataError(f'The songs in {where} have no stems, only {some_of(names)}. Set sources.')
+    if unsure := [name for name in sources if name.casefold() in doubts]:
+        sure = [name for name in sources if name not in unsure]
+        raise DataError(
+            f'{where}: much of {some_of(unsure)} is also in the other stems, so it may be a '
+            f'mixture. Give the dataset one of:\n  sources={sure}\n  sources={sources}'
+        )
+    if len(numbered := list(filter(_ONLY_A_NUMBER.fullmatch, sources))) > 1:
+        raise DataError(
+            f'{where}: the stems {some_of(numbered)} are only numbered. Add the metadata files of '
+            f'their set. If a number means the same source in every song, set sources={sources}.'
+        )
+    return sources
 
 
 def request_segment(segment: np.ndarray, entry: Any, channels: int) -> None:

@@ -9,12 +9,17 @@ from typing import Any
 import numpy as np
 from tqdm import tqdm
 
-from ...catalog.song_names import may_name_a_sum, names_the_mixture, one_spelling
-from ...codecs.audio import fit_length, resample
 from ...codecs.audio_files import open_audio
-from ...codecs.audio_songs import CLIPS, Song, StoredSong, full_scale, missing_stem
+from ...codecs.audio_songs import (
+    CLIPS,
+    Song,
+    StoredSong,
+    full_scale,
+    missing_stem,
+    names_the_mixture,
+)
 from ...datasets import StemDataset
-from ...datasets.stems.sources import stems_behind
+from ...datasets.stems.sources import one_spelling, stems_behind, stems_vary
 from ...errors import DataError, MissingFileError
 from ..task import SplitToCheck
 from .pixels import content_hash
@@ -35,25 +40,12 @@ def count_clipped(audio: np.ndarray) -> int:
     return runs
 
 
-def _name_of(song: Song, stem: str) -> str:
-    """Songs that a layout gathers from several folders may share their path."""
-    return f'{song.path}{f" ({song.name})" if song.stems else ""}: {stem}'
-
-
-def _read_part(path: str, stream: int, cut_short: list[str]) -> tuple[np.ndarray, int]:
-    with open_audio(path, stream, cut_short.append) as sound:
-        return np.concatenate(list(sound.blocks), axis=1), sound.rate
-
-
-def _blocks(song: Song, stem: str, cut_short: list[str]) -> Iterator[tuple[np.ndarray, int | None]]:
-    """A stem whole, or an AudioSet pack some clips at a time; and the rate."""
+def _blocks(song: Song, stem: str, cut: list[str]) -> Iterator[tuple[np.ndarray, int | None]]:
+    """Each file of a stem whole, or an AudioSet pack some clips at a time; and the rate."""
     if not song.is_packed:
-        total, rate = _read_part(*song.parts()[stem][0], cut_short)
-        for part in song.parts()[stem][1:]:
-            audio = resample(*_read_part(*part, cut_short), rate)
-            samples = max(total.shape[1], audio.shape[1])
-            total = fit_length(total, samples) + fit_length(audio, samples)
-        yield total, rate
+        for path, stream in song.parts()[stem]:
+            with open_audio(path, stream, cut.append) as sound:
+                yield np.concatenate(list(sound.blocks), axis=1), sound.rate
         return
     stored = StoredSong.open(song.path)
     array = stored.arrays[stem]
@@ -80,17 +72,14 @@ class SongSurvey:
         present = {
             song: self._read(song) for song in tqdm(needed, split.name, leave=False, disable=None)
         }
-        usual = [
-            stem
-            for stem in one_spelling(present.values())
-            if stem != CLIPS and not names_the_mixture(stem)
-        ]
+        usual = [stem for stem in one_spelling(present.values()) if not names_the_mixture(stem)]
+        stated = datasets[0].missing_stems
+        may_lack = not stated and not any(needed.values()) and stems_vary(present.values())
         for song, stems in present.items():
-            if stems and CLIPS not in stems and not song.is_clip:
-                absent = sorted(s for s in needed[song] or usual if not stems_behind(s, stems))
-                items = [missing_stem(song.name, song.path, stem, stems) for stem in absent]
-                # A stem that a song lacks is silence, unless it was asked for.
-                self.split.add('error' if needed[song] else 'warning', 'missing_stem', items)
+            if stems and CLIPS not in stems and not song.is_clip and stated != 'silence':
+                absent = {s for s in needed[song] or usual if not stems_behind(s, stems)} - {CLIPS}
+                items = [missing_stem(song.name, song.path, stem, stems) for stem in sorted(absent)]
+                self.split.add('warning' if may_lack else 'error', 'missing_stem', items)
         groups = (' = '.join(names) for names in self._by_content.values() if len(names) > 1)
         self.split.add('warning', 'duplicate', groups)
 
@@ -98,7 +87,7 @@ class SongSurvey:
         stems: list[str] = []
         lengths: dict[str, float] = {}
         try:
-            stems = list(StoredSong.open(song.path).arrays if song.is_packed else song.streams())
+            stems = list(StoredSong.open(song.path).arrays if song.is_packed else song.parts())
         except (DataError, MissingFileError) as error:
             self.split.add('error', 'undecodable', [str(error)])
         for stem in stems:
@@ -110,27 +99,28 @@ class SongSurvey:
                 self.split.add('error', kind, [str(error)])
         if lengths and max(lengths.values()) - min(lengths.values()) > UNEVEN_SECONDS:
             listed = ', '.join(f'{stem} {seconds:.2f} s' for stem, seconds in lengths.items())
-            self.split.add('warning', 'uneven_stems', [_name_of(song, listed)])
+            self.split.add('warning', 'uneven_stems', [f'{song.path}: {listed}'])
         return stems
 
     def _read_stem(self, song: Song, stem: str) -> float:
-        name, peak, runs, seconds, content = _name_of(song, stem), 0.0, 0, 0.0, b''
-        cut_short: list[str] = []
-        for audio, rate in _blocks(song, stem, cut_short):
+        place = song.path if song.name in str(song.path) else f'{song.path} ({song.name})'
+        name, peak, runs, content = f'{place}: {stem}', 0.0, 0, b''
+        cut: list[str] = []
+        lengths = []
+        for audio, rate in _blocks(song, stem, cut):
             peak = max(peak, float(np.abs(audio).max(initial=0)))
             runs += count_clipped(audio)
             content += content_hash(audio)
-            seconds += (audio.size if stem == CLIPS else audio.shape[1]) / (
-                rate or self._rate or np.inf
-            )
-        self.split.add('warning', 'cut_short', cut_short)
+            samples = audio.size if stem == CLIPS else audio.shape[1]
+            lengths.append(samples / (rate or self._rate or np.inf))
+        self.split.add('error', 'cut_short', cut)
         if peak < SILENT_PEAK:
             self.split.add('warning', 'silent_stem', [name])
-        elif not may_name_a_sum(stem):  # a sum may equal its only part
+        elif not names_the_mixture(stem):  # a sum may equal its only part
             self._by_content[content].append(name)
         if runs:
             self.split.add('warning', 'clipped_stem', [f'{name} ({runs:,} flat peaks)'])
-        return seconds
+        return sum(lengths) if stem == CLIPS else max(lengths)
 
     def counts(self) -> dict[str, Any]:
         seconds = {stem: round(total, 1) for stem, total in sorted(self._seconds.items())}

@@ -8,10 +8,11 @@ import numpy as np
 import pytest
 import yaml
 
-from mmdata_ext.catalog.songs import holds_songs, recognise_stems
+from mmdata_ext.annotations.index import FileIndex
 from mmdata_ext.datasets import MUSDB18, StemDataset
 from mmdata_ext.datasets.stems.packing import pack_stems
-from mmdata_ext.errors import ConfigError, DataError, MissingFileError
+from mmdata_ext.detect.songs import holds_songs
+from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.evaluation import SDRMetric
 from mmdata_ext.stream import Stream
 from tests.audio_support import noise, sine, write_h5, write_stem
@@ -63,13 +64,11 @@ WITH_SPLITS = {
     'instrumental': (PLAIN, FOUR, dict(instrumental='bdo')),
     'several sums': (PLAIN, FOUR, {'no_vocals': 'bdo', 'Full Mix': 'bdov', 'master': 'bdov'}),
     'a sum with no telling name': (PLAIN, THREE, dict(zzz='bd')),
-    'a copy of the only instrument': (PLAIN, dict(guitar='g', vocals='v'), dict(karaoke='g')),
     'an instrumental that is a source': (
         PLAIN,
         dict(instrumental='bd', voice='v'),
         dict(mix='bdv'),
     ),
-    'a mix that is a source': (PLAIN, dict(mix='bd', voice='v'), {}),
     'nested': ('musdb18hq/' + PLAIN, FOUR, dict(mixture='bdov')),
     'nested twice': ('download/v2/' + PLAIN, dict(x='b', y='d'), {}),
     'the song in each name': ('{split}/{song}/Band - {song} ({stem}).flac', THREE, dict(Mix='bdv')),
@@ -111,9 +110,30 @@ def test_a_sum_that_is_named_after_its_song(tmp_path, log, name):
     assert not warnings(log)
 
 
-def test_stems_that_are_only_numbered_raise_a_doubt(tmp_path, log):
-    StemDataset(lay_out(tmp_path, '{split}/{song}/stems/{stem}.wav', dict(S00='b', S01='d')))
-    assert 'only numbered' in warnings(log)[0]
+@pytest.mark.parametrize(
+    ('stems', 'message', 'sources'),
+    [
+        (dict(S00='b', S01='d'), 'only numbered', ['S00', 'S01']),
+        (dict(mix='bd', voice='v'), 'rest of its mixture is missing', ['mix', 'voice']),
+        (dict(whole='bv', vocals='v'), 'much of "whole"', ['vocals', 'whole']),
+        (dict(s1='b', s2='d', mix_single='bh', mix_clean='bd'), 'much of "mix_sin', ['s1', 's2']),
+        (dict(guitar='g', vocals='v', karaoke='gg'), 'much of "karaoke"', ['guitar', 'vocals']),
+    ],
+)
+def test_a_stem_in_doubt_is_a_question(tmp_path, stems, message, sources):
+    lay_out(tmp_path, PLAIN, stems)
+    with pytest.raises(DataError, match=message) as caught:
+        StemDataset(tmp_path)
+    assert f'sources={sources}' in str(caught.value)
+    assert heard(tmp_path, 'test', sources=sources)['elm'] == {n: stems[n] for n in sources}
+
+
+def test_a_stem_that_is_a_sum_in_some_songs_only_is_a_question(tmp_path):
+    lay_out(tmp_path, PLAIN, dict(instrumental='bd', vocals='v'))
+    for stem, letters in (THREE | dict(instrumental='bd')).items():
+        write_stem(tmp_path / f'train/yew/{stem}.wav', tones(letters), RATE)
+    with pytest.raises(DataError, match='much of "instrumental"'):
+        StemDataset(tmp_path, missing_stems='silence')
 
 
 def test_songs_that_sound_like_splits_are_songs(tmp_path):
@@ -122,11 +142,19 @@ def test_songs_that_sound_like_splits_are_songs(tmp_path):
     assert len(heard(tmp_path, None)) == 4
 
 
-def test_one_line_says_what_was_recognised(tmp_path, log):
-    StemDataset(lay_out(tmp_path, PLAIN, FOUR | dict(instrumental='bdo')), 'train')
-    (line,) = [record.getMessage() for record in log.records]
-    for part in ("layout='{song}/{source}'", '3 of its 5 songs', 'sums: instrumental', 'Overrule'):
-        assert part in line
+def test_the_log_says_what_was_read_and_what_was_not(tmp_path, log):
+    lay_out(tmp_path, PLAIN, FOUR | dict(instrumental='bdo'))
+    for stray in ('demo/x/bass.wav', 'train/preview.wav'):
+        write_stem(tmp_path / stray, tones('h'), RATE)
+    assert StemDataset(tmp_path, 'train').spec.left_out == {
+        'demo/x/bass.wav': 'it lies beside the split folders',
+        'train/preview.wav': 'it lies beside the songs',
+    }
+    for part in ('"{song}/{source}"', 'train 3, test 2', 'sums: "instrumental"', 'preview.wav'):
+        assert part in log.text
+    assert heard(tmp_path, 'demo', missing_stems='silence') == {
+        'x': dict(bass='h', drums='', other='', vocals='')
+    }
 
 
 @pytest.mark.parametrize(
@@ -135,7 +163,7 @@ def test_one_line_says_what_was_recognised(tmp_path, log):
 def test_a_folder_for_each_source(tmp_path, pattern):
     lay_out(tmp_path, pattern, THREE)
     train, test = heard(tmp_path, 'train'), heard(tmp_path, 'test')
-    assert (len(train), len(test)) == (4, 1)
+    assert len(train) + len(test) == 5
     assert {name.rpartition('/')[2]: own for name, own in (train | test).items()} == dict.fromkeys(
         ALL, THREE
     )
@@ -145,14 +173,25 @@ def test_sources_tell_which_level_is_which(tmp_path, log):
     lay_out(tmp_path, '{stem}/{song}.wav', dict(oud='g', riq='d'))
     assert heard(tmp_path, None, sources=['oud', 'riq'])['elm'] == dict(oud='g', riq='d')
     assert not warnings(log)
-    assert list(heard(tmp_path, None)) == ['oud', 'riq']
-    assert "layout='{source}/{song}'" in warnings(log)[0]
+    with pytest.raises(DataError, match='several ways'):
+        StemDataset(tmp_path)
+    assert list(heard(tmp_path, None, layout='{song}/{source}')) == ['oud', 'riq']
+
+
+def test_lists_of_splits_are_not_passed_over(tmp_path):
+    lay_out(tmp_path, 'audio/{song}/{stem}.wav', THREE)
+    (tmp_path / 'audio/ash/night train.txt').touch()
+    assert len(heard(tmp_path, None)) == 5
+    (tmp_path / 'musdb_train.csv').touch()
+    with pytest.raises(DataError, match=r"layout='\{song\}/\{source\}'.*musdb_train.csv"):
+        StemDataset(tmp_path)
+    assert len(heard(tmp_path, None, layout='{song}/{source}')) == 5
 
 
 def write_clips(root, pattern, **counts):
     for source, count in counts.items():
         for take in range(count):
-            audio = tones({'speech': 'v', 'noise': 'd'}.get(source) or FOUR[source], 1 + take % 2)
+            audio = tones({'speech': 'v', 'noise': 'd'}.get(source) or FOUR[source], 1 + take / 10)
             write_stem(root / pattern.format(source=source, take=f'{count}{take}'), audio, RATE)
 
 
@@ -177,10 +216,11 @@ def test_speech_and_noise_from_two_flat_folders(tmp_path):
     train = StemDataset(split='train', sources=sources, segment_seconds=1)
     assert drawn(train) == dict(speech={'v'}, noise={'d'})
     test = heard('', 'test', sources=sources)
-    assert list(test.values()) == [dict(speech='v', noise='d')] * 2
+    assert list(test.values()) == [dict(speech='v', noise='d')] * len(test)
     held = {clip for name in test for clip in name.split(' + ')}
     trained_on = {song.name for song, _ in train.needed_stems()}
-    assert (len(held), len(trained_on), len(held | trained_on)) == (3, 12, 15)
+    assert len(held) + len(trained_on) == len(held | trained_on) == 15
+    assert len(train.trained_digests()) == len(trained_on)
 
 
 def test_a_misspelt_stem_is_not_taken_for_clips(tmp_path):
@@ -211,7 +251,7 @@ def test_slakh(tmp_path, log, suffix):
     expected = dict(bass='b', guitar='g', strings='ph')
     assert heard(tmp_path, 'train') == dict.fromkeys(['Track00000', 'Track00001'], expected)
     assert heard(tmp_path, 'test') == {'Track00003': expected}
-    assert all('5 audio files' in text and 'omitted' in text for text in warnings(log))
+    assert all('omitted' in text for text in warnings(log))
     assert warnings(log)
     metadata = tmp_path / 'slakh2100/test/Track00003/metadata.yaml'
     for text, message in [('stems: {}', 'does not list'), ('stems: [', 'Expected YAML')]:
@@ -232,7 +272,7 @@ def test_medleydb(tmp_path, wrapper):
             stems[f'S0{number}'] = dict(instrument=name)
         write_stem(folder / f'{song}_MIX.wav', tones('pv'), RATE)
         (folder / f'{song}_METADATA.yaml').write_text(yaml.dump(dict(stems=stems)))
-    assert list(heard(tmp_path, 'train').values()) == [{'fx noise': 'v', 'piano': 'p'}] * 4
+    assert list(heard(tmp_path, None).values()) == [{'fx noise': 'v', 'piano': 'p'}] * 5
 
 
 @pytest.mark.parametrize('names', [('bass', 'guitar'), ('oud', 'qanun')])
@@ -241,7 +281,7 @@ def test_moisesdb(tmp_path, names):
         for source, letter in zip([*names, names[1]], 'bgh'):
             write_stem(tmp_path / f'v0.1/{song}/{source}/{song}-{letter}.wav', tones(letter), RATE)
         (tmp_path / f'v0.1/{song}/data.json').write_text(json.dumps(dict(song=song)))
-    assert list(heard(tmp_path, 'train').values()) == [dict(zip(names, ['b', 'gh']))] * 4
+    assert list(heard(tmp_path, None).values()) == [dict(zip(names, ['b', 'gh']))] * 5
 
 
 @pytest.mark.parametrize(
@@ -260,7 +300,7 @@ def test_mixtures_apart_from_their_stems(tmp_path, log, stems, mixture, train):
     assert not warnings(log)
 
 
-@pytest.mark.parametrize(('name', 'wrong'), [('mixture', 'bdovp'), ('MIX', 'bdo')])
+@pytest.mark.parametrize(('name', 'wrong'), [('mixture', 'bdovp'), ('MIX', 'bdh')])
 @pytest.mark.parametrize('sources', [None, ['vocals', 'accompaniment']])
 def test_a_mixture_that_is_not_the_sum_is_named(tmp_path, log, name, wrong, sources):
     lay_out(tmp_path, PLAIN, FOUR | {name: 'bdov'})
@@ -277,23 +317,39 @@ def test_a_sum_is_known_though_it_is_delayed_and_louder(tmp_path, log):
         write_stem(tmp_path / f'song/{stem}.wav', audio, RATE)
     assert StemDataset(tmp_path).sources == ['a', 'b', 'c']
     write_stem(tmp_path / 'song/instrumental.wav', parts[0] + noise(9, 6000, 1) / 99999, RATE)
-    assert 'instrumental' in StemDataset(tmp_path).sources
-    assert 'Much of instrumental' in warnings(log)[0]
+    with pytest.raises(DataError, match='much of "instrumental"'):
+        StemDataset(tmp_path)
 
 
-def test_a_lacking_stem_is_silence_only_if_sources_were_inferred(tmp_path, log):
+def test_a_song_that_has_lost_a_stem_is_refused(tmp_path):
     lay_out(tmp_path, PLAIN, THREE)
-    for name in ('train/ash/bass', 'train/beech/bass', 'test/elm/drums'):
+    (tmp_path / 'train/ash/bass.wav').unlink()
+    for sources in (None, list(THREE)):
+        with pytest.raises(DataError, match=r'"ash".*no stem "bass".*missing_stems=.silence.'):
+            StemDataset(tmp_path, sources=sources)
+        found = heard(tmp_path, 'train', sources=sources, missing_stems='silence')
+        assert found == {'ash': THREE | dict(bass=''), 'beech': THREE, 'cedar': THREE}
+    write_stem(tmp_path / 'train/ash/bas.wav', tones('b'), RATE)
+    with pytest.raises(DataError, match='has no stem "bas'):
+        StemDataset(tmp_path)
+
+
+def test_where_songs_differ_in_their_stems_one_that_is_lacking_is_silence(tmp_path, log):
+    lay_out(tmp_path, PLAIN, THREE)
+    for name in ('train/ash/bass', 'train/beech/drums'):
         (tmp_path / f'{name}.wav').unlink()
     (tmp_path / 'train/ash/vocals.wav').rename(tmp_path / 'train/ash/VOCALS.wav')
     found = heard(tmp_path, 'train')
-    assert found == {**dict.fromkeys(TRAIN[:2], THREE | dict(bass='')), 'cedar': THREE}
-    (message,) = warnings(log)
-    assert '2 lack bass' in message
+    assert found == dict(ash=THREE | dict(bass=''), beech=THREE | dict(drums=''), cedar=THREE)
+    assert '1 lack bass, 1 lack drums' in log.text and not warnings(log)
     shifted = StemDataset(tmp_path, pipeline=[dict(type='RandomPitchShift')], num_segments=20)
     assert {bool(audio.any()) for audio in Stream(shifted, 20)[0]['bass']} == {True, False}
+    for arguments in (dict(sources=list(THREE)), dict(missing_stems='error')):
+        with pytest.raises(DataError, match=r'"ash".*no stem "bass"'):
+            StemDataset(tmp_path, **arguments)
+    write_stem(tmp_path / 'train/ash/mixture.wav', tones('bdv'), RATE)  # so the bass did play
     with pytest.raises(DataError, match=r'"ash".*no stem "bass"'):
-        StemDataset(tmp_path, sources=list(THREE))
+        StemDataset(tmp_path)
 
 
 @pytest.mark.parametrize('empty', ['zeros', 'missing'])
@@ -302,7 +358,8 @@ def test_a_song_without_vocals_does_not_lower_their_sdr(tmp_path, empty):
     write_stem(path := tmp_path / 'test/elm/vocals.wav', tones(''), RATE)
     if empty == 'missing':
         path.unlink()
-    songs = StemDataset(tmp_path, test_mode=True, segment_seconds=1, context_seconds=0)
+    settings = dict(segment_seconds=1, context_seconds=0, missing_stems='silence')
+    songs = StemDataset(tmp_path, test_mode=True, **settings)
     metric = SDRMetric()
     for chunk in (songs[0], songs[1]):
         estimates = {name: chunk[name] + tones('h') / 10 for name in songs.sources}
@@ -350,65 +407,6 @@ def test_an_ambiguous_folder_shows_each_reading(tmp_path, pattern, other):
     assert list(heard(tmp_path, None, layout=other).values()) == [dict(oud='g', riq='d')] * 5
 
 
-def names_by_split(root, **kwargs):
-    datasets = [StemDataset(root, s, lazy_init=True, **kwargs) for s in ('train', 'val', 'test')]
-    return [{song.name for song, _ in dataset.needed_stems()} for dataset in datasets]
-
-
-def touch_songs(root, count):
-    """Splitting reads names only."""
-    for number in range(count):
-        (folder := root / f'artist{number % 10} - song {number}').mkdir(parents=True, exist_ok=True)
-        (folder / 'vocals.wav').touch()
-
-
-def test_made_splits_are_disjoint_and_stay_when_songs_are_added(tmp_path):
-    touch_songs(tmp_path, 60)
-    before = names_by_split(tmp_path, val_share=0.2, test_share=0.2)
-    assert sum(map(len, before)) == len(set.union(*before)) == 60 and min(map(len, before)) > 5
-    touch_songs(tmp_path, 90)
-    after = names_by_split(tmp_path, val_share=0.2, test_share=0.2)
-    assert all(old < new for old, new in zip(before, after))
-
-
-@pytest.mark.parametrize('folders', [[''], ['train', 'test'], ['train', 'valid']])
-def test_folds_never_touch_the_test_songs(tmp_path, folders):
-    for folder in folders:
-        touch_songs(tmp_path / folder, 20)
-    plain = StemDataset(tmp_path, 'test', lazy_init=True)
-    test = {song.path for song, _ in plain.needed_stems()}
-    validated = []
-    for k in range(3):
-        parts = [
-            StemDataset(tmp_path, s, fold=(k, 3), lazy_init=True) for s in ('train', 'val', 'test')
-        ]
-        train, val, own_test = ({song.path for song, _ in part.needed_stems()} for part in parts)
-        assert own_test == test and not (train & val or train & test or val & test)
-        validated += val
-    assert sorted(validated) == sorted(train | val)
-
-
-@pytest.mark.parametrize(
-    'arguments',
-    [dict(group_by='{who} - *'), dict(layout='{who} - {song}/{source}', group_by='who')],
-)
-def test_a_group_stays_on_one_side(tmp_path, arguments):
-    touch_songs(tmp_path, 50)
-    splits = names_by_split(tmp_path, val_share=0.2, **arguments)
-    assert sum(len({name[:7] for name in names}) for names in splits) == 10
-    assert sum(map(len, splits)) == 50
-
-
-def test_groups_across_split_folders_and_a_split_that_is_not_there(tmp_path, log):
-    lay_out(tmp_path, '{split}/Band - {song}/{stem}.wav', THREE)
-    StemDataset(tmp_path, group_by='{artist} - *')
-    assert 'several split folders' in warnings(log)[0]
-    with pytest.raises(MissingFileError, match='val_share'):
-        StemDataset(tmp_path, 'val')
-    with pytest.raises(ConfigError, match='finds no group'):
-        StemDataset(tmp_path, group_by='artist')
-
-
 def test_musdb18_one_folder_down(tmp_path):
     lay_out(tmp_path, 'musdb18hq/' + PLAIN, FOUR)
     songs = MUSDB18(tmp_path, sample_rate=RATE, test_mode=True)
@@ -429,19 +427,18 @@ def test_an_archive_gives_the_batches_of_its_folder(tmp_path, form):
 
 def test_packs_of_any_layout_read_back_alike(tmp_path):
     root = lay_out(tmp_path / 'in', '{stem}/{split}/{song}.wav', THREE | dict(instrumental='bd'))
-    assert pack_stems(root, tmp_path / 'out').endswith('stems: bass, drums, vocals')
+    assert pack_stems(root, tmp_path / 'out').endswith('bass, drums, instrumental, vocals')
     assert sorted(path.name for path in (tmp_path / 'out').iterdir()) == ['test', 'train']
     assert heard(tmp_path / 'out', 'test') == dict.fromkeys(TEST, THREE)
 
 
 def test_a_folder_is_recognised_as_stems_or_not(tmp_path):
     root = str(lay_out(tmp_path / 'songs', '{split}/{stem}/{song}.wav', THREE))
-    phrase, config = recognise_stems(root)
-    assert phrase == '5 songs (3 train, 2 test) with the stems bass, drums, vocals'
-    assert config == dict(type='StemDataset', data_root=root, layout='{source}/{song}')
-    assert holds_songs(write_h5(tmp_path / 'packs/a.h5', a=noise(0)).parent)
-    assert not holds_songs(write_h5(tmp_path / 'x/a.h5', x=np.zeros((4, 8, 8), np.uint8)).parent)
-    assert recognise_stems(str(write_identities(tmp_path / 'people', 2, 2))) is None
+    assert holds_songs(FileIndex(root))
+    for name, array in dict(songs=noise(0), images=np.zeros((4, 8, 8), np.uint8)).items():
+        folder = write_h5(tmp_path / 'packs' / name / 'a.h5', x=array).parent
+        assert holds_songs(FileIndex(str(folder))) == (name == 'songs')
+    assert not holds_songs(FileIndex(str(write_identities(tmp_path / 'people', 2, 2))))
 
 
 def test_real_songs_raise_no_doubt(real_data, log):

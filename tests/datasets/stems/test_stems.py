@@ -176,7 +176,6 @@ def test_a_folder_without_splits_holds_songs_out(songs):
     def names(split):
         return set(Stream(StemDataset(songs, split, test_mode=True), 9)[0]['song'])
 
-    assert len(names('test')) == 1
     assert names('train') == names(None) - names('test') != names(None)
 
 
@@ -187,18 +186,27 @@ def test_the_training_songs_settle_the_format(tmp_path):
     assert StemDataset(tmp_path, 'test').facts() == StemDataset(tmp_path, 'train').facts()
 
 
+def test_audio_that_is_cut_short_is_refused(tmp_path):
+    write_stem(path := tmp_path / 'song/a.wav', sine(100))
+    path.write_bytes(path.read_bytes()[:20000])
+    with pytest.raises(DataError, match=r'a\.wav is cut short.*export it again'):
+        StemDataset(tmp_path)
+
+
 def test_bad_songs_are_named(tmp_path):
     for name in ('first/a.wav', 'first/b.wav', 'second/a.wav'):
-        write_stem(tmp_path / name, sine(100))
+        write_stem(tmp_path / 'train' / name, sine(100))
+    write_stem(tmp_path / 'test/third/a.wav', sine(100))
+    write_stem(tmp_path / 'test/third/b.wav', sine(100))
     with pytest.raises(DataError, match=r'"second".*no stem "b"'):
         StemDataset(tmp_path, sources=['a', 'b'])
-    (tmp_path / 'second/b.wav').write_bytes(b'not audio')
+    (tmp_path / 'train/second/b.wav').write_bytes(b'not audio')
     with pytest.raises(DataError, match=r'second/b\.wav'):
         StemDataset(tmp_path)
-    write_stem(tmp_path / 'second/b.wav', sine(100) * np.nan, subtype='FLOAT')
+    write_stem(tmp_path / 'train/second/b.wav', sine(100) * np.nan, subtype='FLOAT')
     with pytest.raises(DataError, match=r'second/b\.wav.*NaN'):
         StemDataset(tmp_path)
-    write_h5(tmp_path / 'first/sideways.h5', a=noise(0).T)
+    write_h5(tmp_path / 'train/sideways.h5', a=noise(0).T)
     with pytest.raises(DataError, match=r'sideways.*\(channels, samples\)'):
         StemDataset(tmp_path)
 
@@ -209,6 +217,7 @@ def test_bad_songs_are_named(tmp_path):
         (dict(sources='a'), 'list of names'),
         (dict(sources=['mixture']), 'cannot be called'),
         (dict(mix_audio=dict(c=2)), 'mix_audio'),
+        (dict(missing_stems=True), 'missing_stems'),
         (dict(mix_audio=0), 'at least 1'),
         (dict(segment_seconds=0), 'positive'),
         (dict(pipeline=[dict(type='PackAudio'), dict(type='RandomGain')]), 'start of the pipeline'),

@@ -1,8 +1,12 @@
 import pytest
 
-from mmdata_ext.codecs.audio_songs import find_songs
+from mmdata_ext.datasets import StemDataset
 from mmdata_ext.errors import DataError, MissingFileError
 from tests.audio_support import RATE, noise, sine, write_h5, write_stem
+
+
+def find_songs(root):
+    return StemDataset(root, lazy_init=True).list_songs(str(root), None)
 
 
 def test_songs_are_found_at_any_depth_and_bad_ones_say_why(tmp_path):
