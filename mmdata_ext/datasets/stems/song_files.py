@@ -145,7 +145,8 @@ class SongFilesDataset(TableDataset):
     def _request(self, index: FileIndex) -> Request:
         """What a source's own folder is read with. It is divided as ``data_root`` is."""
         if not (sources := self._sources_in(index.root)):  # a folder as the split
-            return dataclasses.replace(self.request, spec=None, splitting=Splitting())
+            stems = self.request.sources or self.read_all_splits()[1].stored('source').texts
+            return Request(self.TASK, layout=self.request.layout, sources=tuple(stems))
         main = (self.spec or DatasetSpec.load(self.request.spec or {'task': self.TASK})).splitting
         test = None if main.test_share in (0, DEFAULT_SHARES[self.TASK][1]) else main.test_share
         shares = dataclasses.replace(main, val_share=main.val_share or None, test_share=test)

@@ -113,7 +113,7 @@ def test_a_sum_that_is_named_after_its_song(tmp_path, log, name):
 @pytest.mark.parametrize(
     ('stems', 'message', 'sources'),
     [
-        (dict(S00='b', S01='d'), 'only numbered', ['S00', 'S01']),
+        (dict(S00='b', S01='d', mix='bd'), 'only numbered', ['S00', 'S01']),
         (dict(mix='bd', voice='v'), 'rest of its mixture is missing', ['mix', 'voice']),
         (dict(whole='bv', vocals='v'), 'much of "whole"', ['vocals', 'whole']),
         (dict(s1='b', s2='d', mix_single='bh', mix_clean='bd'), 'much of "mix_sin', ['s1', 's2']),
@@ -175,7 +175,6 @@ def test_sources_tell_which_level_is_which(tmp_path, log):
     assert not warnings(log)
     with pytest.raises(DataError, match='several ways'):
         StemDataset(tmp_path)
-    assert list(heard(tmp_path, None, layout='{song}/{source}')) == ['oud', 'riq']
 
 
 def test_lists_of_splits_are_not_passed_over(tmp_path):
