@@ -62,7 +62,9 @@ def test_streaming_equals_holding_the_song(tmp_path, samples, rate, channels, mo
 
 JOBS = {
     'separate': lambda folder: separate_file(separator(), folder / 'song/a.wav', folder / 'out'),
-    'pack': lambda folder: pack_songs([Song('a', folder / 'song', ('a.wav',))], 3000, 2, folder / 'out'),
+    'pack': lambda folder: pack_songs(
+        [Song('a', folder / 'song', ('a.wav',))], 3000, 2, folder / 'out'
+    ),
 }
 
 

@@ -165,11 +165,11 @@ def test_every_planted_stem_fault_is_found_and_nothing_else(songs, check):
     assert_faults(
         found,
         {
-            ('warning', 'train', 'missing_stem'): ['"b"'],
+            ('error', 'train', 'missing_stem'): ['"b"'],
             ('error', 'train', 'undecodable'): ['c/bass.wav'],
             ('warning', 'train', 'silent_stem'): ['a: bass'],
             ('warning', 'train', 'clipped_stem'): ['a: voice'],
-            ('warning', 'train', 'cut_short'): ['a/bass.wav is cut short'],
+            ('error', 'train', 'cut_short'): ['a/bass.wav is cut short'],
             ('warning', 'train', 'uneven_stems'): ['d: bass 1.00 s, voice 2.00 s'],
             ('warning', 'train', 'duplicate'): ['c: voice'],
             ('warning', 'test', 'leaked'): ['=1+1: voice'],

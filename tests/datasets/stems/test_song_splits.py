@@ -216,7 +216,7 @@ class Prepares(StemDataset):
 def test_overrides_take_effect_in_items_and_batches(tmp_path):
     root = write_tone_songs(tmp_path)
     chunks = Overrides(root, 'train', test_mode=True, segment_seconds=2)
-    batch = Stream(chunks, 3)[0]
+    batch = chunks.read_batch(np.arange(3), np.arange(3, dtype=np.uint64))
     assert list(zip(batch['song'], batch['start'])) == [
         ('song 2', 16000),
         ('song 2', 0),
