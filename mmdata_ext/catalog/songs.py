@@ -12,7 +12,7 @@ from typing import Any
 
 from ..annotations.patterns import Pattern
 from ..codecs.audio import AUDIO_SUFFIXES
-from ..codecs.audio_songs import Song, StoredSong, as_path, songs_among, whole_song_suffix
+from ..codecs.audio_songs import Song, StoredSong, as_path, whole_song_suffix
 from ..codecs.images import IMAGE_SUFFIXES
 from ..errors import ConfigError, DataError, MMDataError, suggest
 from ..storage.paths import join
