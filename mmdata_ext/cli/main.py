@@ -14,6 +14,7 @@ from collections.abc import Iterator, Sequence
 
 from .. import __version__, _import_everything
 from ..errors import MMDataError
+from .options import as_flags
 
 COMMANDS = (
     *('check', 'browse', 'download', 'pack', 'cache'),
@@ -44,10 +45,13 @@ def build_parser(wanted: Sequence[str]) -> argparse.ArgumentParser:
     return parser
 
 
-def explain(error: Exception) -> str | None:
+def explain(error: Exception, args: argparse.Namespace) -> str | None:
     """The message for an error that the user can fix, or None."""
     if isinstance(error, MMDataError | OSError):
-        return str(error)
+        message = str(error)
+        for shown, arguments in getattr(error, 'offers', {}).items():
+            message = message.replace(f'  {shown}  ', f'  {as_flags(arguments, args) or shown}  ')
+        return message
     if isinstance(error, TypeError | KeyError | ValueError) and _CONFIG_MISTAKE.search(str(error)):
         problem = str(error.args[0]).partition(' Please check')[0].rstrip('.')
         return f'{problem}. Check the config and --cfg-options.'
@@ -101,7 +105,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     except KeyboardInterrupt:
         return 130
     except Exception as error:
-        message = explain(error)
+        message = explain(error, args)
         if message is None or args.traceback:
             raise
         sys.stderr.write(f'mmdata {args.command}: error: {message}\n')

@@ -5,8 +5,9 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
+import shlex
 import sys
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -60,6 +61,46 @@ def config_from(args: argparse.Namespace) -> Config:
         sys.path.append(os.getcwd())  # for the modules that custom_imports names
     options = parse_options('--cfg-options', args.cfg_options)
     return load_config(args.config, args.data_root, options)
+
+
+def add_data_arguments(parser: Any) -> None:
+    parser.add_argument('--layout', action='append', help='a known layout, or one of the patterns')
+    parser.add_argument('--ann-file', metavar='FILE', help='the list in the folder that has labels')
+    parser.add_argument('--columns', nargs='+', metavar='KEY=HEADING', help='as identity=whale_id')
+
+
+def data_arguments(args: argparse.Namespace) -> dict[str, Any]:
+    """What the flags of :func:`add_data_arguments` say, as a dataset's arguments."""
+    layout = args.layout[0] if len(args.layout or ()) == 1 else args.layout
+    columns = parse_options('--columns', args.columns or ())
+    given = dict(layout=layout, ann_file=args.ann_file, columns=columns)
+    return {name: value for name, value in given.items() if value}
+
+
+def as_flags(arguments: Mapping[str, Any], args: argparse.Namespace) -> str | None:
+    """A dataset's arguments as this command takes them. None if it does not."""
+
+    def pairs(values: Mapping[str, Any], prefix: str = '') -> Iterator[str]:
+        for key, value in values.items():
+            items = value if isinstance(value, list | tuple) else [value]
+            yield f'{prefix}{key}={",".join(map(str, items))}'
+
+    words: list[str] = []
+    for name, value in arguments.items():
+        if name in ('layout', 'ann_file') and name in args:
+            for text in [value] if isinstance(value, str) else value:
+                words += [f'--{name.replace("_", "-")}', text]
+        elif name == 'columns' and name in args:
+            words += ['--columns', *pairs(value)]
+        elif args.command == 'check' and name not in ('spec', 'data_root'):
+            is_nested = isinstance(value, Mapping)
+            words += [
+                '--cfg-options',
+                *(pairs(value, f'{name}.') if is_nested else pairs({name: value})),
+            ]
+        else:
+            return None
+    return shlex.join(words)
 
 
 def check_outputs(args: argparse.Namespace) -> None:

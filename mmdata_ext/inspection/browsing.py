@@ -25,8 +25,7 @@ def save_batch(cfg: Config, step: int, path: StrPath, seed: int | None = None) -
         path: A ``.png`` or ``.jpg`` file.
         seed: By default the config's.
     """
-    path = Path(path)
-    picture_format(path)
+    picture_format(path := Path(path))
     check_count('step', step, least=0)
     if not (loader_cfg := cfg.get('train_dataloader')):
         raise ConfigError(f'{cfg.filename} has no train_dataloader to browse.')

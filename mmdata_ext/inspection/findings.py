@@ -63,9 +63,7 @@ class DataReport:
 
     splits: dict[str, dict[str, Any]] = field(default_factory=dict)
     findings: list[Finding] = field(default_factory=list)
-    pairs: list[Callable[[], Iterable[Tile]]] = field(
-        default_factory=list, repr=False, compare=False
-    )
+    pairs: list[Callable[[], Iterable[Tile]]] = field(default_factory=list, repr=False)
 
     @property
     def ok(self) -> bool:
@@ -103,33 +101,20 @@ class DataReport:
         for split, facts in self.splits.items():
             counts = (f'{v:,} {name}' for name, v in facts.items() if not isinstance(v, dict))
             lines.append(f'{split}: {", ".join(counts)}')
-            lines += [
-                f'  {k.replace("_", " ")}: {_balance(v)}'
-                for k, v in facts.items()
-                if isinstance(v, dict) and v
-            ]
+            balances = ((k, v) for k, v in facts.items() if isinstance(v, dict) and v)
+            lines += [f'  {k.replace("_", " ")}: {_balance(v)}' for k, v in balances]
         totals = dict.fromkeys(SEVERITIES, 0)
         for found in self.findings:
             count = len(found.items)
             totals[found.severity] += count
-            lines += [
-                '',
-                f'{found.severity.upper()} in {found.split}: {_heading(found.kind)} ({count:,})',
-            ]
-            lines += [f'  {_cut(item)}' for item in found.items[:limit]]
+            heading = _HEADINGS.get(found.kind, found.kind.replace('_', ' '))
+            lines += ['', f'{found.severity.upper()} in {found.split}: {heading} ({count:,})']
+            # A group of a thousand blank images would fill the screen.
+            lines += [f'  {i:.1000}' + '...' * (len(i) > 1000) for i in found.items[:limit]]
             if count > limit:
                 lines.append(f'  ... and {count - limit:,} more, which --json lists')
         lines += ['', f'{totals["error"]:,} error(s), {totals["warning"]:,} warning(s).']
         return '\n'.join(map(printable, lines)).lstrip()
-
-
-def _cut(item: str, most: int = 1000) -> str:
-    """A group of a thousand blank images would fill the screen."""
-    return item if len(item) <= most else f'{item[:most]}...'
-
-
-def _heading(kind: str) -> str:
-    return _HEADINGS.get(kind, kind.replace('_', ' '))
 
 
 def _balance(counts: dict[str, float]) -> str:

@@ -1,13 +1,6 @@
 """A model for each task, with backbones, losses and preprocessors."""
 
-from .backbones import (
-    Backbone,
-    ConvNet,
-    HubBackbone,
-    LeNet5,
-    ResNet,
-    TimmBackbone,
-)
+from .backbones import ConvNet, HubBackbone, LeNet5, ResNet, TimmBackbone
 from .base import portable_config
 from .classifier import Classifier, PhotoClassifier
 from .losses import AcrossRanks, BatchHardTripletLoss, MetricLearningLoss
@@ -18,7 +11,6 @@ from .separation import AudioDataPreprocessor, MaskSeparator
 __all__ = [
     'AcrossRanks',
     'AudioDataPreprocessor',
-    'Backbone',
     'BatchHardTripletLoss',
     'Classifier',
     'ConvNet',

@@ -3,29 +3,54 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
+import torch
 from mmengine.model import BaseModel
 from torch import nn
 
-from .backbones import Backbone
+from ..errors import ConfigError, check_choice
+from .backbones.base import Backbone
 from .weights import pretrained_last
 
 
 class ImageModel(BaseModel):
-    """A ``BaseModel`` whose ``init_cfg=dict(type='Pretrained')`` reads our checkpoints, safely."""
+    """A backbone and a head. Its ``init_cfg=dict(type='Pretrained')`` reads our checkpoints safely.
+
+    ``mode='tensor'`` gives :meth:`outputs`, ``'predict'`` a dict for each image, and ``'loss'`` the
+    losses. The label is ``class_index`` where a batch has it, and else ``gt_label``.
+    """
 
     backbone: nn.Module
+    outputs: Callable[[torch.Tensor], torch.Tensor]
+    losses: Callable[[torch.Tensor, Mapping[str, Any]], dict[str, torch.Tensor]]
+    predictions: Callable[[torch.Tensor, Mapping[str, Any]], list[dict[str, Any]]]
 
     def init_weights(self) -> None:
         with pretrained_last(self):
             super().init_weights()
 
+    def forward(self, inputs: torch.Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:
+        check_choice('mode', mode, ('tensor', 'predict', 'loss'))
+        if mode == 'loss':
+            return self.losses(inputs, data_samples or {})
+        outputs = self.outputs(inputs)
+        return outputs if mode == 'tensor' else self.predictions(outputs, data_samples or {})
 
-def labels_of(columns: Mapping[str, Any]) -> Any:
-    """``class_index`` where a batch has it, as identity datasets do, else ``gt_label`` or None."""
-    return columns.get('class_index', columns.get('gt_label'))
+
+def labels_of(columns: Mapping[str, Any], count: int | None = None) -> torch.Tensor:
+    """The labels to train on, checked against the model's ``count`` of classes."""
+    if (given := columns.get('class_index', columns.get('gt_label'))) is None:
+        raise ConfigError(f'Training needs "class_index" or "gt_label", not {sorted(columns)}.')
+    labels = given.long() if torch.is_tensor(given) else torch.tensor(given).long()
+    # On a GPU this check would stall every step; the loss asserts the same there.
+    if count and labels.is_cpu and not 0 <= labels.min() <= labels.max() < count:
+        raise ConfigError(
+            f'The labels run from {labels.min()} to {labels.max()}, but the model has '
+            f"num_classes={count}. Set model.num_classes='auto'."
+        )
+    return labels
 
 
 def portable_config(config: Mapping[str, Any], model: nn.Module) -> dict[str, Any]:

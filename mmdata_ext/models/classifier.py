@@ -10,17 +10,10 @@ import torch
 from torch import nn
 from torch.nn import functional as F
 
-from ..errors import (
-    ConfigError,
-    DataError,
-    check_choice,
-    check_count,
-    check_probability,
-    inform,
-    warn,
-)
+from ..errors import ConfigError, DataError, check_count, check_probability, inform, warn
 from ..registry import MODELS, register
-from .backbones import build_backbone, feature_width, pool_features
+from .backbones.base import build_backbone, feature_width
+from .backbones.pooling import pool_features
 from .base import ImageModel, labels_of
 from .heads import class_head
 from .photos import SHRINKAGES, PhotoModel
@@ -51,24 +44,11 @@ def weights_of_classes(
     return torch.where(given > 0, given.sum() / (given.count_nonzero() * given), 0)
 
 
-def cross_entropy(
-    logits: torch.Tensor, labels: torch.Tensor | None, **options: Any
-) -> torch.Tensor:
-    if labels is None:
-        raise ConfigError('Classifier cannot train on a batch without "gt_label".')
-    try:
-        return F.cross_entropy(logits, labels.long(), **options)
-    except IndexError as error:
-        raise ConfigError(
-            f'The labels run from {int(labels.min())} to {int(labels.max())}, but the model '
-            f"has num_classes={logits.shape[1]}. Set model.num_classes='auto'."
-        ) from error
-
-
 def class_predictions(logits: torch.Tensor, columns: Mapping[str, Any]) -> list[dict[str, Any]]:
     # Doubles keep confident scores apart, which ROC AUC and the log-likelihood depend on.
     scores = logits.detach().cpu().double().softmax(1).numpy()
-    known = {'gt_label': labels_of(columns), 'sample_idx': columns.get('sample_idx')}
+    labels = columns.get('class_index', columns.get('gt_label'))
+    known = {'gt_label': labels, 'sample_idx': columns.get('sample_idx')}
     results = {name: column.tolist() for name, column in known.items() if column is not None}
     results |= {'pred_score': scores, 'pred_label': scores.argmax(1).tolist()}
     return [dict(zip(results, values)) for values in zip(*results.values())]
@@ -78,7 +58,6 @@ def class_predictions(logits: torch.Tensor, columns: Mapping[str, Any]) -> list[
 class Classifier(ImageModel):
     """A backbone, global pooling and a linear layer, trained with cross-entropy.
 
-    The label is ``class_index`` where the batch has it, as identity datasets do, else ``gt_label``.
     ``mode='predict'`` gives one dict a sample: ``pred_score`` (probabilities), ``pred_label``,
     and ``gt_label`` and ``sample_idx`` where known. ``mode='tensor'`` gives logits.
 
@@ -95,6 +74,7 @@ class Classifier(ImageModel):
     """
 
     class_weights: torch.Tensor | None
+    predictions = staticmethod(class_predictions)
 
     def __init__(
         self,
@@ -118,21 +98,17 @@ class Classifier(ImageModel):
     def extract_features(self, inputs: torch.Tensor) -> torch.Tensor:
         return pool_features(self.backbone(inputs))
 
-    def forward(
-        self, inputs: torch.Tensor, data_samples: dict[str, Any] | None = None, mode: str = 'tensor'
-    ) -> Any:
-        check_choice('mode', mode, ('tensor', 'loss', 'predict'))
-        logits = self.head(self.extract_features(inputs))
-        if mode == 'tensor':
-            return logits
-        if mode == 'predict':
-            return class_predictions(logits, data_samples or {})
-        labels, smoothing = labels_of(data_samples or {}), self.label_smoothing
+    def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
+        return self.head(self.extract_features(inputs))
+
+    def losses(self, inputs: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
+        labels, smoothing = labels_of(columns, self.num_classes), self.label_smoothing
+        logits = self.outputs(inputs)
         if self.class_weights is None:
-            return {'loss': cross_entropy(logits, labels, label_smoothing=smoothing)}
+            return {'loss': F.cross_entropy(logits, labels, label_smoothing=smoothing)}
         # torch would divide by the batch's weights, which differ with how ranks share the batch.
-        losses = cross_entropy(logits, labels, label_smoothing=smoothing, reduction='none')
-        return {'loss': (losses * self.class_weights[labels.long()]).mean()}
+        each = F.cross_entropy(logits, labels, reduction='none', label_smoothing=smoothing)
+        return {'loss': (each * self.class_weights[labels]).mean()}
 
 
 @register(MODELS)
@@ -153,6 +129,7 @@ class PhotoClassifier(PhotoModel):
     """
 
     was_calibrated: torch.Tensor
+    predictions = staticmethod(class_predictions)
 
     def __init__(
         self,
@@ -175,30 +152,20 @@ class PhotoClassifier(PhotoModel):
         """Whether its confidence was fitted on held-out pictures. Fine-tuning clears it."""
         return bool(self.was_calibrated)
 
-    def forward(self, inputs: torch.Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:
-        check_choice('mode', mode, ('tensor', 'predict', 'loss'))
+    def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
         features = self.extract_features(inputs)
         with torch.autocast(features.device.type, enabled=False):  # large terms cancel
-            logits = self.head(features)
-        if mode == 'tensor':
-            return logits
-        if mode == 'predict':
-            return class_predictions(logits, data_samples or {})
+            return self.head(features)
+
+    def losses(self, inputs: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
         self.was_calibrated.fill_(False)
-        return {'loss': cross_entropy(logits, labels_of(data_samples or {}))}
+        return {'loss': F.cross_entropy(self.outputs(inputs), labels_of(columns, self.num_classes))}
 
     def fit(self, features: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
-        labels = labels_of(columns)
-        if labels is None:
-            raise ConfigError('PhotoClassifier cannot be fitted on data without "gt_label".')
-        if labels.min() < 0 or labels.max() >= self.num_classes:
-            raise ConfigError(
-                f'The labels run from {labels.min()} to {labels.max()}, but the model has '
-                f"num_classes={self.num_classes}. Set model.num_classes='auto'."
-            )
+        labels = labels_of(columns, self.num_classes).numpy()
         if labels.min() == labels.max():
             raise DataError('All the training pictures are of one class. A classifier needs two.')
-        scatter = self._scatter(features, labels.astype(np.int64), self.num_classes)
+        scatter = self._scatter(features, labels, self.num_classes)
         settings = class_head.choose_settings(scatter, columns.get('group'), self.shrinkages)
         if settings.held_out_accuracy is None:
             warn(
@@ -217,8 +184,6 @@ class PhotoClassifier(PhotoModel):
             settings = settings._replace(prior=0)
         elif self.class_weights is not None:
             odds = np.array(self.class_weights, float)
-        with torch.no_grad():
-            layer = class_head.linear_layer(scatter, settings, odds)
-            for parameter, values in zip((self.head.weight, self.head.bias), layer):
-                parameter.copy_(torch.from_numpy(values))
+        weight, bias = map(torch.from_numpy, class_head.linear_layer(scatter, settings, odds))
+        self.head.load_state_dict({'weight': weight, 'bias': bias})
         self.was_calibrated.fill_(settings.held_out_accuracy is not None)

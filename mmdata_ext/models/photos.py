@@ -13,7 +13,8 @@ from ..errors import (
     ConfigError,
     DataError,
 )
-from .backbones import Backbone, build_backbone, feature_width, pool_features
+from .backbones.base import Backbone, build_backbone, feature_width
+from .backbones.pooling import pool_features
 from .base import ImageModel
 from .heads.scatter import Scatter
 from .preprocessor import FROM_WEIGHTS, build_preprocessor

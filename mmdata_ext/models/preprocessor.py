@@ -14,7 +14,7 @@ from torch import nn
 from ..core.batch import to_tensor
 from ..errors import ConfigError
 from ..registry import MODELS, register
-from .backbones import Backbone
+from .backbones.base import Backbone
 
 FROM_WEIGHTS = {'mean': 'pretrained', 'std': 'pretrained'}
 

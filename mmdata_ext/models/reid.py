@@ -9,16 +9,10 @@ import numpy as np
 import torch
 from torch import nn
 
-from ..errors import (
-    ConfigError,
-    check_choice,
-    check_count,
-    check_probability,
-    inform,
-    warn,
-)
+from ..errors import ConfigError, check_count, check_probability, inform, warn
 from ..registry import MODELS, register
-from .backbones import build_backbone, feature_width, pool_features
+from .backbones.base import build_backbone, feature_width
+from .backbones.pooling import pool_features
 from .base import ImageModel, labels_of
 from .heads import identity_head
 from .heads.strangers import LEAST_IDENTITIES, StrangerScores
@@ -34,17 +28,9 @@ _FEW_IDENTITIES = 20
 def embedding_predictions(embeddings: torch.Tensor, data_samples: Any) -> list[dict[str, Any]]:
     """A dict for each image, with its ``embedding`` and its columns."""
     columns: dict[str, Any] = {'embedding': embeddings.detach().cpu().numpy()}
-    for name, column in (data_samples or {}).items():
+    for name, column in data_samples.items():
         columns[name] = column.tolist() if isinstance(column, torch.Tensor) else column
     return [dict(zip(columns, values)) for values in zip(*columns.values())]
-
-
-def identities_of(columns: Mapping[str, Any], model: nn.Module) -> Any:
-    if (labels := labels_of(columns)) is None:
-        raise ConfigError(
-            f'{type(model).__name__} needs "class_index", but the batch has {sorted(columns)}.'
-        )
-    return labels
 
 
 @register(MODELS)
@@ -65,6 +51,8 @@ class ReIDModel(ImageModel):
             mirror images. It suits a model that was trained on all of them. Training is unchanged.
         data_preprocessor: By default an ``ImagePreprocessor`` that scales pixels to 0..1.
     """
+
+    predictions = staticmethod(embedding_predictions)
 
     def __init__(
         self,
@@ -91,40 +79,21 @@ class ReIDModel(ImageModel):
         self.classifier = nn.Linear(width, check_count('num_classes', num_classes), bias=False)
         nn.init.normal_(self.classifier.weight, std=0.001)
 
-    def forward(self, inputs: torch.Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:
-        """Embed normalised images.
-
-        Returns:
-            For ``'tensor'``, the N×D embeddings. For ``'predict'``, a dict for each image with its
-            ``embedding`` and its columns. For ``'loss'``, the losses; it reads ``class_index``.
-        """
-        check_choice('mode', mode, ('tensor', 'predict', 'loss'))
-        if mode == 'loss':
-            return self._losses(pool_features(self.backbone(inputs)), data_samples or {})
+    def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
         views = [self._embed(inputs, orientation) for orientation in range(self.orientations)]
-        embeddings = torch.cat(views, 1) / len(views) ** 0.5
-        return embeddings if mode == 'tensor' else embedding_predictions(embeddings, data_samples)
+        return torch.cat(views, 1) / len(views) ** 0.5
 
     def _embed(self, inputs: torch.Tensor, orientation: int) -> torch.Tensor:
         if orientation:
             inputs = (inputs.flip(3) if orientation >= 4 else inputs).rot90(orientation, (2, 3))
         return nn.functional.normalize(self.neck(pool_features(self.backbone(inputs))).float())
 
-    def _losses(self, features: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
-        labels, classes = identities_of(columns, self).long(), self.classifier.out_features
-        # On a GPU this check would stall every step; the loss asserts the same there.
-        if labels.is_cpu and not 0 <= labels.min() <= labels.max() < classes:
-            raise ConfigError(
-                f'The batch has class indices from {labels.min()} to {labels.max()}, but the model '
-                f"has num_classes={classes}. Set num_classes='auto'."
-            )
+    def losses(self, inputs: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
+        labels = labels_of(columns, self.classifier.out_features)
+        features = pool_features(self.backbone(inputs))
         logits = self.classifier(self.neck(features)).float()
-        return {
-            'loss_triplet': self.triplet(features, labels),
-            'loss_identity': nn.functional.cross_entropy(
-                logits, labels, label_smoothing=self.label_smoothing
-            ),
-        }
+        identity = nn.functional.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
+        return {'loss_triplet': self.triplet(features, labels), 'loss_identity': identity}
 
 
 @register(MODELS)
@@ -149,6 +118,7 @@ class PhotoReID(PhotoModel):
     """
 
     matrix: torch.Tensor
+    predictions = staticmethod(embedding_predictions)
 
     def __init__(
         self,
@@ -165,18 +135,15 @@ class PhotoReID(PhotoModel):
         self.triplet = build_metric_loss(triplet, len(self.centre))
         self.strangers = StrangerScores()
 
-    def forward(self, inputs: torch.Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:
-        check_choice('mode', mode, ('tensor', 'predict', 'loss'))
-        embeddings = nn.functional.normalize((self.extract_features(inputs) @ self.matrix).float())
-        if mode == 'tensor':
-            return embeddings
-        if mode == 'predict':
-            return embedding_predictions(embeddings, data_samples)
+    def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
+        return nn.functional.normalize((self.extract_features(inputs) @ self.matrix).float())
+
+    def losses(self, inputs: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
         self.strangers.forget()
-        return {'loss_triplet': self.triplet(embeddings, identities_of(data_samples or {}, self))}
+        return {'loss_triplet': self.triplet(self.outputs(inputs), labels_of(columns))}
 
     def fit(self, features: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
-        names, labels = np.unique(identities_of(columns, self), return_inverse=True)
+        names, labels = np.unique(labels_of(columns).numpy(), return_inverse=True)
         scatter = self._scatter(features, labels, len(names))
         cameras = columns.get('camera', np.full(len(labels), -1))
         settings = identity_head.choose_settings(

@@ -1,6 +1,8 @@
 """``mmdata check DIR``, and the checks that compare splits."""
 
 import json
+import re
+import shlex
 import shutil
 
 import cv2
@@ -8,6 +10,7 @@ import pytest
 from mmengine.config import Config
 from PIL import Image
 
+from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.engine.config import read_config
 from mmdata_ext.inspection import check_data, check_folder
 from mmdata_ext.stream.config import build_dataset
@@ -67,6 +70,71 @@ def test_a_folder_for_each_name_can_be_either_task_and_made_splits_do_not_leak(t
         assert sum(split['images'] for split in found.report.splits.values()) == 60
     assert mmdata('check', tmp_path, '--json', '--task', 'classification') == 0
     assert json.loads(capsys.readouterr().out)['reading']['dataset'] == other.dataset
+
+
+@pytest.fixture
+def parks(tmp_path):
+    """Either level of folders could be the identity."""
+    names = [f'{park}/{dog}/{n}.png' for park in 'nsew' for dog in range(6) for n in range(2)]
+    return write_scenes(tmp_path / "Ann's dogs", names, size=(32, 32))
+
+
+def pasted(printed, tmp_path, split='train'):
+    (tmp_path / 'pasted.py').write_text(printed[printed.index('_base_') :])
+    config = read_config(tmp_path / 'pasted.py')[f'{split}_dataloader'].dataset
+    return build_dataset({'dataset': {**config, 'pipeline': []}})
+
+
+def test_the_offered_flags_work_and_reach_the_printed_config(parks, tmp_path, capsys):
+    assert mmdata('check', parks, '--task', 'reid') == 1
+    counts = []
+    for flags, count in re.findall(r'^  (--.*?)  for (\d+) ', capsys.readouterr().err, re.M):
+        assert mmdata('check', parks, *shlex.split(flags)) == 0
+        printed = capsys.readouterr().out
+        found = [len(pasted(printed, tmp_path, split).pids) for split in ('train', 'test')]
+        assert printed.startswith('Taken as identities') and sum(found) == int(count)
+        counts.append(int(count))
+    assert set(counts) == {4, 6} and not (parks / 'mmdata.json').exists()
+
+
+def test_a_list_and_its_columns_reach_the_printed_config(parks, tmp_path, capsys):
+    paths = sorted(file.relative_to(parks) for file in parks.glob('*/*/*'))
+    lines = [f'{path},{path.parts[0]},d{path.parts[1]}\n' for path in paths]
+    (parks / 'my list.csv').write_text('file,label,who is it\n' + ''.join(lines))
+    flags = '--ann-file', 'my list.csv', '--columns', 'identity=who is it'
+    assert mmdata('check', parks, *flags, '--cfg-options', 'test_share=0.5') == 0
+    printed = capsys.readouterr().out
+    train, test = (
+        set(pasted(printed, tmp_path, split).read_column('identity')) for split in ('train', 'test')
+    )
+    assert 'test_share=0.5' in printed and sorted([*train, *test]) == [f'd{n}' for n in range(6)]
+
+
+def test_a_saved_spec_is_used_unasked_and_an_edited_one_is_kept(parks, tmp_path, capsys):
+    before, path = set(parks.rglob('*')), parks / 'mmdata.json'
+    for _ in range(2):
+        assert mmdata('check', parks, '--layout', '*/{identity}/*', '--save') == 0
+        assert set(parks.rglob('*')) == before | {path}
+    assert 'says so already' in capsys.readouterr().out
+    assert len(ReIDDataset(data_root=parks, test_share=0).pids) == 6
+    path.write_text(edited := json.dumps(json.loads(path.read_text()) | {'placeholders': ['0']}))
+    found = check_folder(parks)
+    assert sum(split['identities'] for split in found.report.splits.values()) == 5
+    assert not faults(found.report)
+    assert mmdata('check', parks, '--task', 'classification') == 1
+    assert path.read_text() == edited
+    flags = '--task', 'classification', '--layout', '{label}/**', '--save'
+    assert mmdata('check', parks, *flags) == 0
+    printed = capsys.readouterr().out
+    assert 'mmdata.json.old1' in printed and (parks / 'mmdata.json.old1').read_text() == edited
+    assert pasted(printed, tmp_path).metainfo['classes'] == tuple('ensw')
+    assert mmdata('check', shutil.make_archive(tmp_path / 'all', 'zip', parks), '--save') == 1
+    assert 'local folder' in capsys.readouterr().err
+
+
+def test_saving_for_another_task_reads_past_the_saved_spec(pets):
+    assert check_folder(pets, save=True).task == 'classification'
+    assert check_folder(pets, 'reid', save=True).task == check_folder(pets).task == 'reid'
 
 
 def test_songs(songs):
@@ -132,8 +200,10 @@ def test_labels_that_mean_another_class_than_in_train(tmp_path):
         (['empty'], 'empty'),
         (['digits'], 'mmdata check mnist --data-root digits'),
         (['empty', '--data-root', 'x'], 'change a config'),
+        (["Ann's pets", '--columns', 'label'], 'expected KEY=VALUE'),
+        (['mnist', '--save'], './mnist'),
         (['mnist', '--task', 'reid'], './mnist'),
-        (["Ann's pets", '--task', 'separation'], 'cannot be read as stems'),
+        (["Ann's pets", '--task', 'separation'], 'audio'),
         (["Ann's pets", '--copies', 'a.txt'], '.png or .jpg'),
     ],
 )

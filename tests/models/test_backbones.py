@@ -6,7 +6,7 @@ from torch import nn
 
 from mmdata_ext.errors import ConfigError, DataError, MissingFileError
 from mmdata_ext.models import ConvNet, ReIDModel, ResNet
-from mmdata_ext.models.backbones import feature_width
+from mmdata_ext.models.backbones.base import feature_width
 from mmdata_ext.models.backbones.pooling import average_to_grid, pool_features
 
 

@@ -18,23 +18,17 @@ from ...registry import DATASETS, type_of
 from ..findings import DataReport, recording
 from ..task import SplitToCheck, Survey, task_named
 
-_PICKED_ON_TEST = (
-    "val is the same data, so save_best picks the checkpoint on it. Give val split='val'."
-)
+SPLITS = ('train', 'val', 'test')
 
 
 def check_data(cfg: Config) -> DataReport:
     """Read every sample of the train, val and test datasets, and list what is wrong."""
-    loaders = {
-        s: cfg[f'{s}_dataloader'] for s in ('train', 'val', 'test') if cfg.get(f'{s}_dataloader')
-    }
+    loaders = {s: loader for s in SPLITS if (loader := cfg.get(f'{s}_dataloader'))}
     if not loaders:
         raise ConfigError(f'{cfg.filename} has no dataloader, so there is nothing to check.')
     report = DataReport()
     if 'val' in loaders and loaders['val'].get('dataset') == loaders.get('test', {}).get('dataset'):
         del loaders['val']
-        if ((cfg.get('default_hooks') or {}).get('checkpoint') or {}).get('save_best'):
-            report.add('note', 'message', 'test', [_PICKED_ON_TEST])
     surveys: dict[str, Survey] = {}
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         for split, loader in loaders.items():
@@ -78,9 +72,7 @@ def _try_loader(split: str, loader_cfg: dict, report: DataReport, whole: bool) -
     """Run the pipeline as a job would: on one batch, or on all if nothing has read them yet."""
     loader_cfg = {**_without_cache(loader_cfg), 'num_workers': 0}
     if whole or custom_part(loader_cfg):
-        loader_cfg = {
-            key: loader_cfg.get(key) for key in ('dataset', 'batch_size', 'global_batch_size')
-        }
+        loader_cfg = {k: loader_cfg.get(k) for k in ('dataset', 'batch_size', 'global_batch_size')}
     if whole:
         batches = build_loader(loader_cfg, 0, training=False)
         report.splits[split] = {'samples': sum(map(count_rows, batches))}

@@ -2,53 +2,49 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import fnmatch
+import itertools
+import os
 import shlex
-from collections.abc import Sequence
-from typing import Any, NamedTuple
+import shutil
+from pathlib import Path
+from typing import Any
 
 from mmengine.config import Config
 
-from ...catalog.songs import read_songs, recognise_stems
-from ...datasets.recognition import recognise_folder
-from ...engine.config import shipped_configs
-from ...errors import ConfigError, check_choice
+from ...annotations.index import FileIndex
+from ...annotations.spec import SPEC_FILE, DatasetSpec
+from ...datasets.opening import describe_spec
+from ...detect.choose import Ambiguous
+from ...detect.task import looks_like_identities, possible_tasks
+from ...errors import ConfigError, DataError, check_choice
+from ...registry import DATASETS
 from ...storage.files import StrPath
-from ...storage.paths import is_url
-from ...storage.storage import Storage, locate
-from ...storage.stores import list_folder, require_folder, stat_of
+from ...storage.storage import locate
+from ...storage.stores import require_folder
 from ...visualization.tables import printable
 from ..findings import DataReport, diverting
-from .config import check_data
+from .config import SPLITS, check_data
 
-_SPLITS = ('train', 'val', 'test')
-_CONFIG_SUFFIXES = ('.py', '.json', '.yaml', '.yml')
 _PUBLISHED = {
     '*-images-idx3-ubyte*': ('mnist', 'fashion_mnist'),
     'camelyonpatch_*.h5*': ('pcam',),
     'images_background*.zip': ('reid_omniglot',),
+}
+# For each task: what the data is then called, its dataset, and its shipped config.
+_TASKS = {
+    'reid': ('identities', 'ReIDDataset', 'reid_photos'),
+    'classification': ('classes', 'ClassificationDataset', 'classify_photos'),
+    'separation': ('stems', 'StemDataset', 'separation_stems'),
 }
 _IMAGES = [
     dict(type='LoadImages', at_least=64),
     dict(type='ResizeImages', height=64, width=64),
     dict(type='PackBatch'),
 ]
-
-
-class _Use(NamedTuple):
-    name: str
-    config: str
-    arguments: dict[str, Any]
-
-
-_USES = {
-    'reid': _Use('identities', 'reid_photos', dict(pipeline=_IMAGES)),
-    'classification': _Use('classes', 'classify_photos', dict(pipeline=_IMAGES)),
-    'separation': _Use(
-        'stems', 'separation_stems', dict(segment_seconds=1, pipeline=[dict(type='PackAudio')])
-    ),
-}
+_STEMS = dict(segment_seconds=1, pipeline=[dict(type='PackAudio')])
 
 
 @dataclasses.dataclass
@@ -59,6 +55,7 @@ class FolderCheck:
         task: The task that it is read for.
         description: What was recognised.
         dataset: Its dataset's config, with no ``split`` or ``pipeline``.
+        spec: Its ``DatasetSpec``, as a dict.
         other_tasks: The tasks that could read it too.
         report: As from ``check_data``.
     """
@@ -66,14 +63,15 @@ class FolderCheck:
     task: str
     description: str
     dataset: dict[str, Any]
-    other_tasks: list[str] = dataclasses.field(default_factory=list)
-    report: DataReport = dataclasses.field(default_factory=DataReport)
+    spec: dict[str, Any]
+    other_tasks: list[str]
+    report: DataReport
 
     def config_text(self) -> str:
         """A whole config file that trains on the folder."""
         arguments = ', '.join(f'{name}={value!r}' for name, value in self.dataset.items())
-        loaders = (f'{split}_dataloader = dict(dataset=dataset)' for split in _SPLITS)
-        base = f"_base_ = ['mmdata_ext::{_USES[self.task].config}.py']"
+        loaders = (f'{split}_dataloader = dict(dataset=dataset)' for split in SPLITS)
+        base = f"_base_ = ['mmdata_ext::{_TASKS[self.task][2]}.py']"
         return '\n'.join([base, f'dataset = dict({arguments})', *loaders])
 
     def to_dict(self) -> dict[str, Any]:
@@ -81,74 +79,88 @@ class FolderCheck:
         return {**self.report.to_dict(), 'reading': {**reading, 'config': self.config_text()}}
 
     def format(self) -> str:
-        lines = [printable(f'Taken as {_USES[self.task].name}: {self.description}.')]
-        lines += [
-            f'It could also be {_USES[task].name}. To check that, add --task {task}.'
-            for task in self.other_tasks
-        ]
+        lines = [printable(f'Taken as {_TASKS[self.task][0]}: {self.description}.')]
+        lines += [f'To take it as {_TASKS[t][0]}, add --task {t}.' for t in self.other_tasks]
         advice = 'To train on it, save this as my_config.py, and run: mmdata train my_config.py'
         return '\n'.join([*lines, '', self.report.format(), '', advice, '', self.config_text()])
 
 
-def names_data(name: str) -> bool:
-    """Whether a command's argument is data. A shipped config's name wins over a folder's."""
-    shipped = (path.stem for path in shipped_configs().glob('*.py'))
-    if name in shipped or name.endswith(_CONFIG_SUFFIXES):
-        return False
-    return is_url(name) or '/' in name.removeprefix('configs/') or stat_of(name) is not None
-
-
-def check_folder(folder: StrPath, task: str | None = None) -> FolderCheck:
+def check_folder(
+    folder: StrPath, task: str | None = None, save: bool = False, **arguments: Any
+) -> FolderCheck:
     """Recognise a folder, archive or URL, and check all its splits.
 
     Args:
         folder: What would be the ``data_root``.
         task: ``'reid'``, ``'classification'`` or ``'separation'``. By default the likeliest.
+        save: Write the spec as ``mmdata.json`` in the folder. One that differs is kept beside it.
+        **arguments: The dataset's, such as ``layout``, ``ann_file``, ``columns`` or ``group_by``.
     """
-    if task is not None:
-        check_choice('task', task, _USES)
+    index = FileIndex(root := locate(folder))
+    require_folder(root, 'Give a folder, a .zip or .tar, a URL, or a config.')
+    if save and not os.path.isdir(root):
+        raise ConfigError(f'--save needs a local folder. For {root}, use the printed config.')
     # The datasets log the same again, and the report has it from them.
     with diverting(lambda entry: None):
-        readings = _readings(locate(folder))
-    task = task or next(iter(readings))
-    if task not in readings:
-        raise ConfigError(
-            f'{locate(folder)} cannot be read as {_USES[task].name}. '
-            f'Use --task {" or ".join(readings)}.'
-        )
-    description, dataset, splits = readings[task]
-    common = {**dataset, **_USES[task].arguments}
-    loaders = {
-        f'{split}_dataloader': dict(
-            batch_size=2, dataset=dict(common, split=split, test_mode=split != 'train')
-        )
-        for split in splits
-    }
-    others = [other for other in readings if other != task]
-    return FolderCheck(task, description, dataset, others, check_data(Config(loaders)))
+        tasks = _tasks_to_try(index, task, arguments)
+        # A spec that names only its task reads past a saved one of another task.
+        afresh = {'spec': {'task': task}} if save and task else {}
+        opened, *others = _open(root, tasks, afresh | arguments)
+    spec, task = opened.spec, opened.TASK
+    dataset, description = dict(type=_TASKS[task][1], data_root=root), describe_spec(spec)
+    if save:
+        description += _save(spec, Path(root, SPEC_FILE))
+    else:
+        dataset |= arguments
+    common = dataset | (_STEMS if task == 'separation' else {'pipeline': _IMAGES})
+    present = {name if name in SPLITS else 'test' for name in opened.splits}
+    each = {name: dict(common, split=name, test_mode=name != 'train') for name in present}
+    loaders = {f'{name}_dataloader': dict(batch_size=2, dataset=each[name]) for name in each}
+    report = check_data(Config(loaders))
+    return FolderCheck(task, description, dataset, spec.to_dict(), [o.TASK for o in others], report)
 
 
-def _readings(folder: str) -> dict[str, tuple[str, dict[str, Any], Sequence[str]]]:
-    _listed_once = Storage([folder])
-    require_folder(folder, 'Give a folder, a .zip or .tar, a URL, or a config.')
-    files = list_folder(folder)[1]
+def _tasks_to_try(index: FileIndex, task: str | None, arguments: dict[str, Any]) -> list[str]:
     for pattern, configs in _PUBLISHED.items():
-        if names := fnmatch.filter(files, pattern):
-            runs = (f'mmdata check {name} --data-root {shlex.quote(folder)}' for name in configs)
+        if not arguments and (names := fnmatch.filter(index.files(''), pattern)):
+            runs = (f'mmdata check {c} --data-root {shlex.quote(index.root)}' for c in configs)
             raise ConfigError(
-                f'{folder} has {names[0]}, a file of a published set with a config of its own. '
+                f'{index.root} has {names[0]}, a file of a published set with a config of its own. '
                 f'Run: {", or ".join(runs)}'
             )
-    if stems := recognise_stems(folder):
-        has_val = 'val' in read_songs(folder).sides
-        return {'separation': (*stems, _SPLITS if has_val else ('train', 'test'))}
-    return {
-        found.task: (found.description, found.dataset, _splits_of(found.counts))
-        for found in recognise_folder(folder)
-    }
+    if task is not None:
+        check_choice('task', task, _TASKS)
+        return [task]
+    if not arguments.keys() & {'layout', 'ann_file', 'columns'} and SPEC_FILE in index.files(''):
+        return [DatasetSpec.load(index.whole(SPEC_FILE)).task]
+    return possible_tasks(index, arguments)
 
 
-def _splits_of(counts: dict[str, int]) -> list[str]:
-    """A query and a gallery are read together, as the test split."""
-    held = {split if split in _SPLITS else 'test' for split, count in counts.items() if count}
-    return [split for split in _SPLITS if split in held]
+def _open(root: str, tasks: list[str], arguments: dict[str, Any]) -> list[Any]:
+    """A dataset for each task that can read the data, likeliest first."""
+    opened, errors = [], []
+    for task in tasks:
+        config = dict(arguments, type=_TASKS[task][1], data_root=root, split='train')
+        dataset = DATASETS.build(config | {'lazy_init': True})
+        try:
+            _ = dataset.spec
+            opened.append(dataset)
+        except (ConfigError, DataError) as error:
+            errors.append(error)
+    if not opened:
+        raise next((error for error in errors if isinstance(error, Ambiguous)), errors[0])
+    is_first = len(opened) == 1 or looks_like_identities(*opened[0].read_all_splits()[:2])
+    return opened if is_first else opened[::-1]
+
+
+def _save(spec: DatasetSpec, path: Path) -> str:
+    """Write the spec, and say so. A file that says anything else may hold a person's work."""
+    kept = ''
+    if path.exists():
+        with contextlib.suppress(DataError):
+            if DatasetSpec.load(path).to_dict() == spec.to_dict():
+                return f'. {path} says so already'
+        names = (f'{path}.old{number}' for number in itertools.count(1))
+        kept = shutil.copy2(path, next(name for name in names if not os.path.exists(name)))
+    spec.save(path)
+    return f'. Wrote {path}' + f', and kept the earlier one as {kept}' * bool(kept)

@@ -15,7 +15,7 @@ from ...stream.config import global_batch_size
 from ...visualization import Page
 from ...visualization.charts import bar_chart, confusion_table
 from ..checks.images import ImageSurvey, image_source
-from ..samples import ResultSamples, batch_images, describe_batch, draw_batch
+from ..samples import ResultSamples, draw_batch
 from ..task import Evaluation, SplitToCheck
 
 MISTAKES, CLASSES, LISTED_CLASSES = 32, 30, 200
@@ -37,11 +37,8 @@ class ClassificationTask:
         return survey
 
     def browse(self, batch: Batch, source: Source | None, title: str, path: Path) -> list[Path]:
-        images = batch_images(batch, source)
-        facts = describe_batch(batch, source, len(images))
-        captions = [f'{fact["label"]}\n{fact["name"]}'.strip() for fact in facts]
-        width = max(8, int(np.ceil(np.sqrt(len(images)))))
-        return draw_batch(images, captions, [''] * len(images), width, title, path)
+        draw_batch(batch, source, title, path)
+        return [path]
 
     def report(self, page: Page, evaluation: Evaluation) -> None:
         for metric in evaluation.metrics_of(ClassificationMetric):
@@ -64,18 +61,10 @@ def _add_classification(page: Page, samples: ResultSamples) -> None:
     page.section('Confusion matrix', text)
     page.add(confusion_table(counts, [names[label] for label in shown]))
     if len(wrong) and samples.has_pictures:
-        page.section(
-            'Most confident mistakes', 'With the probability that the model gave its answer.'
-        )
+        page.section('Most confident mistakes', 'With the probability of the answer.')
         worst = wrong[np.argsort(-scores[wrong].max(1), kind='stable')[:MISTAKES]]
-        page.grid(
-            [
-                samples.tile(
-                    row, f'{scores[row].max():.1%}: {names[predicted[row]]}', kind='True: '
-                )
-                for row in worst
-            ]
-        )
+        answers = {row: f'{scores[row].max():.1%}: {names[predicted[row]]}' for row in worst}
+        page.grid([samples.tile(row, answers[row], kind='True: ') for row in worst])
     _add_classes(page, ClassCounts.of(labels, predicted, size), names)
 
 

@@ -5,12 +5,10 @@ from __future__ import annotations
 import collections
 import itertools
 import os
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
-from ...core.batch import Batch
 from ...core.triplets import TripletShape
 from ...datasets.source import Source
 from ...engine.config import leaf_datasets
@@ -23,7 +21,7 @@ from ...visualization import Page, Row
 from ...visualization.charts import line_chart
 from ..checks.images import ImageSurvey, image_source
 from ..findings import recording
-from ..samples import ResultSamples, batch_images, describe_batch, draw_batch
+from ..samples import ResultSamples
 from ..task import Evaluation, SplitToCheck
 from .classification import ClassificationTask
 
@@ -33,7 +31,7 @@ _CAMERA_RULE = " Images of the query's identity from its own camera are left out
 
 
 @register(TASKS, 'reid')
-class ReIDTask:
+class ReIDTask(ClassificationTask):
     """Images labelled by identity, with queries and a gallery."""
 
     def check(self, split: SplitToCheck) -> IdentitySurvey | None:
@@ -57,17 +55,6 @@ class ReIDTask:
                 shape.check(len(np.unique(survey.ids)))
         return survey
 
-    def browse(self, batch: Batch, source: Source | None, title: str, path: Path) -> list[Path]:
-        if not (shape := source.traits.triplet_shape if source else None):
-            return ClassificationTask().browse(batch, source, title, path)
-        images = batch_images(batch, source)
-        facts = describe_batch(batch, source, len(images))
-        captions = [
-            f['name'] + (f'\ncamera {f["camera"]}' if f['camera'] >= 0 else '') for f in facts
-        ]
-        labels = [fact['label'] for fact in facts]
-        return draw_batch(images, captions, labels, shape.ins_per_id, title, path)
-
     def report(self, page: Page, evaluation: Evaluation) -> None:
         for metric in evaluation.metrics_of(ReIDMetric):
             _add_retrieval(page, metric, ResultSamples(evaluation.dataset, metric.last_results))
@@ -78,20 +65,19 @@ class IdentitySurvey(ImageSurvey):
         super().__init__(split, source)
         self.use_cameras = all(metric.get('use_cameras', True) for metric in split.metrics)
         self.cameras = self.column('camera', -1)
-        self.is_query, self.is_gallery = (
-            self.column('is_query', True),
-            self.column('is_gallery', True),
-        )
+        self.is_query = self.column('is_query', True)
+        self.is_gallery = self.column('is_gallery', True)
         self._searches_train = self._has_train_as_gallery()
         if self._searches_train:
-            self.set_aside(~self.is_query)
+            self.is_own = self.is_query
 
     def _has_train_as_gallery(self) -> bool:
         """As a val split does that has only one image of each identity."""
         train = self.split.earlier.get('train')
         if self.split.name != 'val' or not isinstance(train, ImageSurvey) or self.is_query.all():
             return False
-        return set(itertools.compress(self.names, ~self.is_query)) <= set(train.names)
+        gallery = itertools.compress(self.images, ~self.is_query)
+        return {image.name for image in gallery} <= {image.name for image in train.images}
 
     def counts(self) -> dict[str, Any]:
         balance = self.balance()
@@ -108,22 +94,16 @@ class IdentitySurvey(ImageSurvey):
     def _is_ignored_copy(self, rows: list[int]) -> bool:
         """VeRi-776 keeps each query in its gallery too, where the camera rule leaves it out."""
         cameras = self.cameras[rows]
-        if not self.use_cameras:
-            return False
-        return sorted(self.is_gallery[rows]) == [False, True] and cameras[0] == cameras[1] >= 0
+        is_pair = self.use_cameras and sorted(self.is_gallery[rows]) == [False, True]
+        return is_pair and cameras[0] == cameras[1] >= 0
 
     def check_identity_sizes(self, wanted: int) -> None:
         _, first, group = np.unique(self.ids, return_index=True, return_inverse=True)
-        sizes = np.bincount(group, self.readable).astype(int)
-        small = [
-            f'{self.labels[first[g]]}: {sizes[g]} of K={wanted}'
-            for g in np.flatnonzero(sizes < wanted)
-        ]
-        self._warn('small_identity', small)
+        sizes = list(zip(np.array(self.labels)[first], np.bincount(group, self.readable)))
+        small = (f'{name}: {size:.0f} of K={wanted}' for name, size in sizes if size < wanted)
+        self.split.add('warning', 'small_identity', small)
         # Skipping replaces a broken image with another of its identity.
-        empty = (
-            f'No image of the identity {self.labels[row]} can be read.' for row in first[sizes == 0]
-        )
+        empty = (f'No image of the identity {name} can be read.' for name, n in sizes if not n)
         self.split.add('error', 'unusable', empty)
 
     def check_queries(self) -> None:
@@ -134,15 +114,11 @@ class IdentitySurvey(ImageSurvey):
         queries = np.flatnonzero(self.is_query & self.readable).tolist()
         items = []
         for row in queries:
-            total, name = by_identity[ids[row]], self.labels[row]
+            image, total, camera = self.images[row], by_identity[ids[row]], cameras[row]
             if total == int(self.is_gallery[row]):
-                items.append(f'{self.names[row]}: the gallery has no other image of {name}')
-            elif (
-                self.use_cameras
-                and cameras[row] >= 0
-                and total == by_camera[ids[row], cameras[row]]
-            ):
-                items.append(f'{self.names[row]}: the gallery has {name} only from the same camera')
+                items.append(f'{image.name}: the gallery has no other image of {image.label}')
+            elif self.use_cameras and camera >= 0 and total == by_camera[ids[row], camera]:
+                items.append(f'{image.name}: it finds {image.label} only from the same camera')
         severity = 'error' if len(items) == len(queries) else 'warning'
         self.split.add(severity, 'unmatched_query', items)
         if not queries:
@@ -152,19 +128,15 @@ class IdentitySurvey(ImageSurvey):
         if self._searches_train:
             return
         if self._numbers_from_zero() and train._numbers_from_zero():
-            note = (
-                'This split and train both number their identities from 0, as MSMT17 does, '
-                'so equal numbers are not reported as shared.'
-            )
+            note = 'Both this and train number their identities from 0, so they are not compared.'
             self.split.add('note', 'message', [note])
         else:
-            known = set(train.labels)
-            self._warn('shared_identity', [name for name in self.labels if name in known])
+            self.split.add('warning', 'shared_identity', sorted({*self.labels} & {*train.labels}))
 
     def _numbers_from_zero(self) -> bool:
         """A folder named after the number says that it is a name; MSMT17 pads its own to four."""
         labels = set(self.labels)
-        folders = {os.path.basename(os.path.dirname(name)) for name in self.names}
+        folders = {os.path.basename(os.path.dirname(image.name)) for image in self.images}
         return labels == set(map(str, range(len(labels)))) and not labels <= folders
 
 
@@ -217,23 +189,16 @@ def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> No
         shown = shown[np.argsort(right[shown], kind='stable')]
         (top,), _ = nearest(features[[query]], features[gallery[shown]], MATCHES, metric.distance)
         tiles = [samples.tile(query, 'Query')]
-        tiles += [
-            samples.tile(gallery[at], f'Rank {k}', bool(right[at]))
-            for k, at in enumerate(shown[top], 1)
-        ]
-        heading = (
-            f'{samples.describe(query)["name"]}: '
-            f'average precision {scores.average_precision[number]:.2f}, '
-            f'first right match at rank {scores.first_match[number]}'
-        )
-        return Row(heading, tiles)
+        for rank, at in enumerate(shown[top], 1):
+            tiles.append(samples.tile(gallery[at], f'Rank {rank}', bool(right[at])))
+        precision, first = scores.average_precision[number], scores.first_match[number]
+        found = f'average precision {precision:.2f}, first right match at rank {first}'
+        return Row(f'{os.path.basename(tiles[0].tooltip)}: {found}', tiles)
 
     rising = valid[np.argsort(scores.average_precision[valid], kind='stable')]
     worst = min(QUERIES, (len(rising) + 1) // 2)
     rule += ' This is before re-ranking.' * bool(metric.reranking)
     for name, chosen in (('Worst', rising[:worst]), ('Best', rising[worst:][::-1][:QUERIES])):
         if len(chosen):
-            page.section(
-                f'{name} queries', f'By average precision, each with its top matches.{rule}'
-            )
+            page.section(f'{name} queries', f'By average precision, with their matches.{rule}')
             page.rows([draw(number) for number in chosen])

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import numbers
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import torch
@@ -92,13 +92,7 @@ class Backbone(nn.Module):
 
     def measure_blocks(self, size: Sequence[int]) -> None:
         """Set the widths by a trial of :meth:`blocks`."""
-        convolutions = (module for module in self.modules() if isinstance(module, nn.Conv2d))
-        channels = next((convolution.in_channels for convolution in convolutions), 3)
-        was_training = self.training
-        self.eval()
-        with torch.no_grad():
-            blocks = self.blocks(torch.zeros(1, channels, *size))
-        self.train(was_training)
+        blocks = trial(self, self.blocks, size)
         self.block_widths = tuple(block.shape[1] for block in blocks)
         self.feature_width = sum(self.block_widths)
 
@@ -162,11 +156,16 @@ def feature_width(backbone: nn.Module) -> int:
     """D of :func:`pool_features`: the backbone's ``feature_width``, or else found by a trial."""
     if isinstance(width := getattr(backbone, 'feature_width', None), int):
         return width
-    convolutions = (module for module in backbone.modules() if isinstance(module, nn.Conv2d))
+    return pool_features(trial(backbone, backbone, (224, 224))).shape[1]
+
+
+def trial(module: nn.Module, call: Callable[[torch.Tensor], Any], size: Sequence[int]) -> Any:
+    """What ``call`` gives for a blank image, without changing the module's statistics."""
+    convolutions = (own for own in module.modules() if isinstance(own, nn.Conv2d))
     channels = next((convolution.in_channels for convolution in convolutions), 3)
-    was_training = backbone.training
-    backbone.eval()
+    was_training = module.training
+    module.eval()
     with torch.no_grad():
-        width = pool_features(backbone(torch.zeros(2, channels, 224, 224))).shape[1]
-    backbone.train(was_training)
-    return width
+        result = call(torch.zeros(1, channels, *size))
+    module.train(was_training)
+    return result

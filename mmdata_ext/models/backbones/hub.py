@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import inspect
 import json
 import os
@@ -15,7 +16,7 @@ from torch import nn
 from ...errors import ConfigError, DataError, import_extra, inform
 from ...registry import MODELS, register
 from . import hub_files
-from .base import Backbone, ExpectedInput, choose_layers, height_and_width
+from .base import Backbone, ExpectedInput, choose_layers, height_and_width, trial
 
 _MOST_PREFIX_TOKENS = 16
 # These make transformers fetch or run something: code, kernels or another model.
@@ -89,24 +90,18 @@ class HubBackbone(Backbone):
         described = _describe(name, description)
         self._description = json.dumps(described, sort_keys=True)
         size = height_and_width(input_size or described['size'])
-        if described['mean']:
-            self.expected_input = ExpectedInput(
-                tuple(described['mean']), tuple(described['std']), size
-            )
+        if mean := described['mean']:
+            self.expected_input = ExpectedInput(tuple(mean), tuple(described['std']), size)
         self.net = self._build(transformers, _inert(described['architecture']))
         takes = inspect.signature(self.net.forward).parameters
         self._options = {key: True for key in ('interpolate_pos_encoding',) if key in takes}
-        channels = described['architecture'].get('num_channels', 3)
-        self.net.eval()
         try:
-            with torch.no_grad():
-                depth = len(self._states(torch.zeros(1, channels, *size)))
+            depth = len(trial(self, self._states, size))
         except (AttributeError, RuntimeError, TypeError, ValueError) as error:
             raise ConfigError(
                 f'"{name}" gives no layers for an image of {size[0]}×{size[1]} pixels ({error}). '
                 'Name a model that encodes an image alone, and an input_size that it takes.'
             ) from error
-        self.net.train()
         self.layers = choose_layers(layers, depth)
         self.measure_blocks(size)
         lists = (m for m in self.net.modules() if isinstance(m, nn.ModuleList | nn.Sequential))
@@ -136,25 +131,21 @@ class HubBackbone(Backbone):
 
     def start_weights(self) -> None:
         transformers = import_extra('transformers', 'photos')
-
-        def read(offline: bool) -> tuple[Any, dict[str, Any]]:
-            return type(self.net).from_pretrained(
-                self.name,
-                config=self.net.config,
-                dtype=torch.float32,
-                local_files_only=offline,
-                output_loading_info=True,
-                trust_remote_code=False,
-                use_kernels=False,
-                **self._arguments,
-            )
-
+        read = functools.partial(
+            type(self.net).from_pretrained,
+            config=self.net.config,
+            dtype=torch.float32,
+            output_loading_info=True,
+            trust_remote_code=False,
+            use_kernels=False,
+            **self._arguments,
+        )
         try:
             with _quietly(transformers):
                 try:
-                    trained, report = read(offline=True)
+                    trained, report = read(self.name, local_files_only=True)
                 except OSError:
-                    trained, report = read(offline=False)
+                    trained, report = read(self.name)
         except OSError as error:
             raise hub_files.cannot_fetch(self.name, error) from error
         except Exception as error:  # a damaged file can raise anything
