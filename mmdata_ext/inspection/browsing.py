@@ -9,6 +9,7 @@ from mmengine.registry import DefaultScope
 
 from ..datasets.source import traits_of
 from ..engine.loaders import build_loader, custom_part
+from ..engine.specs import RunData
 from ..errors import ConfigError, check_count
 from ..storage.files import StrPath
 from ..stream import StreamLoader
@@ -38,6 +39,7 @@ def save_batch(cfg: Config, step: int, path: StrPath, seed: int | None = None) -
     if seed is None:
         raise ConfigError("The config fixes no seed. Pass --seed, with the one in the run's log.")
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
+        loader_cfg = RunData.of_config(cfg).loader('train')
         loader = build_loader({**loader_cfg, 'num_workers': 0}, seed, training=True)
         source = None
         if isinstance(loader, StreamLoader):

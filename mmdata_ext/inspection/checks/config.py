@@ -13,26 +13,27 @@ from ...core.protocols import Traits
 from ...datasets.foreign import task_of_type
 from ...engine.config import leaf_datasets
 from ...engine.loaders import build_loader, custom_part
+from ...engine.specs import RunData
 from ...errors import ConfigError
 from ...registry import DATASETS, type_of
 from ..findings import DataReport, recording
 from ..task import SplitToCheck, Survey, task_named
 
-SPLITS = ('train', 'val', 'test')
-
 
 def check_data(cfg: Config) -> DataReport:
-    """Read every sample of the train, val and test datasets, and list what is wrong."""
-    loaders = {s: loader for s in SPLITS if (loader := cfg.get(f'{s}_dataloader'))}
-    if not loaders:
+    """Read every sample of the train, val and test datasets, as a run would have them."""
+    data, report = RunData.of_config(cfg), DataReport()
+    datasets = {s: loader.get('dataset') for s, loader in data.loaders.items() if loader}
+    if not datasets:
         raise ConfigError(f'{cfg.filename} has no dataloader, so there is nothing to check.')
-    report = DataReport()
-    if 'val' in loaders and loaders['val'].get('dataset') == loaders.get('test', {}).get('dataset'):
-        del loaders['val']
+    if datasets.get('val') == datasets.get('test') and not data.selector:
+        datasets.pop('val', None)
     surveys: dict[str, Survey] = {}
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
-        for split, loader in loaders.items():
+        for split in datasets:
             with recording(report, split):
+                if (loader := data.loader(split)) is None:
+                    continue
                 task = task_named(_task_of(loader))
                 metrics = _metrics(cfg.get(f'{split}_evaluator') or [])
                 to_check = SplitToCheck(split, _without_cache(loader), metrics, report, {**surveys})

@@ -19,6 +19,7 @@ from ...annotations.spec import SPEC_FILE, DatasetSpec
 from ...datasets.opening import describe_spec
 from ...detect.choose import Ambiguous
 from ...detect.task import looks_like_identities, possible_tasks
+from ...engine.specs import STAGES
 from ...errors import ConfigError, DataError, check_choice
 from ...registry import DATASETS
 from ...storage.files import StrPath
@@ -26,7 +27,7 @@ from ...storage.storage import locate
 from ...storage.stores import require_folder
 from ...visualization.tables import printable
 from ..findings import DataReport, diverting
-from .config import SPLITS, check_data
+from .config import check_data
 
 _PUBLISHED = {
     '*-images-idx3-ubyte*': ('mnist', 'fashion_mnist'),
@@ -70,7 +71,7 @@ class FolderCheck:
     def config_text(self) -> str:
         """A whole config file that trains on the folder."""
         arguments = ', '.join(f'{name}={value!r}' for name, value in self.dataset.items())
-        loaders = (f'{split}_dataloader = dict(dataset=dataset)' for split in SPLITS)
+        loaders = (f'{split}_dataloader = dict(dataset=dataset)' for split in STAGES)
         base = f"_base_ = ['mmdata_ext::{_TASKS[self.task][2]}.py']"
         return '\n'.join([base, f'dataset = dict({arguments})', *loaders])
 
@@ -113,7 +114,7 @@ def check_folder(
     else:
         dataset |= arguments
     common = dataset | (_STEMS if task == 'separation' else {'pipeline': _IMAGES})
-    present = {name if name in SPLITS else 'test' for name in opened.splits}
+    present = {name if name in STAGES else 'test' for name in opened.splits}
     each = {name: dict(common, split=name, test_mode=name != 'train') for name in present}
     loaders = {f'{name}_dataloader': dict(batch_size=2, dataset=each[name]) for name in each}
     report = check_data(Config(loaders))
