@@ -4,9 +4,9 @@ from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from ..errors import ConfigError
+from .options import add_data_arguments, data_arguments
 
 _IMAGE_FLAGS = ('max_side', 'shard_size', 'ann_file', 'columns', 'spec')
 _AUDIO_FLAGS = ('sample_rate', 'channels', 'sum')
@@ -20,17 +20,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         help='images: the new data_root. Songs: write <song>.h5 files that bytesep reads too '
         '(default: fill the cache)',
     )
-    parser.add_argument(
-        '--layout', action='append', help="a known layout's name, or a pattern; may be repeated"
-    )
+    add_data_arguments(parser)
     images = parser.add_argument_group('images')
     images.add_argument('--max-side', type=int, metavar='N', help='shrink larger images to this')
     images.add_argument(
         '--shard-size', type=float, metavar='MB', help='default: 1/32 of the set, from 1 to 64'
-    )
-    images.add_argument('--ann-file', metavar='FILE', help='the list in the folder that has labels')
-    images.add_argument(
-        '--columns', nargs='+', metavar='KEY=HEADING', help='as in identity=whale_id camera=None'
     )
     images.add_argument('--spec', metavar='FILE', help='what "mmdata check DIR --save" wrote')
     songs = parser.add_argument_group('songs')
@@ -42,16 +36,6 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='NAME=STEM+STEM',
         help='with --out, also store this sum of stems; may be repeated',
     )
-
-
-def _parse_columns(texts: list[str]) -> dict[str, Any]:
-    """Read the values as ``--cfg-options`` does, so that ``0``, ``None`` and ``a,b`` work."""
-    from mmengine.config import DictAction
-
-    if odd := [text for text in texts if '=' not in text]:
-        raise ConfigError(f'--columns {odd[0]}: expected KEY=HEADING, as in identity=whale_id.')
-    pairs = (text.split('=', 1) for text in texts)
-    return {k: v if ' ' in v and ',' not in v else DictAction._parse_iterable(v) for k, v in pairs}
 
 
 def run(args: argparse.Namespace) -> None:
@@ -75,9 +59,9 @@ def run(args: argparse.Namespace) -> None:
             raise ConfigError(
                 f'{folder} holds {content}, so --{name.replace("_", "-")} has no use.'
             )
-    layout = args.layout[0] if len(args.layout or ()) == 1 else args.layout
+    layout, ann_file, columns = map(data_arguments(args).get, ('layout', 'ann_file', 'columns'))
     if is_audio:
         print(pack_stems(folder, out, args.sample_rate, args.channels, args.sum or (), layout))
     else:
-        described = layout, args.ann_file, _parse_columns(args.columns or []), args.spec
+        described = layout, ann_file, columns, args.spec
         print(pack_images(folder, out, args.max_side, args.shard_size, *described))

@@ -11,7 +11,6 @@ from .mnist import MNIST, FashionMNIST, idx_files
 from .omniglot import Omniglot
 from .pcam import PCAM
 from .published import PublishedDataset
-from .recognition import FolderReading, recognise_folder
 from .reid import ReIDDataset
 from .stems import MUSDB18, StemDataset
 
@@ -23,7 +22,6 @@ __all__ = [
     'Constant',
     'DatasetSpec',
     'FashionMNIST',
-    'FolderReading',
     'ImageFilesDataset',
     'MixedDataset',
     'Omniglot',
@@ -34,5 +32,4 @@ __all__ = [
     'TableDataset',
     'TextColumn',
     'idx_files',
-    'recognise_folder',
 ]

@@ -107,7 +107,6 @@ def _link(similarities: sparse.csr_matrix, distance: float) -> np.ndarray:
     size, pairs = similarities.shape[0], sparse.triu(similarities, 1).tocoo()
     first, second = pairs.row.astype(np.int64), pairs.col
     distances = np.ones(size * (size - 1) // 2)
-    distances[size * first - first * (first + 1) // 2 + second - first - 1] = (1 - pairs.data).clip(
-        0
-    )
+    places = size * first - first * (first + 1) // 2 + second - first - 1
+    distances[places] = (1 - pairs.data).clip(0)
     return fcluster(linkage(distances, 'average'), distance, 'distance')

@@ -47,27 +47,18 @@ class Export:
 class _Network(nn.Module):
     """From pixels to the answer."""
 
-    mean: torch.Tensor
-    std: torch.Tensor
-    enrolled: torch.Tensor
-    owners: torch.Tensor
-
     def __init__(self, trained: TrainedModel, gallery: Gallery | None) -> None:
         super().__init__()
-        preprocessor = trained.model.data_preprocessor
+        used = trained.model.data_preprocessor
         self.model, self._answer = copy.deepcopy(trained.model).cpu(), trained.answer
-        for name, values in zip(('mean', 'std'), (preprocessor.mean, preprocessor.std)):
-            self.register_buffer(name, torch.tensor(values).float().reshape(-1, 1, 1))
-        self.has_gallery = gallery is not None
+        self.mean, self.std = (torch.tensor(x).view(-1, 1, 1) for x in (used.mean, used.std))
+        self.enrolled = None if gallery is None else torch.from_numpy(gallery.entries.features)
         if gallery is not None:
-            place = {name: number for number, name in enumerate(gallery.counts())}
-            owners = [place[name] for name in gallery.entries.names or ()]
-            self.register_buffer('enrolled', torch.from_numpy(gallery.entries.features))
-            self.register_buffer('owners', torch.tensor(owners))
+            self.owners = torch.tensor(np.searchsorted([*gallery.counts()], gallery.entries.names))
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
         answer = self._answer(self.model, (images - self.mean) / self.std)
-        if not self.has_gallery:
+        if self.enrolled is None:
             return (answer,)
         similarity, row = nn.functional.linear(answer, self.enrolled).max(1)
         return answer, similarity, self.owners[row]
@@ -116,9 +107,7 @@ def export_onnx(
     if model.gives_classes:
         metadata |= {'names': model.classes, 'calibrated': model.is_calibrated}
         if not model.is_calibrated:
-            warn(
-                "This model has no calibration of its own: the file gives the network's raw scores."
-            )
+            warn('This model has no calibration of its own: the file gives its raw scores.')
     else:
         metadata |= _threshold_entries(model, enrolled, false_accept_rate, threshold)
     outputs = ['probabilities' if model.gives_classes else 'embeddings']
@@ -179,10 +168,7 @@ def _threshold_entries(
     if gallery is not None:
         return {**entries, 'threshold': gallery.threshold(rate), 'false_accept_rate': rate}
     if (strangers := calibration_of(model.model)) is None:
-        warn(
-            'This model has no calibration of its own, so the file has no threshold. To add one, '
-            'pass --gallery or --threshold.'
-        )
+        warn('The file has no threshold, as the model has none. Pass --gallery or --threshold.')
         return entries
     table = {n: strangers.threshold(rate, n, n * _PHOTOS_A_NAME) for n in _TABULATED_NAMES}
     return entries | {
@@ -193,7 +179,7 @@ def _threshold_entries(
 
 
 def _trace(network: _Network, pixels: torch.Tensor, outputs: list[str], source: StrPath) -> Any:
-    tensors = network.state_dict().values()
+    tensors = [*network.state_dict().values(), *filter(torch.is_tensor, [network.enrolled])]
     if not all(tensor.isfinite().all() for tensor in tensors):
         raise DataError(f'Some weights in {source} are NaN or infinite. Train at a lower rate.')
     if sum(tensor.nbytes for tensor in tensors) > MAX_BYTES:

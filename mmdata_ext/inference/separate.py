@@ -9,7 +9,7 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 import numpy as np
 import torch
@@ -31,15 +31,6 @@ from ..storage.stores import is_folder, is_local, walk_files
 
 _CORE_SECONDS = 10
 _OVERLAP_SECONDS = 1
-
-
-@runtime_checkable
-class Separator(Protocol):
-    """What a model declares, beside giving (N, sources, channels, samples) in mode ``'tensor'``."""
-
-    sources: Sequence[str]
-    sample_rate: int
-    channels: int
 
 
 def _chunks(
@@ -109,7 +100,7 @@ def _stem_blocks(model: Any, song: Sound, path: StrPath) -> Iterator[np.ndarray]
 
 
 def _stem_paths(model: Any, folder: StrPath) -> list[Path]:
-    if not isinstance(model, Separator):
+    if not all(hasattr(model, name) for name in ('sources', 'sample_rate', 'channels')):
         raise ConfigError(
             f'{type(model).__name__} is not a separation model: it needs sources, sample_rate and '
             'channels. Use a config such as separation_stems.'
@@ -158,10 +149,7 @@ def _songs_in(given: Sequence[StrPath], out: StrPath) -> list[str]:
             and not (inside and canonical(song).startswith(written))
         ]
         if not found:
-            raise MissingFileError(
-                f'{path} holds no audio files, outside the folder of --out. Name songs, or folders '
-                'of them.'
-            )
+            raise MissingFileError(f'{path} holds no audio files, outside the folder of --out.')
         songs += found
     return list(dict.fromkeys(songs))
 
