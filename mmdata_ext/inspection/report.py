@@ -27,7 +27,10 @@ def write_report(runner: Any, metrics: Mapping[str, Any], path: StrPath) -> None
     numbers = {name: value for name, value in metrics.items() if isinstance(value, int | float)}
     figures = {n: both for n, both in with_bounds(numbers).items() if not is_of_one_class(n)}
     notes = {name: '{:.3f} to {:.3f}'.format(*ends) for name, (_, ends) in figures.items() if ends}
-    page.figures({name: f'{value:.4f}' for name, (value, _) in figures.items()}, notes)
+    texts = {n: f'{v:,}' if isinstance(v, int) else f'{v:.4f}' for n, (v, _) in figures.items()}
+    page.figures(texts, notes)
+    if 'left_out_samples' in metrics:
+        page.text('What the model has seen is left out. Only figures named as_given/ count it.')
     if notes:
         page.text(
             'Below each figure is its 95% interval: how far it could move on other test data of '

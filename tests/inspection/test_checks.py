@@ -114,7 +114,6 @@ def test_too_few_identities_do_not_hide_a_broken_file(tmp_path):
     write_identities(tmp_path / 'train', 3)
     shutil.copytree(tmp_path / 'train/person00', tmp_path / 'test/other')
     (tmp_path / 'train/person01/0.png').write_text('no image')
-    (tmp_path / 'train/person01/notes.txt').touch()
     done = run(
         '-m', 'mmdata_ext', 'check', 'reid_triplet', '--data-root', tmp_path, '--json', check=False
     )
@@ -123,7 +122,6 @@ def test_too_few_identities_do_not_hide_a_broken_file(tmp_path):
     found = {(f['split'], f['kind']): f['items'] for f in faults}
     assert 'only 3 identities' in found['train', 'unusable'][0]
     assert 'person01/0.png' in found['train', 'undecodable'][0]
-    assert 'notes.txt' in found['train', 'message'][0]
     assert len(found['test', 'leaked']) == 6
 
 

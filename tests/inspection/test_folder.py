@@ -203,7 +203,7 @@ def test_labels_that_mean_another_class_than_in_train(tmp_path):
         (["Ann's pets", '--columns', 'label'], 'expected KEY=VALUE'),
         (['mnist', '--save'], './mnist'),
         (['mnist', '--task', 'reid'], './mnist'),
-        (["Ann's pets", '--task', 'separation'], 'audio'),
+        (["Ann's pets", '--task', 'separation'], 'holds no songs'),
         (["Ann's pets", '--copies', 'a.txt'], '.png or .jpg'),
     ],
 )

@@ -8,6 +8,7 @@ import subprocess
 import numpy as np
 import pytest
 import torch
+from PIL import Image, ImageOps
 from sklearn.metrics import (
     average_precision_score,
     confusion_matrix,
@@ -66,7 +67,7 @@ def test_names_stay_text_in_a_browser(trained, tmp_path):
 def test_the_classification_report_matches_scikit_learn(digits, tmp_path):
     images, labels = np.random.default_rng(0).integers(0, 256, (60, 28, 28)), np.arange(60) % 10
     arguments = [
-        *digits(images, labels, images, labels),
+        *digits(255 - images, labels, images, labels),
         'train_cfg.max_epochs=1',
         '--work-dir',
         tmp_path / 'run',
@@ -118,7 +119,8 @@ def test_the_report_leaves_out_matches_from_the_querys_camera(trained, tmp_path)
         for number, file in enumerate(sorted(folder.iterdir())):
             part = tmp_path / 'market' / ('bounding_box_test' if number else 'query')
             part.mkdir(parents=True, exist_ok=True)
-            file.rename(part / f'{person}_c{number // 3 + 1}_{number}.png')
+            unseen = ImageOps.flip(Image.open(file))
+            unseen.save(part / f'{person}_c{number // 3 + 1}_{number}.png')
     arguments = ['--data-root', tmp_path / 'market', '--work-dir', tmp_path, '--report']
     assert mmdata('test', 'reid_triplet', trained / 'run', *arguments) == 0
     rows = re.findall('<section>(.*?)</section>', (tmp_path / 'report.html').read_text())

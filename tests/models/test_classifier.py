@@ -47,7 +47,7 @@ def test_predicts_without_labels():
     ('data', 'message'),
     [
         (batch(gt_label=[0, 3]), 'num_classes=3'),
-        (batch(), 'without "gt_label"'),
+        (batch(), 'or "gt_label"'),
         (batch(3, gt_label=[0, 1]), 'in_channels'),
     ],
 )
