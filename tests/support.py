@@ -17,8 +17,14 @@ SCRIPT = '"><img src=x onerror=document.body.remove()>'
 
 
 def free_port():
-    with socket.socket() as probe:
-        probe.bind(('127.0.0.1', 0))
+    """A port that a server may ask for, and that the system gives to nobody else for a minute.
+
+    Closing a connection leaves it in TIME_WAIT. A port that was only probed could go to a test in
+    another process during the seconds in which torchrun starts.
+    """
+    with socket.create_server(('127.0.0.1', 0)) as probe:
+        with socket.create_connection(probe.getsockname()):
+            probe.accept()[0].close()
         return probe.getsockname()[1]
 
 
