@@ -73,8 +73,9 @@ def _orientation(segment: bytes) -> int:
 def decode(data: bytes, header: JpegHeader, colours: Colours, factor: int) -> np.ndarray | None:
     """The pixels as stored, at 1, 1/2, 1/4 or 1/8 of their size, rounded up. None if it fails."""
     height, width = -(-header.height // factor), -(-header.width // factor)
+    least = (height, width) if factor > 1 else (0, 0)  # a tiny image keeps its size at 7/8
     try:
-        pixels = simplejpeg.decode_jpeg(data, colours, False, False, height, width, factor)
+        pixels = simplejpeg.decode_jpeg(data, colours, False, False, *least, factor)
     except ValueError:
         return None
     if pixels.shape[:2] != (height, width):
@@ -92,10 +93,10 @@ def decode_top(
     height, width = -(-header.height // factor), -(-header.width // factor)
     rows = needed + 2  # colour is interpolated from the rows below
     # The decoder picks its scale from the sizes, and a tiny image's fit several.
-    if min(rows, width) < factor:
+    if rows >= height or max(rows, width) < 8:
         return None
-    if rows >= height or not data.endswith(_END) or data.find(_ZEROED, header.scan_at) >= 0:
-        return None
+    if not data.endswith(_END) or data.find(_ZEROED, header.scan_at) >= 0:
+        return None  # only decoding all of it shows whether it is damaged
     at, whole = header.height_at, memoryview(data)
     short = b''.join([whole[:at], (rows * factor).to_bytes(2, 'big'), whole[at + 2 :]])
     pixels = np.empty((height, width) if colours == 'GRAY' else (height, width, 3), np.uint8)

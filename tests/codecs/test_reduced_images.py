@@ -238,3 +238,12 @@ for path, at_least in zip(sys.argv[1:], [None, (8, 8), None]):
     assert len(lines) == 3
     for line, path in zip(lines, paths):
         assert line.startswith(f'False Ran out of memory while reading the image {path}')
+
+
+@pytest.mark.parametrize('side', range(1, 10))
+def test_a_tiny_jpeg_is_decoded_at_full_scale(side):
+    data = encode(pixels=cv2.resize(NOISE, (side, side)), subsampling=0)
+    expected = np.asarray(Image.open(io.BytesIO(data)))
+    assert np.array_equal(decode_image(data, 'a', rgb=True)[0], expected)
+    top = decode_image(data, 'a', rows_needed=lambda height, width: 1, rgb=True)[0]
+    assert np.array_equal(top[0], expected[0])
