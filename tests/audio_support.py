@@ -6,6 +6,8 @@ import h5py
 import numpy as np
 import soundfile
 
+from mmdata_ext.codecs.audio_files import open_audio
+
 RATE = 8000
 
 
@@ -45,3 +47,8 @@ def write_tone_songs(root):
         write_stem(song / 'low.wav', sine(100 + 20 * (index * 2 % 5), 3.5))
         write_stem(song / 'high.flac', sine(2000 + 100 * (index * 2 % 5), 3.5))
     return root
+
+
+def read_audio(path):
+    with open_audio(path) as sound:
+        return np.concatenate(list(sound.blocks), axis=1), sound.rate

@@ -24,12 +24,6 @@ def probe(path: StrPath, stream: int = 0) -> tuple[int, int]:
         return sound.rate, sound.channels
 
 
-def read_audio(path: StrPath, stream: int = 0) -> tuple[np.ndarray, int]:
-    """All samples of one audio stream, and their rate. Nothing is clipped."""
-    with open_audio(path, stream) as sound:
-        return np.concatenate(list(sound.blocks), axis=1), sound.rate
-
-
 def resample(audio: np.ndarray, rate: float, new_rate: float) -> np.ndarray:
     """The same sound at another sample rate."""
     if rate == new_rate:

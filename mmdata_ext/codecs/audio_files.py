@@ -16,7 +16,6 @@ import numpy as np
 from ..errors import DataError, MissingFileError, MMDataError, import_extra
 from ..storage.files import StrPath
 from ..storage.stores import is_file, is_local, open_file
-from . import ogg
 from .guarded_file import GuardedFile
 
 BLOCK = 1 << 16
@@ -29,6 +28,8 @@ _WRONG_SIZE = re.compile(r'(?:RIF[FX]|FORM|Riff size) : (\d+) \(should be (\d+)\
 _UNKNOWN_SIZES = (0x7F, 0x80, 0xFF)
 _UNKNOWN_FRAMES = 2**63 - 1
 _SLACK_BYTES, _SLACK_SECONDS = 64, 0.1
+_OGG_PAGE = re.compile(rb'OggS\0([\0-\7]).{8}(.{4}).{8}(.)', re.DOTALL)
+_LONGEST_PAGE, _ENDS_STREAM = 65307, 4
 
 
 class Sound(NamedTuple):
@@ -146,9 +147,9 @@ def _with_libsndfile(path: str, opened: contextlib.ExitStack) -> Sound:
     if file.format == 'MP3':  # libsndfile stops at a length that it may only have guessed
         return _with_ffmpeg(path, 'mp3', 0, opened)
     if file.format == 'OGG':
-        ending = ogg.read_ending(path)
-        promised = 0 if ending.is_complete else math.inf
-        if ending.is_chained:  # libsndfile stops after the first stream
+        is_chained, is_complete = _ogg_ending(path)
+        promised = 0 if is_complete else math.inf
+        if is_chained:  # libsndfile stops after the first stream
             return _with_ffmpeg(path, 'ogg', 0, opened)._replace(promised=promised)
     else:
         promised = _promised_samples(file)
@@ -172,3 +173,17 @@ def _promised_samples(file: Any) -> float:
         if stated > real + _SLACK_BYTES and stated >> 24 not in _UNKNOWN_SIZES:
             return math.inf
     return file.frames if file.frames < _UNKNOWN_FRAMES else 0
+
+
+def _ogg_ending(path: str) -> tuple[bool, bool]:
+    """Whether streams were joined, and whether the last one is complete. No decoder tells."""
+    with open_file(path) as file:
+        first_serial = file.read(18)[14:]
+        file.seek(max(file.seek(0, os.SEEK_END) - _LONGEST_PAGE, 0))
+        tail = file.read()
+    if not (pages := list(_OGG_PAGE.finditer(tail))):
+        return False, False
+    (flags,), serial, (segments,) = pages[-1].groups()
+    rest = tail[pages[-1].end() :]
+    is_whole = len(rest) >= segments + sum(rest[:segments])
+    return serial != first_serial, is_whole and bool(flags & _ENDS_STREAM)

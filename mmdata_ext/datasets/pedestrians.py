@@ -6,7 +6,6 @@ picture adds its own pose, framing, light and noise, and sometimes an obstacle.
 
 from __future__ import annotations
 
-from dataclasses import dataclass
 from pathlib import Path
 
 import cv2
@@ -45,57 +44,31 @@ def generated_root() -> Path:
     return root
 
 
-@dataclass(frozen=True)
 class _Person:
-    top: np.ndarray
-    trim: np.ndarray
-    bottom: np.ndarray
-    shoes: np.ndarray
-    skin: np.ndarray
-    hair: np.ndarray
-    bag: np.ndarray | None
-    pattern: str
-    legwear: str
-    long_sleeves: bool
-    long_hair: bool
-    half_width: float
-
-    @classmethod
-    def invent(cls, rng: np.random.RandomState) -> _Person:
-        top, trim, bottom, shoes, bag = _CLOTH[rng.randint(len(_CLOTH), size=5)]
-        return cls(
-            top + rng.uniform(-12, 12, 3),
-            trim,
-            bottom + rng.uniform(-12, 12, 3),
-            shoes,
-            skin=_SKIN[rng.randint(len(_SKIN))],
-            hair=_HAIR[rng.randint(len(_HAIR))],
-            bag=bag if rng.rand() < 0.4 else None,
-            pattern=rng.choice(['plain', 'stripes', 'band', 'jacket']),
-            legwear=rng.choice(['trousers', 'trousers', 'shorts', 'skirt']),
-            long_sleeves=rng.rand() < 0.5,
-            long_hair=rng.rand() < 0.35,
-            half_width=rng.uniform(9, 14),
-        )
+    def __init__(self, rng: np.random.RandomState) -> None:
+        top, self.trim, bottom, self.shoes, bag = _CLOTH[rng.randint(len(_CLOTH), size=5)]
+        self.top = top + rng.uniform(-12, 12, 3)
+        self.bottom = bottom + rng.uniform(-12, 12, 3)
+        self.skin = _SKIN[rng.randint(len(_SKIN))]
+        self.hair = _HAIR[rng.randint(len(_HAIR))]
+        self.bag = bag if rng.rand() < 0.4 else None
+        self.pattern = rng.choice(['plain', 'stripes', 'band', 'jacket'])
+        self.legwear = rng.choice(['trousers', 'trousers', 'shorts', 'skirt'])
+        self.long_sleeves = rng.rand() < 0.5
+        self.long_hair = rng.rand() < 0.35
+        self.half_width = rng.uniform(9, 14)
 
 
-@dataclass(frozen=True)
 class _Camera:
-    wall: np.ndarray
-    ground: np.ndarray
-    cast: np.ndarray
-    blur: float
-
-    @classmethod
-    def invent(cls, rng: np.random.RandomState) -> _Camera:
-        wall, ground = rng.uniform(70, 170, (2, 1)) + rng.uniform(-30, 30, (2, 3))
-        cast = rng.uniform(0.75, 1.1) * rng.uniform(0.85, 1.15, 3)
-        return cls(wall, ground, cast, blur=rng.uniform(0.5, 1.3))
+    def __init__(self, rng: np.random.RandomState) -> None:
+        self.wall, self.ground = rng.uniform(70, 170, (2, 1)) + rng.uniform(-30, 30, (2, 3))
+        self.cast = rng.uniform(0.75, 1.1) * rng.uniform(0.85, 1.15, 3)
+        self.blur = rng.uniform(0.5, 1.3)
 
 
 def _write_set(root: Path) -> None:
     rng = np.random.RandomState(0)  # unlike Generator, its stream is frozen across numpy versions
-    cameras = [_Camera.invent(rng) for _ in range(_CAMERAS)]
+    cameras = [_Camera(rng) for _ in range(_CAMERAS)]
     train, query, gallery = (root / n for n in ('bounding_box_train', 'query', 'bounding_box_test'))
     for folder in (train, query, gallery):
         folder.mkdir(parents=True)
@@ -106,13 +79,13 @@ def _write_set(root: Path) -> None:
         (folder / f'{label}_c{camera + 1}s1_{frame:06d}_00.jpg').write_bytes(jpeg.tobytes())
 
     for identity in range(1, _TRAIN_PEOPLE + _TEST_PEOPLE + 1):
-        person = _Person.invent(rng)
+        person = _Person(rng)
         for camera in rng.permutation(_CAMERAS)[:_CAMERAS_EACH]:
             for shot in range(_SHOTS):
                 folder = train if identity <= _TRAIN_PEOPLE else gallery if shot else query
                 save(folder, f'{identity:04d}', person, camera, shot)
     for frame in range(_DISTRACTORS):
-        save(gallery, '0000', _Person.invent(rng), frame % _CAMERAS, frame)
+        save(gallery, '0000', _Person(rng), frame % _CAMERAS, frame)
     for frame in range(_JUNK):
         save(gallery, '-1', None, frame % _CAMERAS, frame)
 

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import os
 import re
-import shutil
 import time
+from collections.abc import Iterator
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -67,16 +67,28 @@ def transfer(location: str, part: Path, max_bytes: int) -> None:
 def _copy(source: Path, part: Path, max_bytes: int) -> None:
     if not os.path.isfile(source):
         raise MirrorError('no such file')
-    try:
-        with source.open('rb') as file:
-            head = file.read(1024)
-    except OSError as error:
-        raise MirrorError(f'cannot be read ({error.strerror})') from error
-    if is_web_page(head):
-        raise MirrorError('holds an HTML page in place of the file')
-    if _size(source) > max_bytes:
-        raise MirrorError(f'is larger than the limit of {max_bytes:,} bytes')
-    shutil.copyfile(source, part)
+    if not os.access(source, os.R_OK):
+        raise MirrorError('cannot be read')
+    with source.open('rb') as file:
+        _append(part, 0, iter(lambda: file.read(_BLOCK), b''), _size(source), max_bytes)
+
+
+def _append(part: Path, have: int, blocks: Iterator[bytes], total: int | None, limit: int) -> None:
+    block = next(blocks, b'')
+    if not have and is_web_page(block):
+        raise MirrorError(
+            'gave an HTML page in place of the file (a login, quota or confirmation page; '
+            'for Google Drive, add "&confirm=t" to the URL)'
+        )
+    name = part.stem.removeprefix('.')
+    with part.open('ab' if have else 'wb') as file, progress_bar(name, total, have) as bar:
+        while block:
+            if file.tell() + len(block) > limit:
+                part.unlink()
+                raise MirrorError(f'gave more than the limit of {limit:,} bytes')
+            bar.update(file.write(block))
+            file.flush()
+            block = next(blocks, b'')
 
 
 def _size(part: Path) -> int:
@@ -123,28 +135,13 @@ def _request(session: requests.Session, url: str, part: Path, max_bytes: int) ->
         elif not response.headers.get('Content-Range', '').startswith(f'bytes {have}-'):
             part.unlink(missing_ok=True)
             raise _TemporaryError('the server sent another range than was asked for')
-        name = part.name.removeprefix('.').removesuffix('.part')
-        if name.endswith(('.gz', '.tgz')):
+        if part.stem.endswith(('.gz', '.tgz')):
             # Some servers label a .gz file as transport encoding; the checksum is of the .gz.
             response.raw.headers.discard('Content-Encoding')
         # Checked below. urllib3's own check throws away the last bytes before a cut.
         response.raw.enforce_content_length = False
         length = response.headers.get('Content-Length', '')
         total = have + int(length) if length.isdigit() else None
-        blocks = response.iter_content(_BLOCK)
-        block = next(blocks, b'')
-        if not have and is_web_page(block):
-            raise MirrorError(
-                'sent an HTML page in place of the file (a login, quota or confirmation page; '
-                'for Google Drive, add "&confirm=t" to the URL)'
-            )
-        with part.open('ab' if have else 'wb') as file, progress_bar(name, total, have) as bar:
-            while block:
-                if file.tell() + len(block) > max_bytes:
-                    part.unlink()
-                    raise MirrorError(f'sent more than the limit of {max_bytes:,} bytes')
-                bar.update(file.write(block))
-                file.flush()
-                block = next(blocks, b'')
+        _append(part, have, response.iter_content(_BLOCK), total, max_bytes)
         if total and _size(part) < total:
             raise _TemporaryError('the connection was cut')

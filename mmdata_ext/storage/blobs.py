@@ -196,8 +196,3 @@ class LocalStore(BlobStore):
 
     def blob(self, path: str) -> Blob:
         return LocalBlob(os.path.abspath(path))
-
-    def read(self, path: str, start: int = 0, stop: int | None = None) -> bytes:
-        with open(path, 'rb') as file:
-            file.seek(start)
-            return file.read(-1 if stop is None else stop - start)

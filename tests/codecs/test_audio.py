@@ -9,9 +9,9 @@ import soundfile
 from scipy.io import wavfile
 
 from mmdata_ext.codecs import audio_files
-from mmdata_ext.codecs.audio import read_audio, resample, resample_blocks, write_wav, writing_wav
+from mmdata_ext.codecs.audio import resample, resample_blocks, write_wav, writing_wav
 from mmdata_ext.errors import DataError
-from tests.audio_support import RATE, loudest_hertz, noise, sine, write_stem
+from tests.audio_support import RATE, loudest_hertz, noise, read_audio, sine, write_stem
 
 # The first frame is large, so a length that is guessed from it falls short.
 SONG = np.hstack([noise(0, 44100) / np.float32(32767), sine(300, 4, 44100)])

@@ -2,7 +2,7 @@ from tests.support import run
 
 SCRIPT = """
 import gc, multiprocessing, sys
-from mmdata_ext.codecs.audio import read_audio
+from tests.audio_support import read_audio
 
 gc.disable()
 read_audio(sys.argv[1])

@@ -113,8 +113,8 @@ def test_it_keeps_differing_shapes_and_crops_to_boxes(folder, color):
 
 def test_a_row_is_the_users_own_copy(folder):
     dataset = build(folder, cache=True)
-    dataset.get_data_info(0)['img'][:] = 0
-    assert dataset.get_data_info(0)['img'].any()
+    dataset[0]['img'][:] = 0
+    assert dataset[0]['img'].any()
 
 
 @pytest.mark.parametrize('damage', ['pixels', 'index', 'cut', 'empty'])
@@ -179,7 +179,7 @@ def test_a_current_cache_needs_no_right_to_write(folder, monkeypatch):
     build(folder, cache=True)
     for name in ('lock', 'atomic_path'):  # root may write anywhere, so chmod cannot
         monkeypatch.setattr(files, name, read_only)
-    assert 'img' in build(folder, cache='auto').get_data_info(0)
+    assert 'img' in build(folder, cache='auto').pipeline_input(np.arange(1), np.zeros(1))
 
 
 def test_the_folder_is_bounded_but_spares_what_this_job_uses(folder, monkeypatch, log):
