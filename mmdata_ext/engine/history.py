@@ -9,6 +9,7 @@ import numpy as np
 import torch
 
 from ..annotations.labels import plain_spelling
+from ..annotations.splitter import TEST_SPLITS
 from ..datasets.foreign import adapt
 from ..datasets.source import WRAPPERS, Source
 from ..errors import DataError
@@ -100,9 +101,10 @@ class History:
             if guarded[number]:
                 part = parts[number]
                 digests = np.asarray(part.digests(), np.uint64)[rows]
-                was_chosen_on = self.has('chosen_on', digests) & (key != 'val_dataloader')
-                is_val = getattr(part, 'side', getattr(part, 'split', None)) == 'val'
-                seen[indices] = self.has('samples', digests) | (was_chosen_on & (not is_val))
+                side = getattr(part, 'side', getattr(part, 'split', None))
+                is_val = side == 'val' or (key == 'val_dataloader' and side not in TEST_SPLITS)
+                was_chosen_on = self.has('chosen_on', digests) & (not is_val)
+                seen[indices] = self.has('samples', digests) | was_chosen_on
                 if (names := source.parts[number].read_column('identity')) is not None:
                     names, of_row = np.unique(names, return_inverse=True)
                     identities[indices] = self.identity_digests(part, names)[of_row[rows]]

@@ -21,6 +21,7 @@ def history_of(checkpoint: dict[str, Any], train_loader: Any) -> History:
         return history
     history.rule = 1
     loader = map_datasets(train_loader, _as_released)
+    names = (record.get('recipe') or {}).get('classes', ())
     leaves, is_exact = list(leaf_datasets(loader)), False
     try:
         source = Source(build_dataset(loader)) if leaves else None
@@ -31,13 +32,13 @@ def history_of(checkpoint: dict[str, Any], train_loader: Any) -> History:
         roots = (repr(str(leaf.get('data_root'))) for leaf in leaves)
         if is_exact or all(root in checkpoint['meta'].get('cfg', '') for root in roots):
             history.add_trained(source.dataset)
-            names = (record.get('recipe') or {}).get('classes', ())
             for leaf, dataset in zip(leaves, source.datasets):
                 if not is_exact and source.traits.has_identities:  # some may have changed sides
                     history.add('identities', history.identity_digests(dataset, names))
                 if (key := data_key(leaf)) and dataset.spec:
                     history.add_data(dataset, key[1], dataset.spec.to_dict())
     if not is_exact:
+        history.add('identities', history.identity_digests(None, names))
         warn(
             'The checkpoint has no digests of its training data, and train_dataloader does not '
             'give the rows that it was trained on. Point that at them, so that no score counts one.'

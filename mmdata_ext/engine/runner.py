@@ -27,7 +27,6 @@ from ..core.ranks import from_rank_zero
 from ..datasets.foreign import classes_of
 from ..datasets.source import facts_of
 from ..errors import ConfigError, MMDataError
-from ..evaluation import BriefLogProcessor
 from ..models.weights import load_all_weights, pretrained_last
 from ..registry import HOOKS, LOOPS, RUNNERS, register, type_of
 from ..storage.files import atomic_path
@@ -46,7 +45,7 @@ from .config import check_length, fill_input_size, give_optimizer, safe_to_save,
 from .distributed import start_process_group
 from .divergence import config_name
 from .hooks import saving_hooks
-from .log_filter import QuietFilter
+from .log import BriefLogProcessor, QuietFilter
 from .loops import STREAM_LOOPS
 from .migration import history_of
 from .recipe import point_out_differences, record_recipe

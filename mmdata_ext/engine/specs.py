@@ -5,7 +5,7 @@ from __future__ import annotations
 import dataclasses
 import inspect
 import logging
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -15,6 +15,7 @@ from mmengine.registry import PARAM_SCHEDULERS
 from ..annotations.spec import DatasetSpec
 from ..annotations.splitter import TEST_SPLITS
 from ..core.ranks import from_rank_zero
+from ..datasets.published import PublishedDataset
 from ..errors import ConfigError, MMDataError, inform
 from ..registry import DATASETS, HOOKS, type_of
 from ..storage.files import digest
@@ -108,7 +109,7 @@ class RunData:
 
     def _with_spec(self, leaf: dict[str, Any], stage: str) -> dict[str, Any]:
         if (key := data_key(leaf)) is None:
-            return leaf
+            return self._with_val_share(leaf, stage)
         if key not in self.specs:
             self._decide(key)
         if (spec := self.specs[key]) is None:
@@ -119,13 +120,28 @@ class RunData:
             leaf['split'] = 'val'
         return leaf
 
+    def _with_val_share(self, leaf: dict[str, Any], stage: str) -> dict[str, Any]:
+        """A published set such as MNIST has no spec: ``val_share`` alone decides its splits."""
+        kind, root = type_of(DATASETS, leaf), leaf.get('data_root')
+        if not (isinstance(kind, type) and issubclass(kind, PublishedDataset)):
+            return leaf
+        same = self._leaves(
+            lambda own: (type_of(DATASETS, own), own.get('data_root')) == (kind, root)
+        )
+        share = _stated_by_all(same).get('val_share')
+        if self.selector and {'train', 'val'} <= dict(same).keys():
+            share = MADE_VAL_SHARE if share is None and self.history.rule > 1 else share
+            if stage == 'val' and leaf.get('split') == 'test' and (share or 'val' in kind.FILES):
+                leaf = {**leaf, 'split': 'val'}
+        return {**leaf, 'val_share': share} if share else leaf
+
+    def _leaves(self, fits: Callable[[dict], bool]) -> list[tuple[str, dict[str, Any]]]:
+        """Some of the run's dataset configs, each with its stage. Those for training come last."""
+        each = ((stage, leaf_datasets(self.loaders[stage])) for stage in reversed(STAGES))
+        return [(stage, leaf) for stage, leaves in each for leaf in leaves if fits(leaf)]
+
     def _decide(self, key: _Key) -> None:
-        leaves = [
-            (stage, leaf)
-            for stage in reversed(STAGES)
-            for leaf in leaf_datasets(self.loaders[stage])
-            if data_key(leaf) == key
-        ]
+        leaves = self._leaves(lambda leaf: data_key(leaf) == key)
         stated, named = _stated_by_all(leaves), {leaf.get('split') for _, leaf in leaves}
         # Data with no splits is divided if any of its datasets names one.
         split = next((name for name in reversed(STAGES) if name in named), None)

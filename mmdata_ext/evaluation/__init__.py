@@ -3,16 +3,13 @@
 from .base import SampleMetric
 from .classification import ClassificationMetric
 from .intervals import bootstrap_intervals
-from .log import BriefLogProcessor
-from .ranking import QueryScores, rank_queries, rank_queries_reranked
+from .ranking import rank_queries
 from .reid import ReIDMetric
 from .reranking import Reranking, jaccard_similarities, nearest_reranked
 from .sdr import SDRMetric
 
 __all__ = [
-    'BriefLogProcessor',
     'ClassificationMetric',
-    'QueryScores',
     'ReIDMetric',
     'Reranking',
     'SDRMetric',
@@ -21,5 +18,4 @@ __all__ = [
     'jaccard_similarities',
     'nearest_reranked',
     'rank_queries',
-    'rank_queries_reranked',
 ]

@@ -7,12 +7,14 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+import soundfile
 from PIL import Image
 
 from mmdata_ext.codecs.checkpoints import load_checkpoint, run_record
 from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.engine import StreamRunner, load_config, load_model
 from mmdata_ext.engine.checkpoints import find_checkpoint
+from mmdata_ext.engine.specs import STAGES
 from mmdata_ext.errors import ConfigError
 from mmdata_ext.stream import Stream
 from tests.support import mmdata, run
@@ -282,3 +284,47 @@ def test_a_test_sample_that_chose_the_checkpoint_is_left_out():
     shutil.copy('data/val/a/0.png', 'data/test/a/copy.png')
     assert 'left_out_samples' not in job('train', 'classes.py', *SAVE_BEST)
     assert job('test', 'classes.py')['left_out_samples'] == 1
+
+
+def test_a_published_set_gives_a_val_from_train_to_choose_on():
+    random = np.random.default_rng(0)
+    images = random.integers(0, 256, (120, 28, 28), np.uint8)
+    images[-3:] = images[:3]
+    Path('digits').mkdir()
+    for stem, own in (('train', images[:100]), ('t10k', images[100:])):
+        labels = np.arange(len(own), dtype=np.uint8) % 10
+        for name, array in (('images-idx3', own), ('labels-idx1', labels)):
+            head = bytes([0, 0, 8, array.ndim]) + np.array(array.shape, '>u4').tobytes()
+            Path(f'digits/{stem}-{name}-ubyte').write_bytes(head + array.tobytes())
+    options = [f'{s}_dataloader.dataset.skip_integrity_check=True' for s in STAGES]
+    options += [*SAVE_BEST, 'train_cfg.max_epochs=1', 'param_scheduler=None']
+    job('train', 'mnist', *options, flags=['--data-root', 'digits'])
+    history = run_record(load_checkpoint(find_checkpoint('run')))['history']
+    assert len(history['samples']) + len(history['chosen_on']) == 100 > len(history['samples'])
+    assert job('test', 'mnist', *options, flags=['--data-root', 'digits'])['left_out_samples'] == 3
+
+
+def test_no_song_is_scored_that_was_trained_on():
+    def record(*songs):
+        for song in songs:
+            Path('songs', song).mkdir(parents=True)
+            random = np.random.default_rng(list(song.encode()))
+            for stem in ('bass', 'drums'):
+                soundfile.write(f'songs/{song}/{stem}.wav', random.normal(0, 0.1, (8000, 2)), 8000)
+
+    def tested():
+        cfg = load_config('separation_stems', 'songs', {'load_from': 'run', 'work_dir': 'run'})
+        runner = StreamRunner.from_cfg(cfg)
+        return runner.test(), set(runner.test_evaluator.metrics[0].per_song)
+
+    record(*NAMES[:8])
+    options = ['train_cfg.max_iters=1', 'param_scheduler=None', 'train_dataloader.batch_size=2']
+    job('train', 'separation_stems', *options, flags=['--data-root', 'songs'])
+    trained = set(NAMES[:8]) - tested()[1]
+    record(*NAMES[8:])
+    scores, songs = tested()
+    assert 'left_out_samples' not in scores and not songs & trained
+    for song in trained:
+        Path('songs', song).rename(f'songs/{song} (live)')
+    scores, later = tested()
+    assert later == songs and scores['left_out_samples'] > 0

@@ -2,7 +2,7 @@ from types import SimpleNamespace
 
 from mmengine.logging import MessageHub
 
-from mmdata_ext.evaluation import BriefLogProcessor
+from mmdata_ext.engine.log import BriefLogProcessor
 
 
 def test_intervals_stand_beside_their_figures_and_every_value_reaches_the_curves():

@@ -1,13 +1,30 @@
-"""An evaluation's line in the log."""
+"""Keep what tells the user nothing out of a run's log."""
 
 from __future__ import annotations
 
+import logging
 from typing import Any
 
 from mmengine.runner import LogProcessor
 
-from .classification import is_of_one_class
-from .intervals import with_bounds
+from ..evaluation.classification import is_of_one_class
+from ..evaluation.intervals import with_bounds
+
+# MMEngine's checkpoint code warns of its own use of these, which no user can change.
+_OWN_WARNINGS = ('"FileClient" will be deprecated', '"HardDiskBackend" is the alias')
+
+
+class QuietFilter(logging.Filter):
+    """Also drops a description of data that repeats the last, as each of its splits would give."""
+
+    _last_reading = ''
+
+    def filter(self, record: logging.LogRecord) -> bool:
+        text = record.getMessage()
+        if ': read as ' not in text:
+            return not text.startswith(_OWN_WARNINGS)
+        is_new, self._last_reading = text != self._last_reading, text
+        return is_new
 
 
 class BriefLogProcessor(LogProcessor):
