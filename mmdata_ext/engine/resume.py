@@ -4,13 +4,36 @@ from __future__ import annotations
 
 from typing import Any
 
-from ..codecs.checkpoints import run_record
+from mmengine.runner.checkpoint import load_state_dict
+
+from ..codecs.checkpoints import run_record, weights_of
 from ..core.protocols import TrainingLoader
 from ..errors import ConfigError
 from ..models.weights import load_all_weights
+from .checkpoints import Start
+from .recipe import point_out_differences
 
 
-def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
+def load_start(runner: Any, start: Start) -> None:
+    """Load a checkpoint in order to evaluate it, to resume it, or to fine-tune it."""
+    path, checkpoint, resumes = start
+    runner.call_hook('after_load_checkpoint', checkpoint=checkpoint)
+    if runner._train_loop is None or isinstance(runner._train_loop, dict):
+        load_all_weights(runner.bare_model, checkpoint, path)
+        point_out_differences(runner.cfg, checkpoint, path)
+    elif resumes:
+        _resume(runner, checkpoint, path)
+    else:  # fine-tuning may leave out or reshape some weights
+        load_state_dict(runner.bare_model, weights_of(checkpoint), logger=runner.logger)
+    runner.logger.info(f'Loaded {path}')
+
+
+def schedule_of(runner: Any) -> str:
+    """Differs when the learning rates would."""
+    return repr((*map(runner.cfg.get, ('param_scheduler', 'optim_wrapper')), runner.max_iters))
+
+
+def _resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
     """Restore weights, optimizer, schedule, step and seed. The loops and optimizer are built."""
     if 'optimizer' not in checkpoint:
         raise ConfigError(
@@ -31,13 +54,10 @@ def resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
         runner.logger.info(f"Going on with the checkpoint's seed, {meta['seed']}.")
         runner.set_randomness(**{**runner._randomness_cfg, 'seed': meta['seed']})
 
-    schedulers = _flat(runner.param_schedulers)
+    schedulers, schedule = _flat(runner.param_schedulers), schedule_of(runner)
     for scheduler in schedulers:
         scheduler.optimizer._global_step = 0  # or it warns that the optimizer has not stepped
-    if (
-        record.get('schedule', runner.schedule) == runner.schedule
-        and 'param_schedulers' in checkpoint
-    ):
+    if record.get('schedule', schedule) == schedule and 'param_schedulers' in checkpoint:
         runner.optim_wrapper.load_state_dict(checkpoint['optimizer'])
         for scheduler, state in zip(schedulers, _flat(checkpoint['param_schedulers'])):
             scheduler.load_state_dict(state)

@@ -19,9 +19,8 @@ from mmengine.fileio import LocalBackend, get_file_backend
 from mmengine.hooks import CheckpointHook
 from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner, TestLoop, ValLoop
-from mmengine.runner.checkpoint import load_state_dict
 
-from ..codecs.checkpoints import FORMAT_VERSION, META_KEY, load_checkpoint, run_record, weights_of
+from ..codecs.checkpoints import FORMAT_VERSION, META_KEY, load_checkpoint, run_record
 from ..core.protocols import TrainingLoader
 from ..core.ranks import from_rank_zero
 from ..datasets.foreign import classes_of
@@ -48,8 +47,8 @@ from .hooks import saving_hooks
 from .log import BriefLogProcessor, QuietFilter
 from .loops import STREAM_LOOPS
 from .migration import history_of
-from .recipe import point_out_differences, record_recipe
-from .resume import resume
+from .recipe import record_recipe
+from .resume import load_start, schedule_of
 from .scoring import check_evaluation, note_training_data, plan_evaluation, refuse_test_data
 from .specs import RunData
 from .stopping import RunGuard
@@ -246,7 +245,8 @@ class StreamRunner(Runner):
         meta = start.checkpoint.get('meta', {}) if start else {}
         learnt = meta.get('dataset_meta', {}).get('classes')
         if start:
-            self._load(start)
+            load_start(self, start)
+            self._start, self._has_loaded = None, True
         if self._is_training:
             learnt = classes_of(self.train_dataloader.dataset)
             note_training_data(self, bool(start and start.resumes))
@@ -255,19 +255,6 @@ class StreamRunner(Runner):
             check_evaluation(self, loop, f'{stage}_dataloader', learnt)
         if self._is_training:  # last, so that a mistake in the config displaces nothing
             from_rank_zero(self._take_over_work_folder)
-
-    def _load(self, start: Start) -> None:
-        path, checkpoint, resumes = start
-        self.call_hook('after_load_checkpoint', checkpoint=checkpoint)
-        if self._train_loop is None or isinstance(self._train_loop, dict):
-            load_all_weights(self.bare_model, checkpoint, path)
-            point_out_differences(self.cfg, checkpoint, path)
-        elif resumes:
-            resume(self, checkpoint, path)
-        else:  # fine-tuning may leave out or reshape some weights
-            load_state_dict(self.bare_model, weights_of(checkpoint), logger=self.logger)
-        self._start, self._has_loaded = None, True
-        self.logger.info(f'Loaded {path}')
 
     def _take_over_work_folder(self) -> None:
         work_dir = Path(self.work_dir)
@@ -301,7 +288,7 @@ class StreamRunner(Runner):
             'version': FORMAT_VERSION,
             'started': self.started,
             'facts': self._facts,
-            'schedule': self.schedule,
+            'schedule': schedule_of(self),
             'steps': self.max_iters,
             'recipe': record_recipe(self.cfg, self.bare_model, self._facts, loader.dataset),
             'history': self.data.history.to_dict(),
@@ -313,13 +300,6 @@ class StreamRunner(Runner):
             return super().save_checkpoint(out_dir, filename, *args, **kwargs)
         with atomic_path(os.path.join(out_dir, filename), locked=True) as temporary:
             super().save_checkpoint(str(temporary.parent), temporary.name, *args, **kwargs)
-
-    @property
-    def schedule(self) -> str:
-        """Differs when the learning rates would."""
-        return repr(
-            (self.cfg.get('param_scheduler'), self.cfg.get('optim_wrapper'), self.max_iters)
-        )
 
     def train(self) -> torch.nn.Module:
         with contextlib.ExitStack() as held:
