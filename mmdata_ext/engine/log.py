@@ -12,18 +12,21 @@ from ..evaluation.intervals import with_bounds
 
 # MMEngine's checkpoint code warns of its own use of these, which no user can change.
 _OWN_WARNINGS = ('"FileClient" will be deprecated', '"HardDiskBackend" is the alias')
+_DATA_NOTES = (': read as ', 'Using generated drawings')
 
 
 class QuietFilter(logging.Filter):
     """Also drops a description of data that repeats the last, as each of its splits would give."""
 
-    _last_reading = ''
+    def __init__(self) -> None:
+        super().__init__()
+        self._last: dict[str, str] = {}
 
     def filter(self, record: logging.LogRecord) -> bool:
         text = record.getMessage()
-        if ': read as ' not in text:
+        if not (kind := next((words for words in _DATA_NOTES if words in text), '')):
             return not text.startswith(_OWN_WARNINGS)
-        is_new, self._last_reading = text != self._last_reading, text
+        is_new, self._last[kind] = text != self._last.get(kind), text
         return is_new
 
 
