@@ -33,8 +33,7 @@ from .split_words import splits_mentioned
 MOST_SOURCES = 64
 MOST_FILES_IN_A_STEM = 32
 _LAYOUTS = PUBLISHED | GENERAL
-_RAW, _LOOSE = 'it is a raw part of a stem', 'it lies beside the songs'
-_UNLIKE = 'it is not like the layout'
+_LOOSE, _UNLIKE = 'it lies beside the songs', 'it is not like the layout'
 
 
 def holds_songs(index: FileIndex) -> bool:
@@ -65,11 +64,15 @@ class _Reading:
                 self.part, self.rows, count, top = part, rows, len(rows), depth
             if count == len(rests):
                 break
-        self.left_out = {p: 'it lies beside the split folders' for p in paths if p not in rests}
+        level = splits.split_level + 1
+        beside = (''.join(re.findall('[^/]+/?', p)[:level]) for p in paths if p not in rests)
+        self.left_out = dict.fromkeys(beside, 'it lies beside the split folders')
         for path in sorted(rests.keys() - {row.path for row in self.rows}):
-            is_raw = name == 'medleydb' and '_RAW/' in path
-            is_loose = rests[path].count('/') == top and name != 'flat'
-            self.left_out[path] = _RAW if is_raw else _LOOSE if is_loose else _UNLIKE
+            if name == 'medleydb' and '_RAW/' in path:
+                self.left_out[as_folder(posixpath.dirname(path))] = 'the stems are made of it'
+            else:
+                is_loose = rests[path].count('/') == top and name != 'flat'
+                self.left_out[path] = _LOOSE if is_loose else _UNLIKE
         self.files = collections.Counter((r.split, r.song, r.source.casefold()) for r in self.rows)
         self.songs = collections.Counter(key[:2] for key in self.files)
         self.sources = sorted({row.source for row in self.rows})
@@ -183,7 +186,8 @@ def _readings(
             reading, needed = read(name), layout.patterns[: 1 if marker else None]
             if reading.is_complete and {row.pattern for row in reading.rows} >= set(needed):
                 return [reading]
-    if plain.is_complete and plain.wanted_share(request.sources):
+    is_named = plain.wanted_share(request.sources) if request.sources else plain.usual_share == 1
+    if is_named and plain.is_complete:
         return [plain]
     general = [plain, *map(read, list(GENERAL)[1:])]
     sound = [reading for reading in general if reading.is_plausible]

@@ -66,12 +66,12 @@ def test_resuming_is_exact(songs, work_dir, tmp_path):
     torch.testing.assert_close(straight, resumed, rtol=0, atol=0)
 
 
-def test_two_ranks_pack_once_and_score_as_one_does(songs, tmp_path):
+def test_two_ranks_share_their_packs_and_score_as_one_does(songs, tmp_path):
     flags = ['--data-root', songs, *SMALL, 'train_cfg.max_iters=4']
     flags += [f'{split}_dataloader.dataset.segment_seconds=1' for split in ('val', 'test')]
     job = [ROOT / 'tools/train.py', CONFIG, '--work-dir', tmp_path / 'two', *flags]
-    done = run(*job, ranks=2, env={'MMDATA_CACHE': str(tmp_path / 'cache')})
-    assert done.stderr.count('0/3 [') == 1
+    run(*job, ranks=2, env={'MMDATA_CACHE': str(tmp_path / 'cache')})
+    assert len(list((tmp_path / 'cache/stems').glob('*.h5'))) == 4
     assert mmdata('test', CONFIG, tmp_path / 'two', '--work-dir', tmp_path / 'one', *flags) == 0
     one, two = (
         json.loads((tmp_path / name / 'metrics.json').read_text()) for name in ('one', 'two')
@@ -81,9 +81,10 @@ def test_two_ranks_pack_once_and_score_as_one_does(songs, tmp_path):
 
 def test_the_musdb18_config_trains_on_the_real_sample(real_data, tmp_path):
     (song,) = (real_data / 'musdb18-sample/train').glob('*.stem.mp4')
-    for name in ('train/Any - Song', 'train/Leaf - Summerghost'):
+    for name in ('train/Any - Song', 'train/Leaf - Summerghost', 'test/Third - Song'):
         (tmp_path / name).parent.mkdir(exist_ok=True)
-        (tmp_path / f'{name}.stem.mp4').symlink_to(song)
+        padding = (8 + len(name)).to_bytes(4, 'big') + b'free' + name.encode()  # so it is no copy
+        (tmp_path / f'{name}.stem.mp4').write_bytes(song.read_bytes() + padding)
     config, work = ROOT / 'configs/separation_musdb18.py', tmp_path / 'work'
     options = ['train_cfg.max_iters=1', 'model.bands=32', 'train_dataloader.batch_size=1']
     options = ['--cfg-options', *options, 'train_dataloader.num_workers=0']

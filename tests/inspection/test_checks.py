@@ -163,7 +163,7 @@ def test_every_planted_stem_fault_is_found_and_nothing_else(songs, check):
     assert_faults(
         found,
         {
-            ('error', 'train', 'missing_stem'): ['"b"'],
+            ('warning', 'train', 'missing_stem'): ['"b"'],
             ('error', 'train', 'undecodable'): ['c/bass.wav'],
             ('warning', 'train', 'silent_stem'): ['a: bass'],
             ('warning', 'train', 'clipped_stem'): ['a: voice'],

@@ -28,6 +28,7 @@ from ..index import FileIndex, as_folder
 from ..labels import free_name
 from ..patterns import Pattern
 from ..spec import DatasetSpec, Part, fields_of
+from ..split_names import SPLIT_NAMES
 
 _LAST_WORD = re.compile(r'(.+?)[ _.-]+\(?((?:(?:no|lead|backing)[ _-])?[^\W_]+)\)?', re.IGNORECASE)
 
@@ -111,6 +112,8 @@ def match_songs(part: Part, paths: Sequence[str], where: str) -> list[SongFile]:
     """The rows of those paths that the part describes. Opens no file."""
     options = SongOptions(**fields_of(SongOptions, part.options))
     check_choice('"names" of songs', options.names, _REWRITERS)
+    for split in options.split_folders.values():
+        check_choice('The split of a folder', split, SPLIT_NAMES)
     patterns, uses = list(map(Pattern, part.patterns)), list(options.split_folders.values())
     inside = {path: found for path in paths if (found := options.without_split_folder(path))}
     inside = {path: own for path, own in inside.items() if own[1].startswith(options.above)}

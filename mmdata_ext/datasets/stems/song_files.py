@@ -191,8 +191,8 @@ class SongFilesDataset(TableDataset):
                 raise DataError(f'{usual[0].path} does not state its rate. Set sample_rate.')
             self.sample_rate = self.sample_rate or rate or 0
             self.channels = self.channels or channels
-        spec = self.spec
-        vary = self._given == [_ALL_STEMS] and spec and self._infer_sources(spec)
+        spec, is_inferred = self.spec, self._given == [_ALL_STEMS]
+        vary = is_inferred and spec and self._infer_sources(spec)
         songs = {name: self._songs_of(source) for name, source in self._stems.items()}
         needed = collections.defaultdict(set)
         for name, own in songs.items():
@@ -205,6 +205,8 @@ class SongFilesDataset(TableDataset):
         for name, own in songs.items():
             stems, files = self._stems[name].stems, [stored[song] for song in own]
             tracks = [make_track(song, stored[song], stems, self.channels) for song in own]
+            if not (is_inferred or self.test_mode or any(track.arrays for track in tracks)):
+                raise DataError(f'No song in {self.data_root} has {some_of(stems)}. Check sources.')
             pools[name] = SourcePool(own, files, tracks, self.sample_rate)
         return pools
 

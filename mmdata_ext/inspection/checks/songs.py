@@ -19,7 +19,7 @@ from ...codecs.audio_songs import (
     names_the_mixture,
 )
 from ...datasets import StemDataset
-from ...datasets.stems.sources import one_spelling, stems_behind, stems_vary
+from ...datasets.stems.sources import one_spelling, stems_behind
 from ...errors import DataError, MissingFileError
 from ..task import SplitToCheck
 from .pixels import content_hash
@@ -73,13 +73,13 @@ class SongSurvey:
             song: self._read(song) for song in tqdm(needed, split.name, leave=False, disable=None)
         }
         usual = [stem for stem in one_spelling(present.values()) if not names_the_mixture(stem)]
-        stated = datasets[0].missing_stems
-        may_lack = not stated and not any(needed.values()) and stems_vary(present.values())
         for song, stems in present.items():
-            if stems and CLIPS not in stems and not song.is_clip and stated != 'silence':
+            if stems and CLIPS not in stems and not song.is_clip:
                 absent = {s for s in needed[song] or usual if not stems_behind(s, stems)} - {CLIPS}
                 items = [missing_stem(song.name, song.path, stem, stems) for stem in sorted(absent)]
-                self.split.add('warning' if may_lack else 'error', 'missing_stem', items)
+                # Whether an inferred stem may be lacking is decided when the dataset is built.
+                is_error = needed[song] and datasets[0].missing_stems != 'silence'
+                self.split.add('error' if is_error else 'warning', 'missing_stem', items)
         groups = (' = '.join(names) for names in self._by_content.values() if len(names) > 1)
         self.split.add('warning', 'duplicate', groups)
 

@@ -147,7 +147,7 @@ def test_the_log_says_what_was_read_and_what_was_not(tmp_path, log):
     for stray in ('demo/x/bass.wav', 'train/preview.wav'):
         write_stem(tmp_path / stray, tones('h'), RATE)
     assert StemDataset(tmp_path, 'train').spec.left_out == {
-        'demo/x/bass.wav': 'it lies beside the split folders',
+        'demo/': 'it lies beside the split folders',
         'train/preview.wav': 'it lies beside the songs',
     }
     for part in ('"{song}/{source}"', 'train 3, test 2', 'sums: "instrumental"', 'preview.wav'):
@@ -328,6 +328,8 @@ def test_a_song_that_has_lost_a_stem_is_refused(tmp_path):
             StemDataset(tmp_path, sources=sources)
         found = heard(tmp_path, 'train', sources=sources, missing_stems='silence')
         assert found == {'ash': THREE | dict(bass=''), 'beech': THREE, 'cedar': THREE}
+    with pytest.raises(DataError, match=r'No song .* has "vocal"'):
+        StemDataset(tmp_path, sources=['vocal', 'drums'], missing_stems='silence')
     write_stem(tmp_path / 'train/ash/bas.wav', tones('b'), RATE)
     with pytest.raises(DataError, match='has no stem "bas'):
         StemDataset(tmp_path)
