@@ -90,10 +90,8 @@ def _by_split(
     left = dict.fromkeys(files)
     for spec, rows in readings:
         _within(root, '', (part.file for part in spec.parts if part.file))
-        labels, names = (
-            rows.stored('label').compact(),
-            _within(root, spec.folder, rows.column('path')),
-        )
+        labels = rows.stored('label').compact()
+        names = _within(root, spec.folder, rows.column('path'))
         numbers = number_names(labels.texts)[0].tolist()
         for path, code, split in zip(names, labels.codes.tolist(), rows.column('split')):
             if left.pop(path, False) is None:
@@ -249,17 +247,10 @@ def pack_images(
     if files.pop(SPEC_FILE, None) and not (spec or ann_file or layout or columns):
         spec = index.whole(SPEC_FILE)  # the manifest holds it, or what outranks it
     spec = None if spec is None else DatasetSpec.load(spec)
-    listed = (ann_file or '').removeprefix(f'{root}/')
-    request = Request(
-        spec.task if spec else 'reid',
-        spec,
-        '',
-        listed,
-        as_texts('layout', layout),
-        checked_columns(columns),
-    )
+    task, listed = spec.task if spec else 'reid', (ann_file or '').removeprefix(f'{root}/')
+    request = Request(task, spec, '', listed, as_texts('layout', layout), checked_columns(columns))
     readings = _read_labels(index, request)
-    splits = _by_split(root, readings[:1], files)
+    splits = _by_split(root, [own for own in readings[:1] if 'label' in own[1].names], files)
     shards = _plan(splits, files, shard_size and shard_size * 1e6, max_side)
     specs = [own for own, _ in readings]
     facts: dict[str, Any] = {'source': digest(paths.canonical(root)), 'max_side': max_side}

@@ -45,9 +45,8 @@ def describe_stored(index: FileIndex, request: Request) -> DatasetSpec | None:
     spec = DatasetSpec(request.task, folder='' if folder == '.' else folder)
     root = paths.absolute(index.whole(spec.folder))
     files = matching_files(index, root, pattern, asked)
-    if not (
-        formats := list(dict.fromkeys(filter(None, [asked] if asked else map(_format_of, files))))
-    ):
+    formats = [asked] if asked else sorted(set(map(_format_of, files)) - {''})
+    if not formats:
         raise DataError(f'{whole} holds no tar, Parquet or HDF5 files. Check data_root.')
     choose([Proposal(spec, f'the {own} files', {'layout': own}) for own in formats], root)
     files = [name for name in files if formats == [_format_of(name)]] or files
@@ -109,10 +108,8 @@ def _with_columns(
 ) -> DatasetSpec:
     """Write in what each column holds, and leave out the splits whose labels are withheld."""
     where = index.whole(spec.folder)
-    each = [
-        [rows for rows in stored_rows(part, spec.folder, index) if rows.paths] for part in parts
-    ]
-    if not (files := list(itertools.chain(*each))):
+    each = [(p, rows) for p in parts for rows in stored_rows(p, spec.folder, index) if rows.paths]
+    if not (files := [rows for _, rows in each]):
         raise DataError(f'The {parts[0].format} files in {where} hold no images.')
     first = min(files, key=lambda rows: split_in_name(rows.file) != 'train')
     headings = [name for name, column in first.fields.items() if column.texts != ['']]
@@ -123,12 +120,11 @@ def _with_columns(
     if (label := columns['label']) is None:
         return spec.replace(parts=tuple(parts))
     holders, labelled = collections.defaultdict(list), {'train'}
-    for part, own in zip(parts, each):
-        for rows in own:
-            splits = splits_of(rows, part)
-            labelled.update(splits[~lacks_label(rows.column(label), '')].compact().texts)
-            for split in splits.texts:
-                holders[split].append(rows.file)
+    for part, rows in each:
+        splits = splits_of(rows, part)
+        labelled.update(splits[~lacks_label(rows.column(label), '')].compact().texts)
+        for split in splits.texts:
+            holders[split].append(rows.file)
     if (withheld := sorted(holders.keys() - labelled)) and holders.keys() & labelled:
         parts = [dataclasses.replace(p, options={**p.options, 'without': withheld}) for p in parts]
         left_out = {f'the {s} split in {file}': NO_LABELS for s in withheld for file in holders[s]}

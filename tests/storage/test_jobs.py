@@ -77,6 +77,7 @@ def test_commands_work_on_a_bucket_and_leave_no_credentials(tmp_path, upload, mo
 def test_commands_work_on_other_formats(tmp_path, write):
     config, work = write_config(tmp_path), tmp_path / 'work'
     root = ['--data-root', write_set(tmp_path / 'set', write, labels=np.arange(36) // 4)]
+    assert mmdata('check', root[1], '--task', 'reid', '--save') == 0
     assert mmdata('check', config, *root) == 0
     assert mmdata('browse', config, *root, '--out', tmp_path / 'batch.png') == 0
     assert mmdata('train', config, *root, '--work-dir', work) == 0
