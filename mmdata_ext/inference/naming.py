@@ -68,19 +68,21 @@ def _by_spec(
     """None if the folder is one individual's, or if the layout fits the end of every path."""
     if layout and '**' not in ''.join(layout) and all(_by_layout(p.path, layout) for p in photos):
         return None
-    index = FileIndex(folder)
+    index, has_one_owner = FileIndex(folder), len({name_of_folder(p.path) for p in photos}) == 1
     saved = None if layout else saved_spec(index, task)
     request = Request(saved.task if saved else task, layout=layout, splitting=Splitting(0, 0))
     try:
         spec, table = read_all_splits(index, request)
     except NoLabels as error:
-        if len({name_of_folder(photo.path) for photo in photos}) == 1:
+        if has_one_owner:
             return None
         raise DataError(f'{error} If all show one individual, give --name.') from None
-    if not (layout or saved or spec.is_listed) and all(map(DATE.fullmatch, table.column('label'))):
-        return None
     if 'box' in table.names or 'label' not in table.names:
         raise DataError(f'{folder} does not label whole images. Crop them into named folders.')
+    labels = table.stored('label').compact().texts
+    is_guess = not (layout or saved or spec.is_listed)
+    if is_guess and has_one_owner and (len(labels) == 1 or all(map(DATE.fullmatch, labels))):
+        return None
     start = index.whole(spec.folder)
     return {
         Photo(absolute(join(start, path)), storage=index.storage): clean_name(label)

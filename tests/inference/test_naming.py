@@ -6,7 +6,7 @@ import pytest
 from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.errors import DataError
 from mmdata_ext.inference.naming import name_photos
-from tests.layout_support import labelled, lay_out
+from tests.layout_support import labelled, lay_out, write
 
 
 def names_in(images, layout=None):
@@ -33,7 +33,8 @@ def test_a_folder_has_the_names_that_training_reads(tmp_path, tree, layout):
 
 
 def test_one_individuals_folder_and_single_files_are_not_named_after_dates(tmp_path):
-    lay_out(tmp_path, '{rex,bo}/2024-05-0{1,2}/{1,2}.jpg', 'max/{1,2}.jpg', 'max/notes.txt')
+    lay_out(tmp_path, '{rex,bo}/2024-05-0{1,2}/{1,2}.jpg', 'max/7_c{1,2}s1_0.jpg')
+    write(tmp_path / 'max/notes.txt', 'Found by the river.')
     for given in ('*', '*/**/*.jpg'):
         assert names_in(sorted(tmp_path.glob(given))) == {'rex': 4, 'bo': 4, 'max': 2}
     assert names_in(tmp_path / 'rex/2024-05-01') == {'rex': 2}
@@ -48,3 +49,13 @@ def test_a_saved_spec_is_obeyed_and_doubt_is_an_error(tmp_path):
     assert names_in(tmp_path / 'all') == {'rex': 2, 'bo': 2}
     with pytest.raises(DataError, match='--name'):
         names_in(tmp_path / 'rex')
+
+
+def test_a_list_names_a_flat_folder_unless_it_has_boxes(tmp_path):
+    lay_out(tmp_path, '{0..3}.jpg')
+    rows = [f'{n}.jpg,{name}' for n, name in enumerate(['rex', 'bo', 'rex', 'unknown'])]
+    write(tmp_path / 'labels.csv', 'path,identity', *rows)
+    assert names_in(tmp_path) == {'rex': 2, 'bo': 1}
+    write(tmp_path / 'labels.csv', 'path,identity,x,y,w,h', *(f'{row},1,1,5,5' for row in rows))
+    with pytest.raises(DataError, match='whole images'):
+        names_in(tmp_path)

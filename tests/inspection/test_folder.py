@@ -132,6 +132,20 @@ def test_a_saved_spec_is_used_unasked_and_an_edited_one_is_kept(parks, tmp_path,
     assert 'local folder' in capsys.readouterr().err
 
 
+def test_a_choice_of_lists_is_offered_as_flags(tmp_path, capsys):
+    write_scenes(tmp_path, [f'{n}.png' for n in range(24)], size=(32, 32))
+    for name, count in (('my labels', 4), ('other', 6)):
+        lines = (f'{n}.png,dog{n % count}\n' for n in range(24))
+        (tmp_path / f'{name}.csv').write_text('path,identity\n' + ''.join(lines))
+    assert mmdata('check', tmp_path) == 1
+    found = []
+    for flags in re.findall(r'^  (--.*?)  for ', capsys.readouterr().err, re.M):
+        assert mmdata('check', tmp_path, '--json', *shlex.split(flags)) == 0
+        splits = json.loads(capsys.readouterr().out)['splits']
+        found.append(sum(split['identities'] for split in splits.values()))
+    assert sorted(found) == [4, 6]
+
+
 def test_saving_for_another_task_reads_past_the_saved_spec(pets):
     assert check_folder(pets, save=True).task == 'classification'
     assert check_folder(pets, 'reid', save=True).task == check_folder(pets).task == 'reid'

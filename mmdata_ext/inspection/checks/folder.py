@@ -40,6 +40,8 @@ _TASKS = {
     'classification': ('classes', 'ClassificationDataset', 'classify_photos'),
     'separation': ('stems', 'StemDataset', 'separation_stems'),
 }
+# The arguments that would overrule a saved spec.
+_DESCRIBING = {'layout', 'ann_file', 'columns', 'data_prefix', 'spec'}
 _IMAGES = [
     dict(type='LoadImages', at_least=64),
     dict(type='ResizeImages', height=64, width=64),
@@ -111,8 +113,7 @@ def check_folder(
     dataset, description = dict(type=_TASKS[task][1], data_root=root), describe_spec(spec)
     if save:
         description += _save(spec, Path(root, SPEC_FILE))
-    else:
-        dataset |= arguments
+    dataset |= {name: own for name, own in arguments.items() if not (save and name in _DESCRIBING)}
     common = dataset | (_STEMS if task == 'separation' else {'pipeline': _IMAGES})
     present = {name if name in STAGES else 'test' for name in opened.splits}
     each = {name: dict(common, split=name, test_mode=name != 'train') for name in present}
@@ -132,7 +133,7 @@ def _tasks_to_try(index: FileIndex, task: str | None, arguments: dict[str, Any])
     if task is not None:
         check_choice('task', task, _TASKS)
         return [task]
-    if not arguments.keys() & {'layout', 'ann_file', 'columns'} and SPEC_FILE in index.files(''):
+    if not arguments.keys() & _DESCRIBING and SPEC_FILE in index.files(''):
         return [DatasetSpec.load(index.whole(SPEC_FILE)).task]
     return possible_tasks(index, arguments)
 
