@@ -129,7 +129,9 @@ def test_a_broken_picture_is_named_or_skipped(train, people, tmp_path, capsys):
         path.write_bytes(b'not a picture')
     train(root=root, status=1)
     assert '1.png' in capsys.readouterr().err
-    skipping = [f'{stage}_dataloader.dataset.skip_broken=True' for stage in ('train', 'val')]
+    skipping = [
+        f'{stage}_dataloader.dataset.skip_broken=True' for stage in ('train', 'val', 'test')
+    ]
     assert metrics(train(*skipping, root=root))['skipped_in_training'] == 18
 
 
@@ -144,7 +146,7 @@ def test_classes_are_fitted_and_groups_kept_apart(train, tmp_path):
     (root / 'list.csv').write_text('\n'.join(['path,label,patient', *sorted(rows)]))
     options = [
         f'{stage}_dataloader.dataset.{setting}'
-        for stage in ('train', 'val')
+        for stage in ('train', 'val', 'test')
         for setting in ('ann_file=list.csv', 'group_by=patient')
     ]
     work = train(*options, config='classify_photos', root=root)
@@ -179,7 +181,7 @@ def test_it_fits_grey_arrays_that_are_no_files(tiny, tmp_path):
         def load_data_list(self):
             return [dict(img=x, gt_label=int(y)) for x, y in zip(pixels.astype(np.uint8), labels)]
 
-    options = [f'{stage}_dataloader.dataset.type=GreyArrays' for stage in ('train', 'val')]
+    options = [f'{stage}_dataloader.dataset.type=GreyArrays' for stage in ('train', 'val', 'test')]
     command = ['train', 'classify_photos', '--work-dir', tmp_path]
     assert mmdata(*command, '--cfg-options', *tiny, *options) == 0
     assert metrics(tmp_path)['accuracy'] == 1
