@@ -92,7 +92,8 @@ class ChangesPaths:
 class AssignsTheList:
     def __init__(self, **arguments):
         super().__init__(serialize_data=False, **arguments)
-        self.data_list = self.data_list[4:] + [{**self.data_list[5], 'gt_label': 0}]
+        extra = [{**self.data_list[5], 'gt_label': 0}]
+        self.data_list = self.data_list[4:] + extra
 
 
 class EditsTheListLater:
