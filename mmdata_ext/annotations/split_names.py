@@ -32,3 +32,9 @@ def split_named(name: str) -> str | None:
     words = [word for word in words_of(name) if not _FILLER.fullmatch(word)]
     found = SPLIT_WORD.fullmatch(words[0]) if len(words) == 1 else None
     return SPLIT_OF[found[1]] if found else None
+
+
+def splits_mentioned(name: str) -> list[str]:
+    """The splits that the words of a name stand for, as ``Ebay_train`` does for train."""
+    found = (SPLIT_WORD.fullmatch(word) for word in words_of(name))
+    return list(dict.fromkeys(SPLIT_OF[word[1]] for word in found if word))

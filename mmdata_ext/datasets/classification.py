@@ -91,8 +91,12 @@ class ClassificationDataset(ImageFilesDataset):
         rows = table.take(np.flatnonzero(is_chosen))
         if not self.with_label:
             return self.as_items(rows, folder)
-        classes, labels = number_classes(table.stored('label'), spec, self._class_names(), where)
+        given = self._class_names()
+        classes, labels = number_classes(table.stored('label'), spec, given, where)
         self._metainfo['classes'] = tuple(classes)
+        stands_alone = self.ann_file and self.split is None and not (spec.classes or given)
+        if stands_alone and self.test_mode and classes[0] != '0' and is_chosen.all():
+            warn(f'{where} is numbered by its own names alone. Give each list classes=[...].')
         trained = labels[table.stored('split').is_in('train')]
         if len(trained) and (untrained := np.setdiff1d(labels, trained)).size:
             warn(f'{where}: train has no image of {some_of(classes[at] for at in untrained)}.')

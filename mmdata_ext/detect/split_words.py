@@ -5,15 +5,16 @@ from __future__ import annotations
 import collections
 import re
 
-from ..annotations.split_names import SPLIT_OF, SPLIT_WORD, WORD, split_named, words_of
+from ..annotations.split_names import (
+    SPLIT_OF,
+    SPLIT_WORD,
+    WORD,
+    split_named,
+    splits_mentioned,
+    words_of,
+)
 
 _MOST_OTHER_FOLDERS = 3
-
-
-def splits_mentioned(name: str) -> list[str]:
-    """The splits that the words of a name stand for, as ``Ebay_train`` does for train."""
-    found = (SPLIT_WORD.fullmatch(word) for word in words_of(name))
-    return list(dict.fromkeys(SPLIT_OF[word[1]] for word in found if word))
 
 
 def needs_a_fellow(name: str) -> bool:

@@ -8,9 +8,9 @@ from typing import Any
 
 from mmengine.runner import BaseLoop
 
+from ..annotations.split_names import splits_mentioned
 from ..annotations.splitter import TEST_SPLITS
 from ..datasets.foreign import classes_of
-from ..detect.split_words import splits_mentioned
 from ..errors import ConfigError, inform, warn
 from .config import leaf_datasets
 from .history import datasets_in, digests_of

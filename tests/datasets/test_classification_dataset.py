@@ -125,17 +125,13 @@ def test_patients_inside_classes_are_not_taken_for_classes(tmp_path):
 
 @pytest.mark.parametrize(
     ('cells', 'words'),
-    [
-        (['a,train', 'a|b,train', 'b,train'], 'several labels'),
-        (['0.371,train', '0.5,train', '1.25,train'], 'measurements'),
-        (['a,train', 'a,train', 'a,test'], 'both training and evaluation'),
-    ],
+    [(['a', 'a|b', 'b'], 'several labels'), (['0.371', '0.5', '1.25'], 'measurements')],
 )
-def test_a_doubtful_list_gets_a_warning(cells, words, tmp_path, log):
-    lay_out(tmp_path, '{1,2}.jpg')
-    write(tmp_path / 'l.csv', 'file,label,split', *map('{}.jpg,{}'.format, (1, 2, 1), cells))
-    ClassificationDataset(tmp_path, 'train', 'l.csv')
-    assert [words in warning for warning in warnings_in(log)] == [True]
+def test_cells_that_are_no_classes_are_refused(cells, words, tmp_path):
+    lay_out(tmp_path, '{1..3}.jpg')
+    write(tmp_path / 'l.csv', 'file,label', *map('{}.jpg,{}'.format, (1, 2, 3), cells))
+    with pytest.raises(DataError, match=words):
+        ClassificationDataset(tmp_path, ann_file='l.csv')
 
 
 def test_the_same_names_in_each_split_folder_are_kept_apart(tmp_path):

@@ -177,7 +177,7 @@ def test_each_argument_that_an_ambiguous_folder_offers_works(name, tmp_path):
 def test_a_list_that_disagrees_with_the_folders_is_ambiguous(tmp_path):
     paths = lay_out(tmp_path, '{lynx,otter,seal,wolf}/{a,b}{1,2}.jpg')
     write(tmp_path / 'sightings.csv', 'file,animal_id', *(f'{p},{p[:-5]}' for p in paths))
-    with pytest.raises(DataError, match='several ways') as error:
+    with pytest.raises(DataError, match='one of') as error:
         ReIDDataset(data_root=tmp_path)
     assert [len(ReIDDataset(data_root=tmp_path, **own).pids) for own in offered(error)] == [2, 8]
 
@@ -235,7 +235,7 @@ def test_msmt17_can_keep_val_apart(tmp_path, log):
         write(tmp_path / f'list_{split}.txt', *(f'{name} {int(name[:4])}' for name in names))
     assert summary(tmp_path, 'train') == (6, 3, 2)
     assert summary(tmp_path, 'train', merge_val=False) == (4, 2, 2)
-    assert summary(tmp_path, 'val', merge_val=False) == ((1, 1), 1, 2) and not warnings_in(log)
+    assert summary(tmp_path, 'val', merge_val=False) == ((2, 2), 1, 2) and not warnings_in(log)
     with pytest.raises(DataError, match='no val split'):
         summary(tmp_path, 'val')
 

@@ -79,7 +79,8 @@ def test_a_list_with_no_split_is_whole_or_divided(name, layouts):
 @pytest.mark.parametrize('name', SONGS)
 def test_songs(name, layouts):
     sources, *sizes = SONGS[name]
-    train = StemDataset(data_root=layouts / name, split='train')
-    test = StemDataset(data_root=layouts / name, split='test', test_mode=True)
+    train, test = (
+        StemDataset(layouts / name, split, test_mode=True) for split in ('train', 'test')
+    )
     assert sorted(map(str.lower, train.metainfo['sources'])) == sources.split()
-    assert [len(train.songs), len(test.songs)] == sizes
+    assert [len({*own.read_column('song')}) for own in (train, test)] == sizes

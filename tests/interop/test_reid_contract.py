@@ -23,7 +23,7 @@ def pairs(columns):
     return list(zip(columns['img_path'], map(int, columns['gt_label'])))
 
 
-# mmdet's class never calls parse_data_info, and draws its groups from rows that it has not filtered.
+# The overrides that mmdet's class honours: it never calls parse_data_info.
 @pytest.mark.parametrize(
     'override', [contract.EditsRows, contract.ChangesTheList, contract.ChangesPaths]
 )

@@ -1,1 +1,0 @@
-"""From a folder or a list to rows. Nothing here decodes pixels."""
