@@ -4,7 +4,6 @@
 import argparse
 import importlib
 import inspect
-import pkgutil
 import re
 import textwrap
 from pathlib import Path
@@ -16,6 +15,19 @@ from mmdata_ext.cli.main import COMMANDS, build_parser
 
 DOCS = Path(__file__).resolve().parents[1] / 'docs'
 NOTICE = '`make reference` writes this page from the code.'
+CHOSEN = {
+    'datasets': 'ReIDDataset ClassificationDataset ImageFilesDataset DatasetSpec MNIST PCAM '
+    'Omniglot PublishedDataset StemDataset MUSDB18 MixedDataset TableDataset Table',
+    'stream': 'Stream StreamLoader',
+    'transforms': 'LoadImages Pipeline BatchTransform ImageTransform',
+    'adapters': 'GrainDataset GrainAdapter to_grain',
+    'models': 'ReIDModel Classifier PhotoReID PhotoClassifier MaskSeparator HubBackbone',
+    'evaluation': 'ReIDMetric ClassificationMetric SDRMetric SampleMetric Reranking rank_queries',
+    'engine': 'StreamRunner load_config load_model',
+    'inference': 'Embedder Gallery Predictor cluster export_onnx',
+    'inspection': 'check_folder check_data',
+    'download': 'Downloader RemoteFile',
+}
 
 
 def is_ours(value):
@@ -51,54 +63,32 @@ def members(cls):
 
 
 def entry(name, value):
-    if not (inspect.isclass(value) or inspect.isfunction(value)) or not is_ours(value):
-        return [f'### `{name}`']
     maker = value.__init__ if inspect.isclass(value) else value
     call = f'```py\n{textwrap.fill(name + signature(maker), 100, subsequent_indent="    ")}\n```'
     listed = '\n'.join(members(value)) if inspect.isclass(value) else ''
     return [f'### `{name}`', call if is_ours(maker) else '', markdown(value.__doc__), listed]
 
 
-def public_modules():
-    """Shallow ones first, so that a name is described under its shortest path."""
-    names = [found.name for found in pkgutil.walk_packages(mmdata_ext.__path__, 'mmdata_ext.')]
-    names.sort(key=lambda name: (name.count('.'), name))
-    modules = map(importlib.import_module, ['mmdata_ext', *names])
-    return [module for module in modules if hasattr(module, '__all__')]
-
-
-def registry_table():
-    rows = ['| Registry | Names |', '|---|---|']
-    for name, registry in sorted(vars(mmdata_ext.registry).items()):
-        if isinstance(registry, Registry):
-            ours = sorted(key for key, value in registry.module_dict.items() if is_ours(value))
-            rows += [f'| `{name}` | {", ".join(f"`{key}`" for key in ours)} |'] * bool(ours)
+def other_registered_names():
+    rows, chosen = ['| Type | What it does |', '|---|---|'], ' '.join(CHOSEN.values()).split()
+    found = (value for _, value in sorted(vars(mmdata_ext.registry).items()))
+    for registry in (value for value in found if isinstance(value, Registry)):
+        for name, value in sorted(registry.module_dict.items()):
+            if is_ours(value) and name not in chosen:
+                arguments = signature(value.__init__) if is_ours(value.__init__) else ''
+                summary = ' '.join(markdown(value.__doc__).partition('\n\n')[0].split())
+                rows.append(f'| `{name}{arguments}` | {summary} |')
     return '\n'.join(rows)
 
 
 def api_page():
-    parts = [
-        '# API reference',
-        NOTICE,
-        '## Registry names',
-        "A config names these as `type='Name'`, or as `type='mmdata_ext.Name'`.",
-        registry_table(),
-    ]
-    homes = {}
-    for module in public_modules():
-        entries, elsewhere = [], []
-        for name in sorted(module.__all__):
-            value = getattr(module, name)
-            if inspect.ismodule(value):
-                continue
-            if (home := homes.setdefault((name, id(value)), module)) is module:
-                entries += entry(name, value)
-            elif not module.__name__.startswith(f'{home.__name__}.') or home is mmdata_ext:
-                elsewhere.append(f'`{name}` (see `{home.__name__}`)')
-        if entries or elsewhere:
-            also = f'It also exports {", ".join(elsewhere)}.' if elsewhere else ''
-            parts += [f'## `{module.__name__}`', markdown(module.__doc__), also, *entries]
-    return parts
+    parts = ['# API reference', NOTICE]
+    for package, names in CHOSEN.items():
+        module = importlib.import_module(f'mmdata_ext.{package}')
+        parts.append(f'## `{module.__name__}`')
+        parts += [text for name in names.split() for text in entry(name, getattr(module, name))]
+    usage = "A config names these as `type='Name'`, or as `type='mmdata_ext.Name'`."
+    return [*parts, '## Other registered types', usage, other_registered_names()]
 
 
 def commands_page():

@@ -13,10 +13,7 @@ Letter case is ignored, and the file's suffix may be left out.
 
 from __future__ import annotations
 
-import collections
 import re
-from collections.abc import Iterable
-from dataclasses import dataclass
 
 from ..errors import ConfigError
 from .split_names import SPLIT_FORM, split_named
@@ -27,25 +24,6 @@ _TOKEN = re.compile(r'\*\*/|\*+|\{[^{}]*\}|[^*{}]+|.')
 _FIELD = re.compile(r'([A-Za-z]\w*)(:d|:path|=\w+)?', re.ASCII)
 _FIELD_FORMS = {'': '[^/]+?', ':d': '-?[0-9]+', ':path': '.+?'}
 _ENDS_IN_SUFFIX = re.compile(r'\.(\*|\w{2,4}|\{[\w|]+\|\w+\})$')
-
-
-@dataclass
-class Matches:
-    """What a pattern finds among paths.
-
-    Attributes:
-        base: The folders above the pattern, as unzipping adds them: ``''`` or ``'a/b/'``.
-        paths: The paths that match, whole and in the order given.
-        fields: For each field, its text in each of ``paths``. A split has its standard name.
-        unmatched: The other paths.
-        rivals: Folders beside ``base`` below which the pattern matches as well.
-    """
-
-    base: str
-    paths: list[str]
-    fields: dict[str, list[str]]
-    unmatched: list[str]
-    rivals: list[str]
 
 
 class Pattern:
@@ -125,20 +103,3 @@ class Pattern:
             if not (start := path.find('/', start) + 1):
                 return None
         return path[:start], fields
-
-    def find(self, paths: Iterable[str]) -> Matches:
-        """Match relative paths, below whichever folder gives the most matches."""
-        paths = list(paths)
-        hits = [self.search(path) for path in paths]
-        bases = collections.Counter(hit[0] for hit in hits if hit)
-        base = max(bases, key=lambda name: (bases[name], -len(name)), default='')
-        rivals = [name for name in bases if not (name.startswith(base) or base.startswith(name))]
-        found = Matches(base, [], {name: [] for name in self.fields}, [], rivals)
-        for path, hit in zip(paths, hits):
-            if hit and hit[0] == base:
-                found.paths.append(path)
-                for name, column in found.fields.items():
-                    column.append(hit[1][name])
-            else:
-                found.unmatched.append(path)
-        return found

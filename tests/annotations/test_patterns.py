@@ -49,15 +49,6 @@ def test_split_names():
     assert splits_mentioned('contest') == []
 
 
-def test_what_a_pattern_misses_is_reported():
-    found = Pattern('{split}/{id}/*').find(
-        ['a/train/x/1.jpg', 'a/test/y/1.jpg', 'b/train/x/1.jpg', 'a/logo.png']
-    )
-    assert (found.base, found.rivals) == ('a/', ['b/'])
-    assert found.fields == {'split': ['train', 'test'], 'id': ['x', 'y']}
-    assert found.unmatched == ['b/train/x/1.jpg', 'a/logo.png']
-
-
 NAMES = st.text('abé 7.+([{*', min_size=1, max_size=6)
 
 
