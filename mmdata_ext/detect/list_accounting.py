@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import contextlib
 import dataclasses
 import functools
 import itertools
@@ -23,6 +22,7 @@ from ..storage import paths
 from ..storage.stores import open_file
 from .choose import Ambiguous, Proposal, choose
 from .folders import NO_LABELS
+from .list_columns import TooManyFields
 from .list_parts import OTHER_FORMAT, ListFile
 from .lists import declared_split, families_among, spec_of_lists, warn_of_doubts
 from .split_words import splits_mentioned
@@ -42,6 +42,7 @@ class _Reading:
         self.splits = splits_in(self.rows.stored('split'))
         self.is_divided = self.splits != {'train'}
         self.has_labels = 'label' in self.rows.names
+        self.is_one_of_several = False
 
     @functools.cached_property
     def images(self) -> list[str]:
@@ -53,17 +54,20 @@ class _Reading:
         row_of = dict(zip(self.images, itertools.count()))
         rows = np.array([row_of.get(image, -1) for image in other.images])
         ours, theirs = self.rows.take(rows[rows >= 0]), other.rows.take(np.flatnonzero(rows >= 0))
-        if self.lists and not other.lists and not other.is_divided:
-            labels = len(theirs.stored('label').compact().texts)
-            if labels < 2 or len(self.splits) > 1:  # such as images/ and masks/, or categories
-                return 'train' in self.splits or bool((rows >= 0).all())
-            if 'box' in ours.names:
-                return bool((rows >= 0).all())
+        has_all = bool((rows >= 0).all())
+        if self.lists and not other.lists:
+            is_complete = has_all or ('train' in self.splits and len(self.splits) > 1)
+            if other.is_one_of_several and other.splits <= self.splits and is_complete:
+                return not other.is_divided or ours.column('split') == theirs.column('split')
+            if not other.is_divided and len(theirs.stored('label').compact().texts) < 2:
+                return 'train' in self.splits or has_all  # such as images/ and masks/
+            if not other.is_divided and (len(self.splits) > 1 or 'box' in ours.names):
+                return is_complete  # the folders may be categories
         if other.is_divided and ours.column('split') != theirs.column('split'):
             return False
         if not other.has_labels:
             return other.is_divided or not other.lists[0].part.split or self.is_divided
-        if (rows < 0).any() or ({'box', 'is_query', 'camera'} & {*theirs.names}) - {*ours.names}:
+        if not has_all or ({'box', 'is_query', 'camera'} & {*theirs.names}) - {*ours.names}:
             return False
         if 'box' in theirs.names and not np.array_equal(ours.column('box'), theirs.column('box')):
             return False
@@ -88,34 +92,30 @@ def with_lists(
             listed.append(_read_lists(index, own, files, request, by_folders))
         except (DataError, ConfigError) as error:
             failures |= dict.fromkeys(files.values(), error)
-    readings = [_Reading(own, index) for own in by_folders if listed] + listed
-    readings = [
-        *filter(None, (_joined(own, listed) for own in readings if not own.lists)),
-        *readings,
-    ]
+    folders = [_Reading(own, index) for own in by_folders if listed]
+    for reading in folders:
+        reading.is_one_of_several = len(folders) > 1
+    readings = [*filter(None, (_joined(own, listed) for own in folders)), *folders, *listed]
     offered = [own for own in readings if own.has_labels]
-    for own, other in itertools.product(offered, readings):
-        if (
-            own is other
-            or not (own.lists or other.lists)
-            or {*own.files} >= {*other.files} != set()
-        ):
+    for ours, other in itertools.product(offered, readings):
+        files = [file for file in other.files if file not in ours.files]
+        if not files and (other.lists or not ours.lists):
             continue
-        if not own.explains(other):
-            own.proposal.unexplained += other.files or ["the folders' labels"]
+        if ours.explains(other):
+            ours.proposal.leave_out(files, ADDS_NOTHING if other.has_labels else NO_LABELS)
         else:
-            own.proposal.leave_out(other.files, ADDS_NOTHING if other.has_labels else NO_LABELS)
+            names = [*ours.proposal.unexplained, *(files or ['the names of the folders'])]
+            ours.proposal.unexplained = list(dict.fromkeys(names))
     proposals = [own.proposal for own in offered] if listed else by_folders
-    if not proposals and (failures or listed):
-        sure = (error for error in failures.values() if not isinstance(error, NotAList))
-        if error := next(sure, listed[0].lists[0].no_labels() if listed else None):
-            raise error
-    causes = [_account_for(index, file, error, proposals) for file, error in failures.items()]
-    if proposals and (cause := next(filter(None, causes), None)):
+    causes = [error for file, error in failures.items() if _is_open(index, file, error, proposals)]
+    if not proposals and (causes or listed):
+        raise causes[0] if causes else listed[0].lists[0].no_labels()
+    if causes:
         try:
             choose(proposals, index.whole(request.folder))
         except Ambiguous as question:
-            raise Ambiguous(f'{cause}\n{question}') from None
+            question.args = (f'{causes[0]}\n{question}',)
+            raise causes[0] if isinstance(causes[0], Ambiguous) else question from None
     complete = [own for own in offered if not own.proposal.unexplained]
     if complete and all(complete[0].explains(other) for other in complete[1:]):
         _leave_out_unlisted(complete[0])
@@ -153,13 +153,15 @@ def _read_lists(
         lists = [
             ListFile(index, own, file, split, must_exist=True) for split, file in files.items()
         ]
-    except DataError as error:
-        if 'too many fields' not in str(error) or files.keys() - {'val', 'test'} or not by_folders:
+    except TooManyFields:
+        if not by_folders or len(files) > 1:
             raise
-        lists = [
-            ListFile(index, dataclasses.replace(own, columns={'label': 1}), file, split)
-            for split, file in files.items()
-        ]
+        # The folders' own labels show whether the second column holds labels.
+        second = dataclasses.replace(own, columns={'label': 1})
+        lists = [ListFile(index, second, file, split) for split, file in files.items()]
+        known = set(read(by_folders[0].spec, index).stored('label').texts)
+        if any(text.isdigit() or text not in known for text in lists[0].rows.column('label')):
+            raise
     arguments: dict = {'ann_file': own.ann_file}
     if (level := own.folder.rstrip('/')) != request.folder.rstrip('/'):
         arguments['data_prefix'] = {'img_path': level}
@@ -190,47 +192,44 @@ def _joined(folders: _Reading, listed: list[_Reading]) -> _Reading | None:
             continue
         fits = spec.task == 'reid' or known >= set(own.rows.stored('label').texts)
         if fits and set(folders.images).isdisjoint(own.images):
-            read_now = tuple(
-                as_folder(spec.folder, p.split('/')[0]) for p in own.rows.column('path')
-            )
-            left_out = {path: why for path, why in spec.left_out.items() if path not in read_now}
+            image = as_folder(spec.folder) + own.rows.take([0]).column('path')[0]
+            left_out = {at: why for at, why in spec.left_out.items() if not image.startswith(at)}
             spec = spec.replace(parts=spec.parts + its.parts, left_out=left_out)
             summary = f'the folders with {own.files[0]}'
             return _Reading(Proposal(spec, summary, {'spec': spec.to_dict()}), own.index, own.lists)
     return None
 
 
-def _account_for(index: FileIndex, file: str, error: Exception, proposals: list[Proposal]) -> str:
-    """Leave out a file that gives no reading, or make it a question and say why."""
-    name, holds_labels = posixpath.basename(file), not isinstance(error, NotAList)
-    divides = splits_mentioned(name) or re.search('(?i)split|partition', name)
-    is_sure, reason = divides or _SURE_LIST.search(name), 'it cannot be read as a list of images'
+def _is_open(index: FileIndex, file: str, error: Exception, proposals: list[Proposal]) -> bool:
+    """Leave out a file that gives no reading, unless it may hold labels or splits that matter."""
+    name, names_images = posixpath.basename(file), not isinstance(error, NotAList)
+    divides = bool(splits_mentioned(name) or re.search('(?i)split|partition', name))
+    matters = names_images and (divides or not proposals or bool(_SURE_LIST.search(name)))
     if OTHER_FORMAT.fullmatch(file):
-        with contextlib.closing(open_file(index.whole(file))) as stream:
-            is_sure = re.search(SUFFIX.encode() + b'["\']', stream.read(2**16))
-        holds_labels = bool(is_sure) or name.lower().endswith(
-            ('xlsx', 'xls', 'ods', 'mat', 'parquet')
-        )
-    is_asked = False
+        with open_file(index.whole(file)) as stream:
+            start = stream.read(2**16)
+        matters = re.search(SUFFIX.encode() + b'["\']', start) is not None
+        names_images = b'\0' in start  # for all we know, if it is not text
+    reason = 'it is not read as a list of images' if names_images or divides else ADDS_NOTHING
     for proposal in proposals:
-        is_divided = len({part.split for part in proposal.spec.parts}) > 1 or any(
-            'split' in part.columns for part in proposal.spec.parts
-        )
-        if (holds_labels and is_sure) or (divides and not is_divided):
+        parts = proposal.spec.parts
+        is_divided = len({part.split for part in parts}) > 1 or 'split' in parts[0].columns
+        if matters or (divides and not is_divided):
             proposal.unexplained.append(file)
-            is_asked = True
         else:
-            proposal.leave_out([file], reason if holds_labels or divides else ADDS_NOTHING)
-    return str(error) * is_asked
+            proposal.leave_out([file], reason)
+    is_sure = matters or divides or bool(_SURE_LIST.search(name))
+    return any(file in own.unexplained for own in proposals) if proposals else is_sure
 
 
 def _leave_out_unlisted(reading: _Reading) -> None:
     """Name the images that no list has, or their folder if that goes for all in it."""
     index, spec = reading.index, reading.proposal.spec
     listed = set(reading.images) if reading.lists else ()
+    unlisted: list[str] = []
     for folder in index.walk(as_folder(spec.folder)) if listed else ():
         names = [name for name in index.images(folder) if _plain(index, folder, name) not in listed]
         is_all = names and len(names) == index.count_images(folder)
         if not folder.startswith(tuple(spec.left_out)):
-            unlisted = [folder] if is_all else [folder + name for name in names]
-            reading.proposal.leave_out(unlisted, 'in no list') if unlisted else None
+            unlisted += [folder] if is_all else [folder + name for name in names]
+    reading.proposal.leave_out(unlisted, 'in no list')

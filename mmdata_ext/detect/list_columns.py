@@ -6,9 +6,9 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..annotations.labels import CAMERA_NAME, heading_key
+from ..annotations.labels import heading_key
 from ..annotations.readers.list_files import EXPECTED, TextTable, unquoted
-from ..annotations.readers.list_values import FALSE, TRUE, read_flags, whole_number
+from ..annotations.readers.list_values import FALSE, TRUE, read_flags
 from ..annotations.readers.lists import places_of
 from ..annotations.request import Request
 from ..annotations.split_names import split_named
@@ -22,7 +22,11 @@ from .list_syntax import Exists
 from .split_words import splits_mentioned
 
 # The ranks of a label's column. 0 and 1 are the sure headings, and "id" or "name" is vague.
-_VAGUE, _THING_ID, _VAGUE_ALL_DIFFERENT, _ANY, _ALL_DIFFERENT, _LAST_RESORT = range(2, 8)
+_VAGUE, _THING_ID, _VAGUE_ALL_DIFFERENT, _ANY, _ALL_DIFFERENT = range(2, 7)
+
+
+class TooManyFields(DataError):
+    """A list with no header has more columns than their places explain."""
 
 
 class ColumnUses:
@@ -55,7 +59,8 @@ class ColumnUses:
         if not request.with_label:
             self.columns.pop('label', None)
         elif 'label' not in self.columns:
-            self._find_label_by_heading() if any(self.keys) else self._find_label_by_position()
+            find = self._find_label_by_heading if any(self.keys) else self._find_label_by_position
+            find()
 
     def _name(self, at: int) -> str | int:
         heading = self.table.headings[at]
@@ -173,18 +178,17 @@ class ColumnUses:
         rank = headings.label_rank(key, of_identities)
         if rank is not None and (rank < _VAGUE or self._repeats(at)):
             return rank
-        if rank is None:
-            if is_image_name(self.table.column(at).texts[0]) or headings.NOT_A_LABEL.fullmatch(key):
-                return None
-            if (headings.NOT_AN_IDENTITY if of_identities else headings.NOT_A_CLASS).fullmatch(key):
-                return _LAST_RESORT if len(self.free) == 1 and of_identities else None
+        other_things = headings.NOT_AN_IDENTITY if of_identities else headings.NOT_A_CLASS
+        is_other = other_things.fullmatch(key) or headings.NOT_A_LABEL.fullmatch(key)
+        if rank is None and (is_other or is_image_name(self.table.column(at).texts[0])):
+            return None
         is_id = of_identities and headings.is_id(self.table.headings[at])
         if self._repeats(at):
             return _THING_ID if is_id else _ANY
         if not of_identities:
             return _ALL_DIFFERENT if len(self.free) == 1 else None
         if self._counts_rows(at):  # but a list of queries may have each identity once
-            return _LAST_RESORT
+            return None
         return _VAGUE_ALL_DIFFERENT if rank else _ANY if is_id else _ALL_DIFFERENT
 
     def _find_label_by_heading(self) -> None:
@@ -198,29 +202,14 @@ class ColumnUses:
         places = [at for at, rank in ranks.items() if rank == best]
         flags = list(filter(self._is_flag, self.free))
         if use == 'label' and best == _ANY and len(places) > 1 and set(places) <= set(flags):
-            return self._take('label', *flags)
-        if use == 'identity' and self._is_in_plain_order(ranks):
-            self._take('label', 1)
-            self._take('camera', 2)
-            return self._doubt(use, 1, [2])
+            self._take('label', *flags)
+            return
         self._take('label', chosen := self._only(use, places))
-        if best == _LAST_RESORT:
-            self._doubt(use, chosen, [self.path_at])
         limit = _ALL_DIFFERENT if best == _ANY else _THING_ID if best < _VAGUE else _ANY
         others = [at for at, rank in ranks.items() if at != chosen and rank <= limit]
         if self._repeats(chosen):
             others = [at for at in others if not column(chosen).determines(column(at))]
         self._doubt(use, chosen, others)
-
-    def _is_in_plain_order(self, ranks: dict[int, int]) -> bool:
-        """Whether it is path, identity and camera, under headings that are not known."""
-        if self.free != [1, 2] or self.path_at or 'camera' in self.columns or 1 not in ranks:
-            return False
-        is_known = ranks[1] <= _THING_ID and headings.PATH.fullmatch(self.keys[0])
-        is_free = ranks.get(2) in (_ANY, _ALL_DIFFERENT) or headings.PLACE.fullmatch(self.keys[2])
-        texts = self.table.column(2).texts
-        are_cameras = all(whole_number(t) is not None or CAMERA_NAME.fullmatch(t) for t in texts)
-        return bool(not is_known and is_free and are_cameras)
 
     def _find_label_by_position(self) -> None:
         table, use = self.table, self.request.label
@@ -228,19 +217,18 @@ class ColumnUses:
         free = [at for at in free if not self._counts_rows(at)]
         if self.path_at and len(free) > 1:
             raise self._which(use, free)
-        words = [at for at in free if not re.search(r'\d', table.column(at).texts[0] or '0')]
-        words = words or [at for at in free if re.search(r'[^\d.-]', table.column(at).texts[0])]
         is_cut = table.is_spaced and any(
             text and not re.search(r'\d', text)
             for at in free[1:]
             for text in table.column(at).texts
         )
         if len(free) > 2 or is_cut:
-            label = f'{use}={(words or free)[0]}'
-            rest = [at for at in free if at != (words or free)[0]]
+            label = min(free, key=lambda at: not re.search(r'[^\d.-]', table.column(at).texts[0]))
+            rest = [at for at in free if at != label]
             forms = [f', {form}={rest}' for form in ('corners', 'box') if len(rest) == 4]
-            choices = ' or '.join(f'columns=dict({label}{form})' for form in (*forms, ''))
-            raise table.error(
+            choices = ' or '.join(f'columns=dict({use}={label}{form})' for form in (*forms, ''))
+            raise TooManyFields(
+                f'{table.path}, line {table.lines[0]}: '
                 f'too many fields. {EXPECTED} Quote a name that holds a space or a separator, or '
                 f'count the columns from 0, as in {choices}.'
             )

@@ -26,7 +26,6 @@ from . import headings
 
 _HEAD_LINES = 200
 _IMAGE = re.compile(rf'{SUFFIX}["\']?(?: *([,;|\t])| +(?=\S)()|$)')
-_OPEN_QUOTE = re.compile(r'(?:^|[,;|\t]) *"(?:[^"]|"")*$')
 _DAMAGED_ROW = re.compile(r'[\s,;|]*\d+[\s,;|]+\d+$|[,;|]+\d+$|[^\s,;|/]*/[^\s,;|.]*\.[A-Za-z]')
 
 Exists = Callable[[str], bool]
@@ -37,7 +36,7 @@ def find_syntax(index: FileIndex, file: str, exists: Exists, given: Mapping) -> 
     """The options with which the format ``'list'`` reads a file. ``given`` is ``columns``."""
     path = index.whole(file)
     lines, index.parsed[path, 'lines'] = itertools.tee(read_lines(path))
-    head = _whole_rows(dict(itertools.islice(lines, _HEAD_LINES)))
+    head = dict(itertools.islice(lines, _HEAD_LINES))
     rows = {n: text for n, text in head.items() if not NO_ROW.match(text)}
     if (start := _first_row(rows, exists)) is None:
         raise NotAList(
@@ -62,17 +61,6 @@ def find_syntax(index: FileIndex, file: str, exists: Exists, given: Mapping) -> 
     first = given.get('path') in (None, 0) and _has_path_first(rows[start], row, names, exists)
     skip = header - 1 if header else max(titles, default=0)
     return {'separator': separator, 'skip': skip, 'header': bool(header), 'path_first': first}
-
-
-def _whole_rows(lines: dict[int, str]) -> dict[int, str]:
-    """Join the lines that a quoted field runs on into."""
-    rows, start = {}, 0
-    for number, text in lines.items():
-        start = start or number
-        rows[start] = text = rows[start] + ' ' + text if start < number else text
-        if NO_ROW.match(text) or not (text.count('"') % 2 and _OPEN_QUOTE.search(text)):
-            start = 0
-    return rows
 
 
 def _separator(text: str) -> str:

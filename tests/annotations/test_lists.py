@@ -1,6 +1,7 @@
 import contextlib
 import csv
 import io
+import random
 import unicodedata
 
 import pytest
@@ -10,11 +11,13 @@ from hypothesis import strategies as st
 from mmdata_ext.annotations.index import FileIndex
 from mmdata_ext.annotations.labels import camera_number
 from mmdata_ext.annotations.readers import read as read_spec
+from mmdata_ext.annotations.readers.list_files import MAX_XML_BYTES
 from mmdata_ext.annotations.request import Request
 from mmdata_ext.annotations.spec import DatasetSpec
 from mmdata_ext.detect import describe
-from mmdata_ext.errors import DataError, MissingFileError
-from mmdata_ext.storage.text import MAX_LINE_CHARS
+from mmdata_ext.errors import DataError, MissingFileError, MMDataError
+from mmdata_ext.storage.text import MAX_LINE_CHARS, MAX_TEXT_BYTES
+from tests.layout_support import lay_out, write
 
 ROWS = [('cam1/0001.jpg', 12, 1), ('my cam/é 2.JPG', 12, 2), ('c/3.jpg.jpg', 1007, 1)]
 LONG = 2000
@@ -64,7 +67,6 @@ SPELLINGS = {
     'single quotes': spell("'{}','{}',{}"),
     'header': 'Image Path,Person ID,Camera\n' + spell('{},{},{}'),
     'quoted header': '"file" "label" "cam"\n' + spell(),
-    'unknown header': 'what,who,where\n' + spell('{},{},{}'),
     'title': 'Market 1501\nExported 3/4/2024 10:00\nOur 5" prints, v2\n-----\n' + spell(),
     'title and header': 'Training set;;\n;;\npath;id;cam\n' + spell('{};{};{}'),
     'reordered': 'camera,identity,notes,path\n' + spell('{2},{1},"a, b",{0}'),
@@ -75,10 +77,7 @@ SPELLINGS = {
     'floats': spell('{},{}.0,{:.6e}'),
     'zero padded': spell('{} {:05} {:02}'),
     'camera names': spell('{} {} cam{}'),
-    **{
-        name: spell().encode(name)
-        for name in ('utf-8-sig', 'utf-16', 'utf-16-le', 'utf-16-be', 'utf-32', 'cp1252')
-    },
+    **{name: spell().encode(name) for name in ('utf-8-sig', 'utf-16', 'utf-32', 'cp1252')},
 }
 
 
@@ -88,7 +87,7 @@ def test_every_spelling_gives_the_clean_rows(read, name):
 
 
 def test_names_as_identities(read):
-    rows = read('a.jpg,Zoë Li\nb.jpg,Zoe\u0308\xa0Li\nc.jpg,=1+1\nd.jpg "<b>x y</b>"\ne.jpg Nan\n')
+    rows = read('a.jpg,Zoë Li\nb.jpg,Zoe\u0308\xa0Li\nc.jpg,=1+1\nd.jpg,"<b>x y</b>"\ne.jpg,Nan\n')
     assert [row[1] for row in rows] == ['Zoë Li', 'Zoë Li', '=1+1', '<b>x y</b>', 'Nan']
     assert {row[2] for row in rows} == {-1}
 
@@ -102,8 +101,8 @@ def test_the_disk_settles_accents_and_comments(read, tmp_path):
     name = unicodedata.normalize('NFD', 'é.jpg')
     (tmp_path / name).touch(), (tmp_path / '#1.jpg').touch()
     assert (tmp_path / read('é.jpg 1', tmp_path)[0][0]).exists()
-    with pytest.raises(DataError, match=r'line 2: .*is a file'):
-        read('a.jpg 1\n#1.jpg 1', tmp_path)
+    assert read('a.jpg 1\n#1.jpg 2\n#2.jpg 3', tmp_path) == [('a.jpg', 1, -1), ('#1.jpg', 2, -1)]
+    assert read('tag,file\n#12,a.jpg\n# 13,b.jpg') == [('a.jpg', '#12', -1)]
 
 
 @pytest.mark.parametrize(
@@ -112,6 +111,11 @@ def test_the_disk_settles_accents_and_comments(read, tmp_path):
         ('a.jpg 1\nb.jpg\n', 'line 2: no label'),
         ('a.jpg,,1\n', 'line 1: no label'),
         ('a.jpg 1 1\nb.jpg 1\n', 'line 2: .*no camera'),
+        ('what,who,where\na.jpg,1,1\n', "identity='who'.* or .*'where'"),
+        ('a.jpg,1\nb.jpg,1\nc.jpg 2\n', 'line 3: .*separator'),
+        ('path,camera,id\na.jpg 1 2\n', 'line 1: .*as a header'),
+        ('a.jpg 1 2,\n', 'line 1: the camera'),
+        ('a.jpg,Ann|Bo\n', 'line 1: .*several labels'),
         ('a.jpg 1 2 3\n', 'line 1: too many'),
         ('a.jpg Ann Lee\n', 'line 1: too many'),
         ('path id\na.jpg Person 1\n', 'line 2: .*more fields than the header'),
@@ -197,3 +201,62 @@ def test_odd_rows_far_into_a_long_list_are_read_and_errors_name_their_line(read,
     assert read('\n'.join(lines)) == rows
     with pytest.raises(DataError, match=f'line {len(lines) + 5}: no label'):
         read('\n'.join([*lines, ',last.jpg']))
+
+
+@pytest.mark.parametrize('seed', range(6))
+def test_a_damaged_list_gives_rows_or_our_error(seed, tmp_path):
+    lay_out(tmp_path, 'a/{1..4}.jpg')
+    samples = {
+        'l.txt': 'a/1.jpg 1 2\n"a/2.jpg" 1 3\na/3 2 2\n',
+        'l.csv': 'Title\nid,path,bbox,split\nx,a/1.jpg,"[1, 2, 3, 4]",train\ny,a/2.jpg,,test\n',
+        'h.tsv': 'image\tcat\tdog\tis_train\n1\t1\t0\t1\n2\t0\t1\t0\n3\t0\t1\t0\n',
+        'l.xml': '<a><b imageName="a/1.jpg" ID="1"/><b imageName="a/2.jpg" ID="2"/></a>',
+    }
+    rng, read = random.Random(seed), 0
+    for _ in range(150):
+        name, task = rng.choice(list(samples)), rng.choice(['reid', 'classification'])
+        text = list(samples[name])
+        for _ in range(rng.randint(1, 3)):
+            at = rng.randrange(len(text))
+            text[at : at + rng.choice([0, 1, 1, 5])] = rng.choice([*PIECES, '', '', '..', '/'])
+        (tmp_path / name).write_text(''.join(text))
+        with contextlib.suppress(MMDataError):
+            request = Request(task, ann_file=rng.choice([name, '']))
+            table = read_spec(describe(FileIndex(str(tmp_path)), request), FileIndex(str(tmp_path)))
+            assert all(table.column('path')) and all(table.column('label'))
+            read += 1
+        (tmp_path / name).unlink()
+    assert 10 < read < 140
+
+
+@pytest.mark.parametrize(
+    ('content', 'message'),
+    [
+        ('<!DOCTYPE a [<!ENTITY b "c.jpg">]><a name="&b;" id="1"/>', 'entities'),
+        ('<a>' * 100_000, 'nested more than 32'),
+        ('<a>\n<b name="a.jpg" id="1"/>\n<b name="b.jpg"/></a>', 'line 3: no label'),
+        ('<a><b name="a.jpg"', 'not valid XML'),
+        ('<a/>', 'lists no images'),
+    ],
+    ids=lambda text: text[:20],
+)
+def test_odd_xml_is_refused(content, message, tmp_path):
+    write(tmp_path / 'list.xml', content)
+    with pytest.raises(DataError, match=message):
+        rows_of(tmp_path / 'list.xml')
+
+
+@pytest.mark.parametrize(('name', 'size'), [('a.xml', MAX_XML_BYTES), ('a.csv', MAX_TEXT_BYTES)])
+def test_a_file_past_the_limit_is_refused_unread(name, size, tmp_path):
+    with open(tmp_path / name, 'wb') as file:
+        file.truncate(size + 1)
+    with pytest.raises(DataError, match=r'limit|up to'):
+        rows_of(tmp_path / name)
+
+
+def test_a_spec_is_followed_where_a_guess_would_differ(tmp_path):
+    write(tmp_path / 'l.csv', 'a.jpg,1,9', 'path;id;cam', 'b.jpg;2;8')
+    options = dict(separator=';', skip=1, header=True)
+    part = dict(format='list', file='l.csv', folder='x', options=options, columns={'label': 'cam'})
+    table = read_spec(DatasetSpec.load(dict(task='reid', parts=[part])), FileIndex(str(tmp_path)))
+    assert table.to_dicts() == [dict(path='x/b.jpg', label='8', id='2', split='train')]

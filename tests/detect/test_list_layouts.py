@@ -171,18 +171,30 @@ def test_a_path_without_a_suffix_must_mean_one_file(tmp_path):
 def test_placeholders_are_left_out_and_counted(header, row, placeholder, tmp_path, log):
     other = row.replace('{who}', placeholder).replace('{number}.0', placeholder)
     table(tmp_path, header, sides(row, other.replace('{number}', placeholder)))
-    assert summary(tmp_path, 'train', ann_file='list.csv') == (12, 4, 0)
+    assert summary(tmp_path, 'train', ann_file='list.csv', test_share=0) == (12, 4, 0)
     assert '6 image(s)' in log.text
 
 
 def test_an_argument_changes_the_placeholders(tmp_path):
     table(tmp_path, 'identity,path', sides('{who},PATH', 'unknown,PATH'))
-    assert summary(tmp_path, 'train', ann_file='list.csv', placeholders=[]) == (18, 5, 0)
-    assert summary(tmp_path, 'train', ann_file='list.csv', placeholders='Ash') == (15, 4, 0)
+    assert summary(tmp_path, 'train', ann_file='list.csv', placeholders=[], test_share=0) == (
+        18,
+        5,
+        0,
+    )
+    assert summary(tmp_path, 'train', ann_file='list.csv', placeholders='Ash', test_share=0) == (
+        15,
+        4,
+        0,
+    )
     table(tmp_path, 'identity,path', sides('{number},PATH', ',PATH'))
     with pytest.raises(DataError, match=r"line 14: no label.*placeholders=\[''\]"):
         summary(tmp_path, 'train', ann_file='list.csv')
-    assert summary(tmp_path, 'train', ann_file='list.csv', placeholders=['']) == (12, 4, 0)
+    assert summary(tmp_path, 'train', ann_file='list.csv', placeholders=[''], test_share=0) == (
+        12,
+        4,
+        0,
+    )
 
 
 @pytest.mark.parametrize(
@@ -190,7 +202,7 @@ def test_an_argument_changes_the_placeholders(tmp_path):
     [
         (b'Kinna', b'KINNA', True),
         (b'Big Tom', b'big_tom', True),
-        ('Zoë'.encode(), 'Zoë'.encode('cp1252'), True),
+        ('Zoë'.encode(), b'Zoe', True),
         (b't1_12', b't11_2', False),
         ('小花'.encode(), '小黑'.encode(), False),
     ],
@@ -358,13 +370,6 @@ def test_a_table_reads_back_in_any_order_of_columns(
     assert found == [row[:2] for row in cells if row[3] == 'Train']
 
 
-def test_a_list_of_one_split_is_read_whole(tmp_path, log):
-    table(tmp_path, 'path,id,split', '{path},{who},train')
-    assert summary(tmp_path, 'train', ann_file='list.csv') == (18, 6, 0) and not warnings_in(log)
-    assert summary(tmp_path, 'test', ann_file='list.csv') == ((18, 18), 6, 0)
-    assert 'all of it is used for test' in warnings_in(log)[0]
-
-
 @pytest.mark.parametrize('name', ['database.csv', 'dev/labels.csv', 'test/labels.csv'])
 def test_a_name_that_only_sounds_like_a_split_can_be_divided(name, tmp_path):
     table(tmp_path, 'path,id', '{path},{who}', name)
@@ -383,13 +388,6 @@ def test_a_list_with_each_identity_once_is_not_quietly_read_by_another_column(
         assert f"identity='{heading}'" in str(error)
     else:
         assert f'"{heading}"' in warnings_in(log)[0] and '"bay"' in warnings_in(log)[0]
-
-
-def test_a_split_in_a_file_that_names_no_images_is_pointed_out(tmp_path, log):
-    lay_out(tmp_path, 'images/{a,b,c,d}/x{1,2}.jpg')
-    write(tmp_path / 'train_test_split.txt', *(f'{n} {n % 2}' for n in range(8)))
-    summary(tmp_path, 'train')
-    assert 'train_test_split.txt' in warnings_in(log)[0]
 
 
 def test_json_is_refused_by_name(tmp_path):

@@ -28,7 +28,7 @@ MAX_COLUMNS, MAX_XML_BYTES, MAX_XML_DEPTH = 4096, 2**28, 32
 
 SUFFIX = '(?i:{})'.format('|'.join(map(re.escape, IMAGE_SUFFIXES)))
 FIRST_PATH = re.compile(rf'[^"\'“].*?{SUFFIX}(?=[\s,;|]|$)')
-NO_ROW = re.compile(r'[-=_*:,;|"\s]*$|```|\s*(#|// )')
+NO_ROW = re.compile(r'(?:[-=_*:,;|\s]|"")*$|```|\s*(?:#|// )')
 """The start of a blank line, a rule or a comment."""
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|\'([^\']*)\'(?=\s|$)|#(?:\s.*|$)|(\S+)')
 
@@ -91,7 +91,7 @@ class LineSplitter:
 
     def __init__(self, separator: str, path_first: bool = False, following: Any = ()) -> None:
         self.separator, self.path_first, self._waiting = separator, path_first, ['']
-        self._padded_quote = re.compile(f'" +(?={re.escape(separator)})')
+        self._padded_quote = re.compile(f'("(?:[^"]|"")*")(?: +(?={re.escape(separator)}))?')
         self._following = (f' {text}' for _, text in following)
         lines: Any = iter(self._next_line, None)
         self._csv = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
@@ -112,7 +112,7 @@ class LineSplitter:
                 raise csv.Error
             fields = [word[word.lastindex or 0].replace('""', '"') for word in words]
         else:
-            self._waiting = [self._padded_quote.sub('"', text) if '" ' in text else text]
+            self._waiting = [self._padded_quote.sub(r'\1', text) if '" ' in text else text]
             fields = next(self._csv, [])
         if strictly and fields[0].strip() != '_':
             raise csv.Error

@@ -19,7 +19,7 @@ TRUE = re.compile(r'1([.,]0+)?|true|t|yes|y|x|wahr|vrai|verdadero|vero', re.IGNO
 FALSE = re.compile(r'|0([.,]0+)?|false|f|no|n|nan|none|falsch|faux|falso', re.IGNORECASE)
 
 _INTEGER = re.compile(r'[+-]?\d{1,30}(?:\.0{1,2}|(?:\.\d{1,30})?[eE]\+\d\d?)?')
-_SPOILT_NUMBER = re.compile(r'[+-]?[\d.,]*\d(?:[eE][+-]\d+)?|NA|None')
+_SPOILT_NUMBER = re.compile(r'[+-]?[\d.,]*\d(?:[eE][+-]\d+|[,;].*)?|NA|None')
 _NO_VALUE = re.compile(r'nan|NaN|(?i:null|#?n/a)|#[\w/]+[!?]')
 _NO_BOX = re.compile(r'[\[\]()\s,;]*|(?i:nan|none|null|na|n/a)')
 
