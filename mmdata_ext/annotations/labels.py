@@ -59,10 +59,12 @@ def plain_spelling(name: str) -> str:
 
 def spelled_alike(names: Iterable[str]) -> list[list[str]]:
     """The sets of names that have one plain spelling."""
-    alike = collections.defaultdict(list)
+    names = list(names)
+    counts, alike = collections.Counter(map(plain_spelling, names)), collections.defaultdict(list)
     for name in names:
-        alike[plain_spelling(name)].append(name)
-    return [sorted(own) for own in alike.values() if len(own) > 1]
+        if counts[plain_spelling(name)] > 1:  # a list for each would set off the garbage collector
+            alike[plain_spelling(name)].append(name)
+    return list(map(sorted, alike.values()))
 
 
 def number_names(names: list[str]) -> tuple[np.ndarray, list[str] | None]:

@@ -49,7 +49,7 @@ def check_boxes(rows: Table, index: FileIndex, folder: str, where: str, name: ob
     files = [index.whole(folder + path) for path in rows.take(given).column('path')]
     boxes = index.storage.scaled_boxes(Table({'img_path': files}), rows.column('box')[given])
     sizes = {}
-    for row in np.unique(np.linspace(0, len(given) - 1, _BOXES_CHECKED).astype(int)):
+    for row in np.linspace(0, len(given) - 1, min(len(given), _BOXES_CHECKED)).astype(int):
         with contextlib.suppress(DataError, MissingFileError):  # named when it is loaded
             sizes[row] = read_image(files[row], gray=True).shape[::-1]
     if not sizes:

@@ -201,7 +201,7 @@ class ColumnUses:
         best = min(ranks.values())
         places = [at for at, rank in ranks.items() if rank == best]
         flags = list(filter(self._is_flag, self.free))
-        if use == 'label' and best == _ANY and len(places) > 1 and set(places) <= set(flags):
+        if use == 'label' and best >= _ANY and len(flags) > 1 and set(places) <= set(flags):
             self._take('label', *flags)
             return
         self._take('label', chosen := self._only(use, places))

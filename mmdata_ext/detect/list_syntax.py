@@ -26,6 +26,7 @@ from . import headings
 
 _HEAD_LINES = 200
 _IMAGE = re.compile(rf'{SUFFIX}["\']?(?: *([,;|\t])| +(?=\S)()|$)')
+_TAGGED = re.compile(rf'#\w+[,;\t].*{SUFFIX}')
 _DAMAGED_ROW = re.compile(r'[\s,;|]*\d+[\s,;|]+\d+$|[,;|]+\d+$|[^\s,;|/]*/[^\s,;|.]*\.[A-Za-z]')
 
 Exists = Callable[[str], bool]
@@ -36,8 +37,8 @@ def find_syntax(index: FileIndex, file: str, exists: Exists, given: Mapping) -> 
     """The options with which the format ``'list'`` reads a file. ``given`` is ``columns``."""
     path = index.whole(file)
     lines, index.parsed[path, 'lines'] = itertools.tee(read_lines(path))
-    head = dict(itertools.islice(lines, _HEAD_LINES))
-    rows = {n: text for n, text in head.items() if not NO_ROW.match(text)}
+    head = dict(enumerate(itertools.islice(lines, _HEAD_LINES), 1))
+    rows = {n: text for n, text in head.items() if not NO_ROW.match(text) or _TAGGED.match(text)}
     if (start := _first_row(rows, exists)) is None:
         raise NotAList(
             f'{path} lists no images. {EXPECTED} If its paths have no suffix, data_prefix must '

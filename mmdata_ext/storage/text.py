@@ -35,9 +35,9 @@ def read_text(path: str) -> str:
     return str(found)
 
 
-def read_lines(path: str) -> Iterator[tuple[int, str]]:
-    """Numbered lines. Leading tabs stay, since they may stand for empty cells."""
-    return enumerate(itertools.chain.from_iterable(_blocks(path)), 1)
+def read_lines(path: str) -> Iterator[str]:
+    """Trimmed lines. Leading tabs stay, since they may stand for empty cells."""
+    return itertools.chain.from_iterable(_blocks(path))
 
 
 def _blocks(path: str) -> Iterator[list[str]]:
@@ -58,4 +58,6 @@ def _blocks(path: str) -> Iterator[list[str]]:
             at = block.count('\n', 0, control.start())
             raise DataError(f'{path}, line {number + at}: {_NOT_TEXT}')
         number += len(lines)
-        yield [line.rstrip().lstrip(' \xa0') for line in lines]
+        is_indented = block[:1] == ' ' or '\n ' in block or '\xa0' in block or '\ufeff' in block
+        lines = [line.lstrip(' \xa0') for line in lines] if is_indented else lines
+        yield list(map(str.rstrip, lines))

@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import contextlib
 import csv
 import itertools
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from array import array
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 from xml.parsers import expat
@@ -28,11 +30,11 @@ MAX_COLUMNS, MAX_XML_BYTES, MAX_XML_DEPTH = 4096, 2**28, 32
 
 SUFFIX = '(?i:{})'.format('|'.join(map(re.escape, IMAGE_SUFFIXES)))
 FIRST_PATH = re.compile(rf'[^"\'“].*?{SUFFIX}(?=[\s,;|]|$)')
-NO_ROW = re.compile(r'(?:[-=_*:,;|\s]|"")*$|```|\s*(?:#|// )')
+NO_ROW = re.compile(r'(?:[-=_*:,;| \t]|"")*$|```|\t*(?:#|// )')
 """The start of a blank line, a rule or a comment."""
 _WORD = re.compile(r'"((?:[^"]|"")*)"(?=\s|$)|\'([^\']*)\'(?=\s|$)|#(?:\s.*|$)|(\S+)')
-
-Lines = Iterator[tuple[int, str]]
+_ODD_LINE = re.compile(rf'\n(?!"?\w)(?:{NO_ROW.pattern})', re.MULTILINE)
+_LINES_AT_ONCE = 500
 
 
 class NotAList(DataError):
@@ -46,7 +48,7 @@ class TextTable:
     path: str
     headings: list[str]
     texts: list[list[str]]
-    lines: Sequence[int] | np.ndarray
+    lines: Sequence[int]
     is_spaced: bool = False
     _columns: dict[int, Categorical] = field(default_factory=dict)
 
@@ -54,7 +56,7 @@ class TextTable:
         if at not in self._columns:
             self._columns[at] = Categorical.of(self.texts[at])
             if len(distinct := self._columns[at].texts) < len(self.lines):  # frees the repeats
-                self.texts[at] = self._columns[at].tolist()
+                self.texts[at] = np.array(distinct, object)[self._columns[at].codes].tolist()
             if unquoted(distinct) != distinct:
                 self._columns[at] = Categorical.of(unquoted(distinct))[self._columns[at].codes]
         return self._columns[at]
@@ -83,89 +85,109 @@ def unquoted(texts: Sequence[str]) -> list[str]:
 
 
 class LineSplitter:
-    """Splits lines into fields. A quoted field may run on into the ``following`` lines.
+    """Splits lines into fields.
 
     Args:
         path_first: A line starts with a path, which ends at its image suffix and needs no quotes.
     """
 
-    def __init__(self, separator: str, path_first: bool = False, following: Any = ()) -> None:
-        self.separator, self.path_first, self._waiting = separator, path_first, ['']
+    def __init__(self, separator: str, path_first: bool = False) -> None:
+        self.separator, self.path_first = separator, path_first
         self._padded_quote = re.compile(f'("(?:[^"]|"")*")(?: +(?={re.escape(separator)}))?')
-        self._following = (f' {text}' for _, text in following)
-        lines: Any = iter(self._next_line, None)
-        self._csv = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
 
-    def _next_line(self) -> str | None:
-        return self._waiting.pop() if self._waiting else next(self._following, None)
+    def _csv(self, lines: Iterable[str]) -> Any:
+        return csv.reader(lines, delimiter=self.separator, skipinitialspace=True, strict=True)
 
-    def split(self, text: str) -> list[str]:
-        """The fields of a line. A quote that is out of place is a ``csv.Error``."""
-        if self.path_first and (path := FIRST_PATH.match(text)):
-            return [path[0], *self._split(f'_{text[path.end() :]}', strictly=True)[1:]]
-        return self._split(text)
-
-    def _split(self, text: str, strictly: bool = False) -> list[str]:
+    def split(self, text: str, following: Iterable[str] = ()) -> list[str]:
+        """The fields of a line, or a ``csv.Error``. A quote may run on into ``following``."""
+        path = FIRST_PATH.match(text) if self.path_first else None
+        text = f'_{text[path.end() :]}' if path else text
         if self.separator == ' ':
             words = [word for word in _WORD.finditer(text) if word.lastindex]
             if any('"' in (word[3] or '') for word in words):
                 raise csv.Error
             fields = [word[word.lastindex or 0].replace('""', '"') for word in words]
         else:
-            self._waiting = [self._padded_quote.sub(r'\1', text) if '" ' in text else text]
-            fields = next(self._csv, [])
-        if strictly and fields[0].strip() != '_':
+            first, more = self._padded_quote.sub(r'\1', text), (f' {own}' for own in following)
+            fields = next(self._csv(itertools.chain([first], more)), [])
+        if path and fields[0].strip() != '_':
             raise csv.Error
-        return fields
+        return [path[0], *fields[1:]] if path else fields
+
+    def split_plain(self, lines: list[str], width: int) -> list[str] | None:
+        """The fields of many lines end to end, unless one of them needs a closer look."""
+        block, mark = '\n' + '\n'.join(lines), self.separator
+        if _ODD_LINE.search(block) or (mark == ' ' and any(own in block for own in '"\'#\t')):
+            return None
+        if '"' not in block and set(map(str.count, lines, itertools.repeat(mark))) == {width - 1}:
+            return None if mark == ' ' and '  ' in block else mark.join(lines).split(mark)
+        with contextlib.suppress(csv.Error):
+            rows = list(self._csv(lines))
+            if len(rows) == len(lines) and set(map(len, rows)) == {width}:
+                return list(itertools.chain.from_iterable(rows))
+        return None
 
 
 def _read_separated(part: Part, index: FileIndex, folder: str) -> TextTable:
     """Read txt, csv or tsv, by the options ``separator``, ``skip``, ``header``, ``path_first``."""
     path, separator = index.whole(part.file), part.options.get('separator', ' ')
     check_choice("A list's separator", separator, SEPARATORS)
-    lines = index.parsed.pop((path, 'lines'), None) or read_lines(path)
-    lines = itertools.islice(lines, check_count('skip', part.options.get('skip', 0), 0), None)
-    splitter = LineSplitter(separator, bool(part.options.get('path_first')), lines)
-    mark = None if separator == ' ' else separator
-    needs_care = re.compile('"' if mark else '["\'#]').search
-    headings, fields, numbers, header, number, width = [], [], [], None, 0, 0
+    number = skip = check_count('skip', part.options.get('skip', 0), 0)
+    lines = itertools.islice(index.parsed.pop((path, 'lines'), None) or read_lines(path), skip, None)
+    splitter = LineSplitter(separator, bool(part.options.get('path_first')))
+    table, header = TextTable(path, [], [], numbers := array('q'), separator == ' '), None
+    while chunk := list(itertools.islice(lines, _LINES_AT_ONCE)):
+        width = len(table.texts)
+        if width and header not in chunk and (fields := splitter.split_plain(chunk, width)):
+            numbers.extend(range(number + 1, (number := number + len(chunk)) + 1))
+        else:
+            fields, counter, own = [], itertools.count(number + 1), iter(chunk)
+            for text, number in zip(own, counter):
+                is_header = header is None and part.options.get('header')
+                if is_header:
+                    header, text = text, re.sub(r'^\s*(#+|//) *', '', text)
+                elif text == header or (NO_ROW.match(text) and not _is_row(text, part, folder)):
+                    continue
+                following = (more for more, _ in zip(itertools.chain(own, lines), counter))
+                row = _split_row(splitter, text, following, width, f'{path}, line {number}')
+                if not width:
+                    width, table.texts = len(row), [[] for _ in row]
+                    table.headings = unquoted(row) if is_header else [''] * width
+                if not is_header:
+                    fields += row
+                    numbers.append(number)
+            number = next(counter) - 1
+        for at, column in enumerate(table.texts):
+            column += fields[at::width]
+    return table
+
+
+def _split_row(
+    splitter: LineSplitter, text: str, following: Iterable[str], width: int, where: str
+) -> list[str]:
+    """A line's fields, padded to ``width``. The first line, with a width of 0, sets it."""
     try:
-        if part.options.get('header'):
-            number, header = next(lines, (0, ''))
-            headings = unquoted(splitter.split(re.sub(r'^\s*(#+|//) *', '', header)))
-            width = len(headings)
-        for number, text in lines:
-            if (NO_ROW.match(text) and not _is_row(text, part, mark, folder)) or text == header:
-                continue
-            if needs_care(text) or len(row := text.split(mark)) != width:
-                row = splitter.split(text)
-            if len(row) != width:
-                width = width or len(row)
-                if any(map(str.strip, row[width:])):
-                    raise DataError(
-                        f'{path}, line {number}: "{text[:80]}" has more fields than the '
-                        f'{"header" if headings else "first row"}. Quote values that hold a space '
-                        'or a separator.'
-                    )
-                row = row[:width] + [''] * (width - len(row))
-            if width > MAX_COLUMNS:
-                raise DataError(f'{path}, line {number}: over {MAX_COLUMNS:,} columns. {EXPECTED}')
-            fields += row
-            numbers.append(number)
+        row = splitter.split(text, following)
     except csv.Error:
         problem = 'a quote is out of place, or the separator is not that of the other rows'
-        raise DataError(f'{path}, line {number}: {problem}. {EXPECTED}') from None
-    texts = [fields[at::width] for at in range(width)]
-    return TextTable(path, headings or [''] * width, texts, np.array(numbers), not mark)
+        raise DataError(f'{where}: {problem}. {EXPECTED}') from None
+    if len(row) > MAX_COLUMNS:
+        raise DataError(f'{where}: more than {MAX_COLUMNS:,} columns. {EXPECTED}')
+    if width and any(map(str.strip, row[width:])):
+        raise DataError(
+            f'{where}: "{text[:80]}" has more fields than the header or the first row. Quote '
+            'values that hold a space or a separator.'
+        )
+    return (row + [''] * width)[: width or None]
 
 
-def _is_row(text: str, part: Part, separator: str | None, folder: str) -> bool:
+def _is_row(text: str, part: Part, folder: str) -> bool:
     """Whether a line that looks like a comment starts with a file's name, or with ``#12``."""
     if not re.match(r'#[^\s#]', text):
         return False
     if part.options.get('path_first') and (path := FIRST_PATH.match(text)):
         return is_file(paths.join(folder, path[0]))
-    return any(is_image_name(own.strip(' "')) for own in text.split(separator)[1:])
+    return any(is_image_name(own.strip('"')) for own in re.split(r'[\s,;|]', text)[1:])
 
 
 def _read_xml(part: Part, index: FileIndex, folder: str) -> TextTable:

@@ -48,8 +48,10 @@ def images_meant(index: FileIndex, folder: str, path: str) -> list[str]:
 
 def listed_paths(table: TextTable, at: int, index: FileIndex, folder: str) -> list[str]:
     """The paths as they are listed, with forward slashes and the disk's form of each accent."""
-    listed = [path.replace('\\', '/') for path in unquoted(table.texts[at])]
-    for row in [row for row, path in enumerate(listed) if not path.isascii()]:
+    listed = list(map(str.strip, table.texts[at]))
+    if "'" in (joined := ''.join(listed)) or '\\' in joined:
+        listed = [path.replace('\\', '/') for path in unquoted(listed)]
+    for row in [] if joined.isascii() else range(len(listed)):
         forms = dict.fromkeys(unicodedata.normalize(form, listed[row]) for form in ('NFC', 'NFD'))
         if len(forms) > 1 and not paths.is_url(listed[row]):
             on_disk = (own for own in (listed[row], *forms) if is_file(index.whole(folder + own)))
