@@ -390,6 +390,14 @@ def test_a_list_with_each_identity_once_is_not_quietly_read_by_another_column(
         assert f'"{heading}"' in warnings_in(log)[0] and '"bay"' in warnings_in(log)[0]
 
 
+def test_a_missing_file_is_not_replaced_by_one_of_a_like_name(tmp_path):
+    lay_out(tmp_path, 'x/{1,2}.jpg', 'x/3.png')
+    write(tmp_path / 'list.txt', '1.jpg 1', '002.jpg 1', '3.jpg 2')
+    dataset = ReIDDataset(data_root=tmp_path, ann_file='list.txt')
+    names = ['x/1.jpg', '002.jpg', '3.jpg']
+    assert dataset.read_column('img_path') == [str(tmp_path / name) for name in names]
+
+
 def test_json_is_refused_by_name(tmp_path):
     write(tmp_path / 'list.json', '[', '["a.jpg", 1],', '["b.jpg", 2]', ']')
     with pytest.raises(DataError, match='JSON is not read'):

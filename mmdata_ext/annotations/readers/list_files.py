@@ -133,7 +133,9 @@ def _read_separated(part: Part, index: FileIndex, folder: str) -> TextTable:
     path, separator = index.whole(part.file), part.options.get('separator', ' ')
     check_choice("A list's separator", separator, SEPARATORS)
     number = skip = check_count('skip', part.options.get('skip', 0), 0)
-    lines = itertools.islice(index.parsed.pop((path, 'lines'), None) or read_lines(path), skip, None)
+    lines = itertools.islice(
+        index.parsed.pop((path, 'lines'), None) or read_lines(path), skip, None
+    )
     splitter = LineSplitter(separator, bool(part.options.get('path_first')))
     table, header = TextTable(path, [], [], numbers := array('q'), separator == ' '), None
     while chunk := list(itertools.islice(lines, _LINES_AT_ONCE)):

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import collections
 import posixpath
-import re
 import unicodedata
 
 from ...codecs.images import is_image_name
@@ -21,9 +20,10 @@ def _stem(path: str) -> str:
     return path.rpartition('.')[0] if is_image_name(path) else path
 
 
-def _key(path: str) -> str:
+def _key(path: str) -> list[str]:
     """A spreadsheet drops leading zeros, and macOS stores accents decomposed."""
-    return re.sub(r'(^|/)0+(?=\d+$)', r'\1', unicodedata.normalize('NFC', _stem(path)))
+    *folders, name = unicodedata.normalize('NFC', _stem(path)).split('/')
+    return [*folders, name.lstrip('0') if name.isdigit() else name]
 
 
 def images_meant(index: FileIndex, folder: str, path: str) -> list[str]:
@@ -31,19 +31,19 @@ def images_meant(index: FileIndex, folder: str, path: str) -> list[str]:
     if (folder, 'endings') not in index.parsed:
         endings = index.parsed[folder, 'endings'] = collections.defaultdict(list)
         for image in index.images_below(folder) if index.root or folder else ():
-            names = _key(image).split('/')
+            names = _key(image)
             for at in range(len(names)):
                 endings['/'.join(names[at:])].append(image)
-    names, found = _key(posixpath.normpath(path)).split('/'), []
+    names, found = _key(posixpath.normpath(path)), []
     for at in range(max(len(names) - 32, 0), len(names)):
         images = index.parsed[folder, 'endings'].get('/'.join(names[at:]), ())
         whole = [image for image in images if image.count('/') == len(names) - at - 1]
         if found := whole or (list(images) if at == 0 else []):
             break
-    if is_image_name(path):
-        found = [image for image in found if image.endswith(path[len(_stem(path)) :])]
-    name = _stem(path).rpartition('/')[2]
-    return [image for image in found if _stem(image).rpartition('/')[2] == name] or found
+    name = unicodedata.normalize('NFC', posixpath.basename(path))
+    spelled = {image: unicodedata.normalize('NFC', posixpath.basename(image)) for image in found}
+    exact = [image for image, own in spelled.items() if name in (own, _stem(own))]
+    return exact if exact or is_image_name(path) else found
 
 
 def listed_paths(table: TextTable, at: int, index: FileIndex, folder: str) -> list[str]:
