@@ -16,7 +16,7 @@ from ..annotations.readers import read
 from ..annotations.readers.list_files import SUFFIX, NotAList
 from ..annotations.request import Request
 from ..annotations.spec import ADDS_NOTHING, SPEC_FILE
-from ..annotations.splitter import splits_in
+from ..annotations.splitter import TEST_SPLITS, splits_in
 from ..errors import ConfigError, DataError, MMDataError
 from ..storage import paths
 from ..storage.stores import open_file
@@ -65,11 +65,20 @@ class _Reading:
                 return is_complete  # the folders may be categories
         if other.is_divided and ours.column('split') != theirs.column('split'):
             return False
+        is_for_training = any(own.part.split == 'train' for own in other.lists[:1])
+        if (
+            is_for_training
+            and not other.is_divided
+            and ours.stored('split').is_in(*TEST_SPLITS).any()
+        ):
+            return False
         if not other.has_labels:
             return other.is_divided or not other.lists[0].part.split or self.is_divided
         if not has_all or ({'box', 'is_query', 'camera'} & {*theirs.names}) - {*ours.names}:
             return False
-        if 'box' in theirs.names and not np.array_equal(ours.column('box'), theirs.column('box')):
+        if 'box' in theirs.names and not np.array_equal(
+            ours.column('box'), theirs.column('box'), equal_nan=True
+        ):
             return False
         label, their_label = ours.stored('label'), theirs.stored('label')
         may_be_coarser = self.proposal.spec.task == 'reid' and bool(other.lists)

@@ -65,6 +65,7 @@ class ListFile:
         if not request.layout:
             self._find_patterns()
         self._check_boxes()
+        self._refuse_training_rows()
 
     def _change(self, **changes: object) -> None:
         self.part = dataclasses.replace(self.part, **changes)  # type: ignore[arg-type]
@@ -130,17 +131,10 @@ class ListFile:
             return
         column = self.texts.column(self.texts.position(name))
         meanings = split_meanings(column.texts)
-        stem = posixpath.basename(self.part.file).rpartition('.')[0]
         if not any(meanings.values()):
             raise self.texts.error(
                 f'the split is {some_of(column.texts)}, which does not say what it is for. Write '
                 'train, val, test, query or gallery, or set columns=dict(split=None).'
-            )
-        is_held_out = self.part.split not in ('', 'train') and split_named(stem)
-        if is_held_out and 'train' in meanings.values() and 'split' not in self.request.columns:
-            raise self.texts.error(
-                f'the list is named for {self.part.split}, but it has rows for train. Say which '
-                f'counts: columns=dict(split=None) or columns=dict(split={name!r}).'
             )
         if others := {text: split for text, split in meanings.items() if not split_named(text)}:
             self._change(options={**self.part.options, 'splits': others})
@@ -189,6 +183,18 @@ class ListFile:
                 [Proposal(self.spec(), f'{n} classes', own) for own, n in offers], self.texts.path
             )
         return True
+
+    def _refuse_training_rows(self) -> None:
+        """A list that is plainly named for evaluation is trained on only if ``columns`` says so."""
+        part, name = self.part, self.part.columns.get('split')
+        stem = posixpath.basename(part.file).rpartition('.')[0]
+        divides = part.columns.keys() & {'split', 'is_train', 'is_val', 'is_test'}
+        is_open = divides and part.split != 'train' and 'split' not in self.request.columns
+        if is_open and part.split and split_named(stem) and 'train' in self.rows.column('split'):
+            raise self.texts.error(
+                f'the list is named for {part.split}, but it has rows for train. Rename it, or set '
+                f'columns=dict(split=None){f" or columns=dict(split={name!r})" * bool(name)}.'
+            )
 
     def _check_boxes(self) -> None:
         name = self.part.columns.get('box') or self.part.columns.get('corners')

@@ -37,7 +37,7 @@ def describe_ann_file(index: FileIndex, request: Request) -> DatasetSpec:
     else:
         split = declared_split(file, has_fellows=len(family) > 1)
         spec = spec_of_lists(lists := [ListFile(index, request, file, split)])
-        if split and 'split' not in lists[0].part.columns:
+        if split and lists[0].part.columns.get('split') is None:
             spec = spec.replace(splitting=Splitting(0, 0))
         if request.task == 'classification' and request.with_label and not spec.classes:
             spec = spec.replace(classes=_classes_with(lists[0], family if split else {}))

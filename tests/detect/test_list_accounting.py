@@ -53,6 +53,18 @@ def test_a_test_list_with_rows_for_train_is_a_question(tmp_path):
     assert side(tmp_path, 'test', ann_file='test.csv', columns=dict(split=None)) == truth
 
 
+def test_a_test_list_with_a_flag_for_train_is_a_question(tmp_path):
+    listing(tmp_path, 'test.csv', '{a,b}1.jpg', 'path,label,is_train', '{path},{label},1')
+    with pytest.raises(DataError, match='named for test'):
+        side(tmp_path, 'train', ann_file='test.csv')
+
+
+def test_a_training_list_that_names_test_images_is_a_question(tmp_path):
+    write(tmp_path / 'train.txt', *lay_out(tmp_path, '{train,test}/{a,b}/1.jpg'))
+    with pytest.raises(DataError, match=r'without "train\.txt"'):
+        side(tmp_path, 'train')
+
+
 @KINDS
 def test_a_plain_folder_needs_no_argument(kind, tmp_path, log):
     paths = lay_out(tmp_path, '{a,b,c,d}/{1..5}.jpg')

@@ -137,27 +137,28 @@ def _read_separated(part: Part, index: FileIndex, folder: str) -> TextTable:
         index.parsed.pop((path, 'lines'), None) or read_lines(path), skip, None
     )
     splitter = LineSplitter(separator, bool(part.options.get('path_first')))
-    table, header = TextTable(path, [], [], numbers := array('q'), separator == ' '), None
+    table = TextTable(path, [], [], numbers := array('q'), separator == ' ')
+    header: str | None = None
     while chunk := list(itertools.islice(lines, _LINES_AT_ONCE)):
         width = len(table.texts)
         if width and header not in chunk and (fields := splitter.split_plain(chunk, width)):
             numbers.extend(range(number + 1, (number := number + len(chunk)) + 1))
         else:
             fields, counter, own = [], itertools.count(number + 1), iter(chunk)
-            for text, number in zip(own, counter):
+            for text, line in zip(own, counter):
                 is_header = header is None and part.options.get('header')
                 if is_header:
                     header, text = text, re.sub(r'^\s*(#+|//) *', '', text)
                 elif text == header or (NO_ROW.match(text) and not _is_row(text, part, folder)):
                     continue
                 following = (more for more, _ in zip(itertools.chain(own, lines), counter))
-                row = _split_row(splitter, text, following, width, f'{path}, line {number}')
+                row = _split_row(splitter, text, following, width, f'{path}, line {line}')
                 if not width:
                     width, table.texts = len(row), [[] for _ in row]
                     table.headings = unquoted(row) if is_header else [''] * width
                 if not is_header:
                     fields += row
-                    numbers.append(number)
+                    numbers.append(line)
             number = next(counter) - 1
         for at, column in enumerate(table.texts):
             column += fields[at::width]

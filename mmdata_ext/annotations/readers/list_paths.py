@@ -34,7 +34,7 @@ def images_meant(index: FileIndex, folder: str, path: str) -> list[str]:
             names = _key(image)
             for at in range(len(names)):
                 endings['/'.join(names[at:])].append(image)
-    names, found = _key(posixpath.normpath(path)), []
+    names = _key(posixpath.normpath(path))
     for at in range(max(len(names) - 32, 0), len(names)):
         images = index.parsed[folder, 'endings'].get('/'.join(names[at:]), ())
         whole = [image for image in images if image.count('/') == len(names) - at - 1]
