@@ -57,6 +57,7 @@ class TableDataset(BaseDataset):
     _ITEM_METHODS: tuple[str, ...] = ('__getitem__', 'prepare_data')
     _fingerprint_version = FINGERPRINT_VERSION
     _fully_initialized: bool
+    _list: DataList | None
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -128,7 +129,7 @@ class TableDataset(BaseDataset):
     @data_list.setter
     def data_list(self, rows: Any) -> None:
         self._columns: Table = rows if isinstance(rows, Table) else Table({})
-        self._list: DataList | None = None if isinstance(rows, Table) else DataList(rows)
+        self._list = None if isinstance(rows, Table) else DataList(rows)
         self._table: Table | None = None
 
     @property

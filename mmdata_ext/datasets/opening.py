@@ -185,8 +185,8 @@ def _warn_of_what_is_unread(index: FileIndex, spec: DatasetSpec, listed: Table) 
         warn(f'{index.whole("")}: left out {some_of(names)}: {reason}.')
     if all(part.format == 'pattern' for part in spec.parts):
         folder, taken = as_folder(spec.folder), set(listed.stored('path').texts)
-        unread = (folder + path for path in index.images_below(folder) if path not in taken)
-        if unread := [path for path in unread if not path.startswith(tuple(spec.left_out))]:
+        others = (folder + path for path in index.images_below(folder) if path not in taken)
+        if unread := [path for path in others if not path.startswith(tuple(spec.left_out))]:
             warn(
                 f'{index.whole("")}: left out {len(unread):,} image(s) that are not like the '
                 f'layout, such as {unread[0]}.'

@@ -94,7 +94,7 @@ class Source:
             self.datasets.append(dataset)
             self._shapes.append(shape)
             return start + np.arange(len(dataset)), np.ones(len(dataset))
-        totals: Any = map(len, dataset.datasets)
+        totals: Any = [len(part) for part in dataset.datasets]  # type: ignore[arg-type]
         if isinstance(dataset, Mix):
             self.mixes.append(dataset)
             shape, totals = shape or dataset.triplet_shape, dataset.shares * len(dataset)

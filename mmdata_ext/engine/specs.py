@@ -86,7 +86,7 @@ class RunData:
     """
 
     def __init__(self, loaders: Mapping[str, Any], selector: str = '') -> None:
-        self.loaders, self.selector = loaders, selector
+        self.loaders, self.selector = dict(loaders), selector
         self.history, self.continues = History(), False
         self.specs: dict[_Key, dict[str, Any] | None] = {}
         self._without_val: set[_Key] = set()

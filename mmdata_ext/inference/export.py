@@ -54,7 +54,8 @@ class _Network(nn.Module):
         self.mean, self.std = (torch.tensor(x).view(-1, 1, 1) for x in (used.mean, used.std))
         self.enrolled = None if gallery is None else torch.from_numpy(gallery.entries.features)
         if gallery is not None:
-            self.owners = torch.tensor(np.searchsorted([*gallery.counts()], gallery.entries.names))
+            names = gallery.entries.names or []
+            self.owners = torch.tensor(np.searchsorted([*gallery.counts()], names))
 
     def forward(self, images: torch.Tensor) -> tuple[torch.Tensor, ...]:
         answer = self._answer(self.model, (images - self.mean) / self.std)

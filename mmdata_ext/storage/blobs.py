@@ -35,9 +35,11 @@ class Blob(Protocol):
 
     def expect(self, start: int, stop: int, densely: bool = False) -> None:
         """Start to fetch the range, and return at once."""
+        return None
 
     def forget(self, start: int, stop: int) -> None:
         """Drop any local copy of the range, which was found to be damaged."""
+        return None
 
     def mapped(self) -> Buffer:
         """All of it, without reading it into memory where that can be avoided."""

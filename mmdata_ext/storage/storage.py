@@ -204,8 +204,8 @@ class Storage:
                 return None
 
         absent = [at for at, data in enumerate(contents) if data is None and is_url(paths[at])]
-        for at, data in zip(absent, map_in_threads(wait_for, absent, FETCH_THREADS)):
-            contents[at] = data
+        for at, fetched in zip(absent, map_in_threads(wait_for, absent, FETCH_THREADS)):
+            contents[at] = fetched
         return contents
 
     def attach_bytes(self, batch: Batch) -> None:

@@ -11,7 +11,7 @@ import collections
 import functools
 import posixpath
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import NamedTuple
 
@@ -100,7 +100,11 @@ def _last_word_as_file(paths: Sequence[str]) -> list[str]:
     return [posixpath.join(at, own[1], own[2] + end) if own else '' for at, own, end in found]
 
 
-_REWRITERS = {'': list, 'prefixed': _without_shared_words, 'flat': _last_word_as_file}
+_REWRITERS: dict[str, Callable[[list[str]], list[str]]] = {
+    '': list,
+    'prefixed': _without_shared_words,
+    'flat': _last_word_as_file,
+}
 
 
 def audio_below(index: FileIndex, folder: str) -> list[str]:
@@ -129,8 +133,8 @@ def match_songs(part: Part, paths: Sequence[str], where: str) -> list[SongFile]:
         lead = f'{folder}/' * (uses.count(split) > 1)
         if suffix := whole_song_suffix(rest):
             row = SongFile(path, split, lead + rest[: -len(suffix)], '', False, '', {})
-        elif found := _first_match(patterns, rest):
-            text, above, fields = found
+        elif matched := _first_match(patterns, rest):
+            text, above, fields = matched
             names = list(fields)[: list(fields).index('song') + 1] if 'song' in fields else []
             own = [*above, *(fields[name] for name in names if name not in ('split', 'source'))]
             clip = whole.split('/')[min(options.above.count('/'), options.split_level) :]

@@ -105,9 +105,8 @@ def pack_stems(
     rate = check_count('--sample-rate', rate if sample_rate is None else sample_rate)
     channels = check_count('--channels', most if channels is None else channels)
     stems = {song: song.stem_names() for song in songs}
-    pack_songs(
-        songs, rate, channels, out, out and _sums_to_store(stems, asked, rate, channels, out)
-    )
+    to_store = _sums_to_store(stems, asked, rate, channels, out) if out else None
+    pack_songs(songs, rate, channels, out, to_store)
     return (
         f'Packed in {out or cache_dir("stems")}: {len(songs)} song(s), {rate} Hz, '
         f'{channels} channel(s); stems: {", ".join(one_spelling(stems.values()))}'

@@ -194,7 +194,7 @@ class SongFilesDataset(TableDataset):
         spec, is_inferred = self.spec, self._given == [_ALL_STEMS]
         vary = is_inferred and spec and self._infer_sources(spec)
         songs = {name: self._songs_of(source) for name, source in self._stems.items()}
-        needed = collections.defaultdict(set)
+        needed: dict[Song, set[str]] = collections.defaultdict(set)
         for name, own in songs.items():
             for song in own:
                 needed[song].update(self._stems[name].stems)

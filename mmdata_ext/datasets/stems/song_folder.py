@@ -30,8 +30,8 @@ class SongFolder:
         self.spec, self.table = read_all_splits(index, request)
         self.path, start = index.whole(self.spec.folder), as_folder(self.spec.folder)
         taken, left_out = set(self.table.column('path')), tuple(self.spec.left_out)
-        unread = (start + path for path in audio_below(index, start) if path not in taken)
-        if unread := [path for path in unread if not path.startswith(left_out)]:
+        others = (start + path for path in audio_below(index, start) if path not in taken)
+        if unread := [path for path in others if not path.startswith(left_out)]:
             warn(f'{index.whole("")}: left out {some_of(unread)}: its spec does not name it.')
 
     def side(self, split: str | None, test_mode: bool) -> str:

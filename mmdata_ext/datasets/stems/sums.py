@@ -85,7 +85,8 @@ def find_sums(
 def _songs_to_hear(stems: Mapping[Song, Sequence[str]], sums: set[str]) -> list[Song]:
     """A few songs for each stem, and one for each of the first sets of stems."""
     heard: collections.Counter[str] = collections.Counter()
-    sets, songs = set(), []
+    sets: set[frozenset[str]] = set()
+    songs = []
     for song, own in stems.items():
         names = frozenset(name.casefold() for name in own) - sums
         is_new = names not in sets and len(sets) < SETS_OF_STEMS
