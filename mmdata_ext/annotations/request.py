@@ -69,7 +69,7 @@ def checked_columns(columns: Any) -> dict[str, Any]:
         several = key in ('box', 'corners') and isinstance(given, list | tuple)
         if not all(isinstance(name, str | int | None) for name in (given if several else [given])):
             raise ConfigError(f'The {key} in columns must be a heading or a number, not {given!r}.')
-        checked[{'image': 'path', 'identity': 'label'}.get(key, key)] = (
+        checked[{'image': 'path', 'identity': 'label'}.get(key) or key] = (
             list(given) if several else given
         )
     return checked
