@@ -107,13 +107,13 @@ def with_lists(
     readings = [*filter(None, (_joined(own, listed) for own in folders)), *folders, *listed]
     offered = [own for own in readings if own.has_labels]
     for ours, other in itertools.product(offered, readings):
-        files = [file for file in other.files if file not in ours.files]
-        if not files and (other.lists or not ours.lists):
+        unread = [file for file in other.files if file not in ours.files]
+        if not unread and (other.lists or not ours.lists):
             continue
         if ours.explains(other):
-            ours.proposal.leave_out(files, ADDS_NOTHING if other.has_labels else NO_LABELS)
+            ours.proposal.leave_out(unread, ADDS_NOTHING if other.has_labels else NO_LABELS)
         else:
-            names = [*ours.proposal.unexplained, *(files or ['the names of the folders'])]
+            names = [*ours.proposal.unexplained, *(unread or ['the names of the folders'])]
             ours.proposal.unexplained = list(dict.fromkeys(names))
     proposals = [own.proposal for own in offered] if listed else by_folders
     causes = [error for file, error in failures.items() if _is_open(index, file, error, proposals)]

@@ -76,7 +76,7 @@ class TextTable:
         raise ConfigError(f'{self.path} has no column "{name}". {hint}')
 
     def error(self, problem: str, row: int | np.integer = 0) -> DataError:
-        return DataError(f'{self.path}, line {self.lines[row]}: {problem}')
+        return DataError(f'{self.path}, line {self.lines[int(row)]}: {problem}')
 
 
 def unquoted(texts: Sequence[str]) -> list[str]:

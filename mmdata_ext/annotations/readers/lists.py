@@ -110,7 +110,7 @@ def _read_splits(table: TextTable, places: Places, part: Part) -> dict[str, Any]
             if text not in others and not split_named(text):
                 problem = f'the split "{text[:80]}" is not train, val, test, query or gallery.'
                 raise error_at(table, column, text, f'{problem} Correct it, or the spec.')
-        columns['split'] = column.renamed(lambda text: others.get(text, split_named(text)))
+        columns['split'] = column.renamed(lambda text: str(others.get(text, split_named(text))))
     elif sides:
         codes = np.select([flags[f'is_{side}'] for side in sides], range(len(sides)), len(sides))
         rest = next((side for side in ('train', 'test') if side not in sides), 'val')
