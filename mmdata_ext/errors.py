@@ -105,6 +105,13 @@ def check_count(what: str, value: Any, least: int = 1) -> int:
     return int(value)
 
 
+def check_number(what: str, value: Any, below: float = float('inf')) -> float:
+    if not isinstance(value, numbers.Real) or not 0 <= float(value) < below:
+        limit = f' and below {below:.3g}' if below < float('inf') else ''
+        raise ConfigError(f'{what} must be a number of at least 0{limit}, not {value!r}.')
+    return float(value)
+
+
 def check_probability(what: str, value: Any) -> float:
     if not isinstance(value, int | float) or not 0 <= value <= 1:
         raise ConfigError(f'{what} must be a number from 0 to 1, not {value!r}.')

@@ -34,7 +34,8 @@ class ReIDMetric(SampleMetric):
     Args:
         ranks: The k of each rank-k.
         use_cameras: Leave out matches that have the query's ``camera``.
-        distance: ``'cosine'`` or ``'euclidean'``.
+        distance: ``'cosine'``, or ``'euclidean'`` between the embeddings at their own length,
+            which our models give as ``embedding_norm``.
         prefix: As in ``BaseMetric``.
         rerank: Add ``rank1_reranked`` and ``mAP_reranked``, after k-reciprocal re-ranking. True, or
             a dict of the arguments of ``Reranking``.
@@ -71,6 +72,8 @@ class ReIDMetric(SampleMetric):
                 )
             if isinstance(sample['embedding'], torch.Tensor):
                 sample = {**sample, 'embedding': sample['embedding'].detach().float().cpu().numpy()}
+            if self.distance == 'euclidean' and 'embedding_norm' in sample:
+                sample = {**sample, 'embedding': sample['embedding'] * sample['embedding_norm']}
             self.results.append(sample)
 
     def rank(self, results: list[dict[str, Any]]) -> Ranking:

@@ -15,6 +15,7 @@ from ..registry import MODELS, register
 from .backbones.base import build_backbone, feature_width
 from .backbones.pooling import pool_features
 from .base import ImageModel, labels_of
+from .global_batch import batch_mean
 from .heads import class_head
 from .photos import SHRINKAGES, PhotoModel
 from .preprocessor import build_preprocessor
@@ -103,12 +104,10 @@ class Classifier(ImageModel):
 
     def losses(self, inputs: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
         labels, smoothing = labels_of(columns, self.num_classes), self.label_smoothing
-        logits = self.outputs(inputs)
-        if self.class_weights is None:
-            return {'loss': F.cross_entropy(logits, labels, label_smoothing=smoothing)}
+        logits, weights = self.outputs(inputs), self.class_weights
         # torch would divide by the batch's weights, which differ with how ranks share the batch.
         each = F.cross_entropy(logits, labels, reduction='none', label_smoothing=smoothing)
-        return {'loss': (each * self.class_weights[labels]).mean()}
+        return {'loss': batch_mean(each if weights is None else each * weights[labels])}
 
 
 @register(MODELS)
@@ -159,7 +158,8 @@ class PhotoClassifier(PhotoModel):
 
     def losses(self, inputs: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
         self.was_calibrated.fill_(False)
-        return {'loss': F.cross_entropy(self.outputs(inputs), labels_of(columns, self.num_classes))}
+        labels = labels_of(columns, self.num_classes)
+        return {'loss': batch_mean(F.cross_entropy(self.outputs(inputs), labels, reduction='none'))}
 
     def fit(self, features: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         labels = labels_of(columns, self.num_classes).numpy()

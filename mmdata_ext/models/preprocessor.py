@@ -77,7 +77,8 @@ class ImagePreprocessor(BaseDataPreprocessor):
             for name, column in columns.items():
                 if isinstance(column, torch.Tensor):
                     columns[name] = column.to(device, non_blocking=True)
-        return {'inputs': self.normalize(columns.pop('inputs')), 'data_samples': columns}
+        inputs = self.normalize(columns.pop('inputs')).to(torch.get_default_dtype())
+        return {'inputs': inputs, 'data_samples': columns}
 
     def normalize(self, images: torch.Tensor) -> torch.Tensor:
         """``(images - mean) / std`` as float32, for N×C×H×W images, in their memory layout."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,12 +11,15 @@ from torch import nn
 
 from ..errors import ConfigError, check_count, check_probability, inform, warn
 from ..registry import MODELS, register
-from .backbones.base import build_backbone, feature_width
+from .backbones.base import Backbone, build_backbone, feature_width
 from .backbones.pooling import pool_features
 from .base import ImageModel, labels_of
+from .global_batch import at_least_float32, whole_batch
 from .heads import identity_head
+from .heads.classifiers import LinearHead
 from .heads.strangers import LEAST_IDENTITIES, StrangerScores
-from .losses import build_metric_loss
+from .losses import BatchHardTripletLoss
+from .parts import WeightedLosses, build_part
 from .photos import SHRINKAGES, PhotoModel, candidates
 from .preprocessor import build_preprocessor
 
@@ -25,79 +28,131 @@ PROJECTIONS = (0.0, 0.5, 0.8, 1.0)
 _FEW_IDENTITIES = 20
 
 
-def embedding_predictions(embeddings: torch.Tensor, data_samples: Any) -> list[dict[str, Any]]:
-    """A dict for each image, with its ``embedding`` and its columns."""
-    columns: dict[str, Any] = {'embedding': embeddings.detach().cpu().numpy()}
-    for name, column in data_samples.items():
-        columns[name] = column.tolist() if isinstance(column, torch.Tensor) else column
-    return [dict(zip(columns, values)) for values in zip(*columns.values())]
+class EmbeddingModel(ImageModel):
+    """Its outputs have unit length. A prediction also has ``embedding_norm``, the length before."""
+
+    embed: Callable[[torch.Tensor], torch.Tensor]
+
+    def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
+        return nn.functional.normalize(self.embed(inputs))
+
+    def forward(self, inputs: torch.Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:
+        if mode != 'predict':
+            return super().forward(inputs, data_samples, mode)
+        embeddings = self.embed(inputs).detach()
+        columns: dict[str, Any] = {
+            'embedding': nn.functional.normalize(embeddings).cpu().numpy(),
+            'embedding_norm': embeddings.norm(dim=1).tolist(),
+        }
+        for name, column in (data_samples or {}).items():
+            columns[name] = column.tolist() if isinstance(column, torch.Tensor) else column
+        return [dict(zip(columns, values)) for values in zip(*columns.values())]
+
+
+def build_triplet(config: Mapping[str, Any] | None, **sizes: Any) -> nn.Module:
+    return build_part('triplet', {'type': BatchHardTripletLoss, **(config or {})}, **sizes)
 
 
 @register(MODELS)
-class ReIDModel(ImageModel):
+class ReIDModel(EmbeddingModel):
     """A backbone with the batch-norm neck of Bag of Tricks (Luo et al. 2019).
 
-    The triplet loss takes the features before the neck, and the classifier those after it. The
-    embedding is the neck's output at unit length.
+    The losses take the features before the neck, and the classifier those after it. All of them
+    see the rows of every process. The embedding is the neck's output at unit length. A head or
+    a loss gets ``embedding_size`` and ``num_classes`` if its constructor names them.
 
     Args:
-        backbone: ``ConvNet``, ``ResNet``, ``HubBackbone``, ``TimmBackbone``, or one like
-            ``'mmpretrain.ResNet'``.
-        num_classes: The number of training identities; ``'auto'`` in a config.
-        triplet: Arguments of ``BatchHardTripletLoss``, or the config of a loss with a ``type``
-            that takes (features, labels), such as ``MetricLearningLoss``.
+        backbone: One of ours, or one like ``'mmpretrain.ResNet'``.
+        num_classes: The number of training identities; ``'auto'`` in a config. With None, the
+            model has no classifier.
+        triplet: Arguments of ``BatchHardTripletLoss``, or the config of a loss with a ``type``.
+            None is the default triplet loss, unless ``losses`` is given.
         label_smoothing: Of the cross-entropy.
         orientations: 4 embeds each quarter turn of an image and joins the results; 8 adds their
             mirror images. It suits a model that was trained on all of them. Training is unchanged.
         data_preprocessor: By default an ``ImagePreprocessor`` that scales pixels to 0..1.
+        pooling: The config of a module from N×C×H×W to N×C, such as ``GeM``. None averages.
+        head: The config of the classifier, which gives logits for (features, labels):
+            ``LinearHead`` by default, ``ArcFace``, ``CosFace``, ``Circle`` or ``MemoryHead``.
+        losses: Configs of losses that take (features, labels), each with an optional ``weight``.
+        neck: False leaves the batch norm out.
+        flip: Embed the mirror image too, and average the two. Training is unchanged.
     """
-
-    predictions = staticmethod(embedding_predictions)
 
     def __init__(
         self,
         backbone: Mapping[str, Any] | nn.Module,
-        num_classes: int,
+        num_classes: int | None,
         triplet: Mapping[str, Any] | None = None,
         label_smoothing: float = 0.1,
         orientations: int = 1,
         data_preprocessor: dict | nn.Module | None = None,
         init_cfg: dict | None = None,
+        *,
+        pooling: Mapping[str, Any] | None = None,
+        head: Mapping[str, Any] | None = None,
+        losses: Sequence[Mapping[str, Any]] | None = None,
+        neck: bool = True,
+        flip: bool = False,
     ) -> None:
         super().__init__(None, init_cfg)
         if orientations not in (1, 4, 8):
             raise ConfigError(f'orientations must be 1, 4 or 8, not {orientations!r}.')
-        self.orientations = orientations
+        self.orientations, self.flip = orientations, flip
         self.label_smoothing = check_probability('label_smoothing', label_smoothing)
+        self.num_classes = None if num_classes is None else check_count('num_classes', num_classes)
         self.register_module('triplet', None)  # an optimizer's state goes by this order
         self.backbone = build_backbone(backbone)
         self.data_preprocessor = build_preprocessor(data_preprocessor, self.backbone)
         width = feature_width(self.backbone)
-        self.triplet = build_metric_loss(triplet, width)
-        self.neck = nn.BatchNorm1d(width)
-        self.neck.bias.requires_grad_(False)
-        self.classifier = nn.Linear(width, check_count('num_classes', num_classes), bias=False)
-        nn.init.normal_(self.classifier.weight, std=0.001)
+        sizes = {'embedding_size': width, 'num_classes': num_classes}
+        has_triplet = triplet is not None or losses is None
+        self.triplet = build_triplet(triplet, **sizes) if has_triplet else None
+        self.neck = nn.BatchNorm1d(width) if neck else nn.Identity()
+        self.classifier = None
+        if num_classes is not None or head is not None:
+            self.classifier = build_part('head', head or {'type': LinearHead}, **sizes)
+        for name, parameter in self.neck.named_parameters():
+            parameter.requires_grad_(name == 'weight' and self.classifier is not None)
+        self.pooling = None if pooling is None else build_part('pooling', pooling)
+        self.further = WeightedLosses(losses or (), ('loss_triplet', 'loss_identity'), **sizes)
 
-    def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
+    def embed(self, inputs: torch.Tensor) -> torch.Tensor:
         views = [self._embed(inputs, orientation) for orientation in range(self.orientations)]
-        return torch.cat(views, 1) / len(views) ** 0.5
+        if len(views) == 1:
+            return views[0]
+        length = torch.stack(views).norm(dim=2, keepdim=True).mean(0) / len(views) ** 0.5
+        return torch.cat(list(map(nn.functional.normalize, views)), 1) * length
+
+    def _features(self, inputs: torch.Tensor) -> torch.Tensor:
+        if isinstance(self.backbone, Backbone) and self.backbone.takes_pooling and self.pooling:
+            return self.backbone(inputs, self.pooling)
+        return pool_features(self.backbone(inputs), self.pooling)
 
     def _embed(self, inputs: torch.Tensor, orientation: int) -> torch.Tensor:
         if orientation:
             inputs = (inputs.flip(3) if orientation >= 4 else inputs).rot90(orientation, (2, 3))
-        return nn.functional.normalize(self.neck(pool_features(self.backbone(inputs))).float())
+        features = self._features(inputs)
+        if self.flip:
+            features = (features + self._features(inputs.flip(3))) / 2
+        return self.neck(features).float()
 
     def losses(self, inputs: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
-        labels = labels_of(columns, self.classifier.out_features)
-        features = pool_features(self.backbone(inputs))
-        logits = self.classifier(self.neck(features)).float()
-        identity = nn.functional.cross_entropy(logits, labels, label_smoothing=self.label_smoothing)
-        return {'loss_triplet': self.triplet(features, labels), 'loss_identity': identity}
+        own = at_least_float32(self._features(inputs)), labels_of(columns, self.num_classes)
+        # Half precision is too coarse for cosines that a head multiplies by 64.
+        with whole_batch(*own) as rows, torch.autocast(inputs.device.type, enabled=False):
+            features, labels = rows
+            losses = {} if self.triplet is None else {'loss_triplet': self.triplet(*rows)}
+            normalised = self.neck(features)  # with no classifier too, to learn its statistics
+            if self.classifier is not None:
+                logits, smoothing = self.classifier(normalised, labels), self.label_smoothing
+                identity = nn.functional.cross_entropy(logits, labels, label_smoothing=smoothing)
+                losses['loss_identity'] = identity
+            return losses | self.further(*rows)
 
 
 @register(MODELS)
-class PhotoReID(PhotoModel):
+class PhotoReID(EmbeddingModel, PhotoModel):
     """Embeds pictures so that what varies within an identity counts for little.
 
     The head whitens by the scatter within identities. Its modes are those of :class:`ReIDModel`.
@@ -118,7 +173,6 @@ class PhotoReID(PhotoModel):
     """
 
     matrix: torch.Tensor
-    predictions = staticmethod(embedding_predictions)
 
     def __init__(
         self,
@@ -132,15 +186,16 @@ class PhotoReID(PhotoModel):
         super().__init__(backbone, shrinkage, data_preprocessor, init_cfg)
         self.projections = candidates('projection', projection, 0, 1)
         self.register_buffer('matrix', torch.eye(len(self.centre)))
-        self.triplet = build_metric_loss(triplet, len(self.centre))
+        self.triplet = build_triplet(triplet, embedding_size=len(self.centre))
         self.strangers = StrangerScores()
 
-    def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
-        return nn.functional.normalize((self.extract_features(inputs) @ self.matrix).float())
+    def embed(self, inputs: torch.Tensor) -> torch.Tensor:
+        return at_least_float32(self.extract_features(inputs) @ self.matrix)
 
     def losses(self, inputs: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
         self.strangers.forget()
-        return {'loss_triplet': self.triplet(self.outputs(inputs), labels_of(columns))}
+        with whole_batch(self.outputs(inputs), labels_of(columns)) as rows:
+            return {'loss_triplet': self.triplet(*rows)}
 
     def fit(self, features: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         names, labels = np.unique(labels_of(columns).numpy(), return_inverse=True)

@@ -15,6 +15,7 @@ from torch.nn import functional as F
 from ..core.batch import to_tensor
 from ..errors import ConfigError, check_choice, check_count
 from ..registry import MODELS, register
+from .global_batch import keyed_draws, whole_batch
 
 __all__ = ['AudioDataPreprocessor', 'MaskSeparator']
 
@@ -153,7 +154,7 @@ class MaskSeparator(BaseModel):
         by_band = features.transpose(2, 3)
         features = self.norm(by_band.flatten(1, 2)).view(by_band.shape).transpose(2, 3)
         if self.training and self.noise:
-            features = features + self.noise * torch.randn_like(features)
+            features = features + self.noise * keyed_draws(torch.randn, features)
         logits = self.net(features).float().contiguous()
         return logits.unflatten(1, (len(self.sources), self.channels)).softmax(1)
 
@@ -170,9 +171,7 @@ class MaskSeparator(BaseModel):
         spectrum = self._spectrum(mixture)
         power = self._pooled(spectrum, spectrum)
         energy = power.sum((1, 2, 3))
-        # Quiet examples count for less, as they do in a song's SDR.
-        scale = energy + 0.1 * energy.mean() + 1e-6
-        decibels = []
+        errors = []
         for mask, target in zip(self._masks(spectrum, power).unbind(1), targets):
             wanted = self._spectrum(target)
             # |mask X - S|^2, expanded so that no gradient flows at the size of the spectrum.
@@ -180,8 +179,11 @@ class MaskSeparator(BaseModel):
             error = (
                 error + torch.linalg.vector_norm(torch.view_as_real(wanted), dim=(1, 2, 3, 4)) ** 2
             )
-            decibels.append(10 * torch.log10((error / scale).mean() + 1e-4))
-        return torch.stack(decibels).mean()
+            errors.append(error)
+        with whole_batch(torch.stack(errors, 1), energy[:, None]) as (error, energy):
+            # Quiet examples count for less, as they do in a song's SDR.
+            scale = energy + 0.1 * energy.mean() + 1e-6
+            return 10 * torch.log10((error / scale).mean(0) + 1e-4).mean()
 
     def forward(self, inputs: Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:
         """``predict`` gives each row's columns, and ``estimates``: an array for each source."""

@@ -60,7 +60,8 @@ def load_pretrained(
     if misfits := _unfilled(module, weights) + extra:
         raise DataError(
             f'{source} does not fit this {type(module).__name__}: {len(misfits)} weights are '
-            f'missing, extra or of another shape, such as "{misfits[0]}". Check the depth.'
+            f'missing, extra or of another shape, such as "{misfits[0]}". Check the depth, '
+            'and ibn.'
         )
     module.load_state_dict(weights, strict=False)
     inform(f'Loaded the backbone from {source}.')

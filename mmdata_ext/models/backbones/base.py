@@ -39,6 +39,7 @@ class Backbone(nn.Module):
         block_widths: The parts that D is made of, if it joins several layers.
         expected_input: None if it has no pretrained weights.
         brings_normalisation: A model with no ``mean`` and ``std`` takes ``expected_input``'s.
+        takes_pooling: It pools before its last layers, so ``forward`` takes a model's ``pooling``.
         init_cfg: MMEngine's initialisers, applied after its own.
     """
 
@@ -46,6 +47,7 @@ class Backbone(nn.Module):
     block_widths: tuple[int, ...] | None = None
     expected_input: ExpectedInput | None = None
     brings_normalisation = False
+    takes_pooling = False
     init_cfg: Any = None
     _frozen: tuple[nn.Module, ...] = ()
 

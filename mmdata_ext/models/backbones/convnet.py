@@ -10,10 +10,9 @@ from torch import nn
 
 from ...errors import ConfigError, check_count, check_probability
 from ...registry import MODELS, register
-from .base import (
-    Backbone,
-)
-from .pooling import average_to_grid
+from ..global_batch import KeyedDropout
+from .base import Backbone
+from .pooling import Pooling, average_to_grid, pool_to_grid
 
 
 @register(MODELS)
@@ -31,6 +30,8 @@ class ConvNet(Backbone):
         dropout: Applied to the flattened grid.
         init_cfg: MMEngine's initialisers.
     """
+
+    takes_pooling = True
 
     def __init__(
         self,
@@ -64,13 +65,13 @@ class ConvNet(Backbone):
             self.layers.append(layer)
             channels, stride = width, 1
         self.feature_width = channels * rows * columns
-        self.head = nn.Sequential(nn.Flatten(), nn.Dropout(check_probability('dropout', dropout)))
+        self.head = nn.Sequential(nn.Flatten(), KeyedDropout(check_probability('dropout', dropout)))
         if embedding is not None:
             self.head.append(nn.Linear(self.feature_width, check_count('embedding', embedding)))
             self.head.append(nn.BatchNorm1d(embedding))
             self.feature_width = embedding
 
-    def forward(self, images: torch.Tensor) -> torch.Tensor:
+    def forward(self, images: torch.Tensor, pooling: Pooling | None = None) -> torch.Tensor:
         if images.shape[1] != self.in_channels:
             raise ConfigError(
                 f'The images have {images.shape[1]} channel(s), but ConvNet has in_channels='
@@ -78,6 +79,8 @@ class ConvNet(Backbone):
             )
         # Pooling is several times faster channels-last, and one channel counts as either layout.
         maps = self.layers(images.to(memory_format=torch.channels_last))
+        if pooling is not None:
+            return self.head(pool_to_grid(maps, *self.grid, pooling))
         return self.head(average_to_grid(maps, *self.grid))
 
 

@@ -7,6 +7,7 @@ from typing import Any
 
 import mmcv.cnn
 import torch
+from torch import nn
 
 from ...errors import ConfigError
 from ...registry import MODELS, register
@@ -20,6 +21,19 @@ from .base import (
     height_and_width,
 )
 from .pooling import pool_features
+
+
+class _InstanceBatchNorm(nn.Module):
+    """Instance norm on the first half of the channels, and batch norm on the rest."""
+
+    def __init__(self, channels: int) -> None:
+        super().__init__()
+        self.IN = nn.InstanceNorm2d(channels // 2, affine=True)
+        self.BN = nn.BatchNorm2d(channels // 2)
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        first, rest = maps.chunk(2, 1)
+        return torch.cat([self.IN(first), self.BN(rest)], 1)
 
 
 @register(MODELS)
@@ -36,6 +50,8 @@ class ResNet(mmcv.cnn.ResNet, Backbone):
         input_size: Answers ``'auto'`` in the pipelines' sizes. None is 224.
         frozen_stages: So many stages, and the stem, do not learn.
         init_cfg: MMEngine's initialisers, applied after ``pretrained``.
+        ibn: IBN-Net's variant a (Pan et al. 2018), with its weight names. The first norm of each
+            block in the first three stages is half instance norm, which helps on unseen cameras.
     """
 
     arch_settings: dict[int, Any]
@@ -51,6 +67,7 @@ class ResNet(mmcv.cnn.ResNet, Backbone):
         input_size: int | Sequence[int] | None = None,
         frozen_stages: int = 0,
         init_cfg: Any = None,
+        ibn: bool = False,
     ):
         if depth not in self.arch_settings or last_stride not in (1, 2):
             raise ConfigError(
@@ -59,6 +76,9 @@ class ResNet(mmcv.cnn.ResNet, Backbone):
             )
         stages = [3] if layers is None else [layer - 1 for layer in choose_layers(layers, 4)]
         super().__init__(depth, strides=(1, 2, 2, last_stride), out_indices=stages, bn_eval=False)
+        for stage in self.res_layers[:3] if ibn else ():
+            for block in self.get_submodule(stage).children():
+                block.bn1 = _InstanceBatchNorm(block.get_submodule('bn1').num_features)
         self.pretrained, self.init_cfg = pretrained, init_cfg
         widths = tuple(self.feat_dim >> (3 - stage) for stage in stages)
         self.block_widths, self.feature_width = None if layers is None else widths, sum(widths)

@@ -1,1 +1,1 @@
-"""Heads that are fitted in closed form on a frozen backbone's features."""
+"""Classifiers that are trained, and heads that are fitted on a frozen backbone's features."""

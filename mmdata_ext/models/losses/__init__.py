@@ -1,7 +1,8 @@
 """Losses over the whole global batch."""
 
 from .across_ranks import AcrossRanks
-from .metric_learning import MetricLearningLoss, build_metric_loss
+from .center import CenterLoss
+from .metric_learning import MetricLearningLoss
 from .triplet import BatchHardTripletLoss
 
-__all__ = ['AcrossRanks', 'BatchHardTripletLoss', 'MetricLearningLoss', 'build_metric_loss']
+__all__ = ['AcrossRanks', 'BatchHardTripletLoss', 'CenterLoss', 'MetricLearningLoss']

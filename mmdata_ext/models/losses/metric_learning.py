@@ -10,9 +10,8 @@ import torch
 from torch import nn
 
 from ...errors import ConfigError, check_choice, import_extra
-from ...registry import MODELS, register, type_of
+from ...registry import MODELS, register
 from .across_ranks import AcrossRanks
-from .triplet import BatchHardTripletLoss
 
 _PARTS = {'distance': 'distances', 'miner': 'miners', 'reducer': 'reducers'}
 
@@ -44,7 +43,7 @@ class _Mined(nn.Module):
 
     def forward(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
         with torch.autocast(features.device.type, enabled=False):
-            rows = features.float(), labels
+            rows = features, labels
             mined = () if self.miner is None else (self.miner(*rows),)
             return self.weight * self.criterion(*rows, *mined)
 
@@ -58,8 +57,9 @@ class MetricLearningLoss(AcrossRanks):
         miner: The name of one of its miners, or ``dict(name=..., **arguments)``.
         weight: A factor on the loss.
         embedding_size: For a loss with weights of its own. The model supplies it.
+        num_classes: Likewise, where the model has one. Otherwise it can be ``'auto'``.
         **options: The loss's arguments. ``distance``, ``reducer``, an inner ``loss`` and the
-            regularizers are given as ``miner`` is. ``num_classes`` can be ``'auto'``.
+            regularizers are given as ``miner`` is.
     """
 
     def __init__(
@@ -68,17 +68,10 @@ class MetricLearningLoss(AcrossRanks):
         miner: str | Mapping[str, Any] | None = None,
         weight: float = 1.0,
         embedding_size: int | None = None,
+        num_classes: int | None = None,
         **options: Any,
     ) -> None:
-        known = {'embedding_size': embedding_size}
+        known = {'embedding_size': embedding_size, 'num_classes': num_classes}
         criterion = _metric_learning('losses', {'name': name, **options}, known)
         chooser = None if miner is None else _metric_learning('miners', miner, {})
         super().__init__(_Mined(criterion, chooser, weight))
-
-
-def build_metric_loss(config: Mapping[str, Any] | None, width: int) -> nn.Module:
-    """A model's ``triplet``, for features of this width. By default a batch-hard triplet loss."""
-    settings = {'type': BatchHardTripletLoss, **(config or {})}
-    if type_of(MODELS, settings) is MetricLearningLoss:
-        settings.setdefault('embedding_size', width)
-    return MODELS.build(settings)

@@ -31,7 +31,7 @@ class BatchHardTripletLoss(AcrossRanks):
         self._checked = False
 
     def _batch_hard(self, features: torch.Tensor, labels: torch.Tensor) -> torch.Tensor:
-        features = nn.functional.normalize(features.float()) if self.normalize else features.float()
+        features = nn.functional.normalize(features) if self.normalize else features
         with torch.autocast(features.device.type, enabled=False):
             squares = features.square().sum(1)
             distances = torch.addmm(squares[:, None] + squares, features, features.T, alpha=-2)
