@@ -41,8 +41,8 @@ model = dict(
     data_preprocessor=dict(
         type='ImagePreprocessor', mean=(123.675, 116.28, 103.53), std=(58.395, 57.12, 57.375)
     ),
-    # The paper starts from torchvision's ImageNet weights, which are hf://timm/resnet50.tv_in1k.
-    backbone=dict(type='ResNet', depth=50, last_stride=1, pretrained='hf://timm/resnet50.a1_in1k'),
+    # torchvision's ImageNet weights.
+    backbone=dict(type='ResNet', depth=50, last_stride=1, pretrained='hf://timm/resnet50.tv_in1k'),
     num_classes='auto',
     triplet=dict(margin=0.3),
     label_smoothing=0.1,
@@ -51,7 +51,7 @@ model = dict(
 train_cfg = dict(by_epoch=True, max_epochs=120, val_interval=10)
 optim_wrapper = dict(optimizer=dict(type='Adam', lr=3.5e-4, weight_decay=5e-4))
 param_scheduler = [
-    dict(type='LinearLR', start_factor=0.1, end=10),
+    dict(type='LinearLR', start_factor=0.01, end=11),  # the full rate after ten epochs
     dict(type='MultiStepLR', milestones=[40, 70], gamma=0.1),
 ]
 # The last checkpoint is the result. With save_best='mAP', data with no val gives one from train.

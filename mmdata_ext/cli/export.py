@@ -11,6 +11,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_model(parser)
     parser.add_argument('--out', required=True, metavar='FILE.onnx')
     parser.add_argument('--gallery', metavar='FILE', help='put it inside, to name who is seen')
+    parser.add_argument(
+        '--for-tracker', action='store_true', help='take the normalised pixels that trackers feed'
+    )
     models.add_threshold(parser)
 
 
@@ -18,7 +21,8 @@ def run(args: argparse.Namespace) -> None:
     from ..inference import Embedder, TrainedModel, export_onnx
 
     model = models.open_model(args, Embedder if args.gallery else TrainedModel)
-    done = export_onnx(model, args.out, None, args.gallery, args.false_accept_rate, args.threshold)
+    naming = args.gallery, args.false_accept_rate, args.threshold
+    done = export_onnx(model, args.out, None, *naming, for_tracker=args.for_tracker)
     print(
         f'Wrote {args.out}: {done.metadata["input"]} in, {", ".join(done.outputs)} out. In '
         f'onnxruntime it differs from torch by at most {done.largest_difference:.1e}.'

@@ -18,7 +18,7 @@ from .options import as_flags
 
 COMMANDS = (
     *('check', 'browse', 'download', 'pack', 'cache'),
-    *('train', 'test'),
+    *('train', 'test', 'import'),
     *('enroll', 'identify', 'cluster', 'predict', 'embed', 'search', 'separate', 'export'),
 )
 

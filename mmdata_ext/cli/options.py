@@ -138,10 +138,10 @@ def add_job_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--local_rank', '--local-rank', type=int, help=argparse.SUPPRESS)
 
 
-def job_config_from(args: argparse.Namespace) -> Config:
+def job_config_from(args: argparse.Namespace, cfg: Config | None = None) -> Config:
     from ..engine.distributed import detect_launcher
 
-    cfg = config_from(args)
+    cfg = config_from(args) if cfg is None else cfg
     cfg.work_dir = args.work_dir or cfg.get('work_dir') or f'work_dirs/{Path(cfg.filename).stem}'
     if '://' in str(cfg.work_dir):
         raise ConfigError('The work folder (--work-dir) must be on a disk, and cannot be a URL.')

@@ -5,17 +5,23 @@ from __future__ import annotations
 import argparse
 from pathlib import Path
 
-from .options import add_config_arguments, add_job_arguments, job_config_from, require_keys, running
+from ..errors import ConfigError
+from . import options
 
 
 def add_arguments(parser: argparse.ArgumentParser) -> None:
-    add_config_arguments(parser)
+    parser.add_argument(
+        'config',
+        help='a config file or a shipped name; or a MODEL, which --data-root is enough for',
+    )
+    options.add_config_changes(parser)
     parser.add_argument(
         'checkpoint',
         nargs='?',
         help='a .pth file, or a work folder for its best one (default: the work folder)',
     )
-    add_job_arguments(parser)
+    options.add_job_arguments(parser)
+    options.add_data_arguments(parser.add_argument_group('how to read --data-root, with a MODEL'))
     parser.add_argument(
         '--resume', action='store_true', help="use the work folder's latest checkpoint"
     )
@@ -29,19 +35,33 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
+    from ..engine.config import with_options
+    from ..engine.model_config import config_of_model, names_a_model
     from ..inspection import write_report
 
-    cfg = job_config_from(args)
-    require_keys(cfg, 'model', 'test_dataloader', 'test_evaluator')
+    cfg, reading = None, options.data_arguments(args)
+    if names_a_model(args.config):
+        if args.checkpoint or args.resume:
+            raise ConfigError(
+                f'{args.config} is a MODEL. Name no other checkpoint, or a config first.'
+            )
+        cfg = config_of_model(args.config, args.data_root)
+        cfg.test_dataloader.dataset.update(reading)
+        cfg = with_options(cfg, options.parse_options('--cfg-options', args.cfg_options))
+        args.checkpoint = cfg.load_from
+    elif reading:
+        raise ConfigError(f'With a config, set {next(iter(reading))} on its dataset.')
+    cfg = options.job_config_from(args, cfg)
+    options.require_keys(cfg, 'model', 'test_dataloader', 'test_evaluator')
     cfg.trained_on = cfg.get('train_dataloader')  # it has a say in what the data is
     for key in ('train_dataloader', 'train_cfg', 'optim_wrapper', 'param_scheduler'):
         cfg[key] = None
     cfg.load_from = args.checkpoint or cfg.work_dir
     cfg.resume = args.resume and not args.checkpoint
     cfg.test_cfg = {**(cfg.get('test_cfg') or {}), **({'fp16': True} if args.amp else {})}
-    with running(cfg) as runner:
+    with options.running(cfg) as runner:
         metrics = runner.test()
         if args.report is not None and runner.rank == 0:
             path = Path(args.report or Path(runner.work_dir, 'report.html'))
-            write_report(runner, metrics, path)
-            runner.logger.info(f'Wrote {path}')
+            for written in write_report(runner, metrics, path):
+                runner.logger.info(f'Wrote {written}')

@@ -124,9 +124,10 @@ def run_record(checkpoint: dict[str, Any]) -> dict[str, Any]:
 
 
 def weights_of(checkpoint: dict[str, Any]) -> dict[str, torch.Tensor]:
-    weights = checkpoint.get('state_dict', checkpoint)
+    nested = map(checkpoint.get, ('state_dict', 'model_state_dict', 'model'))
+    weights = next((own for own in nested if isinstance(own, dict)), checkpoint)
     bare: Any = OrderedDict(
-        (name.removeprefix('module.'), value) for name, value in weights.items()
+        (str(name).removeprefix('module.'), value) for name, value in weights.items()
     )
     bare._metadata = getattr(weights, '_metadata', None)  # the version of each module's layout
     return bare

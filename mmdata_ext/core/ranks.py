@@ -8,10 +8,12 @@ that builds a dataset alone.
 from __future__ import annotations
 
 import contextlib
+import datetime
 import json
 import os
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterable, Iterator
 from typing import Any, TypeVar
 
@@ -32,9 +34,11 @@ _Result = TypeVar('_Result')
 
 ARRIVAL_SECONDS = 5.0
 SILENCE_SECONDS = 120.0
+PATIENCE = datetime.timedelta(days=7)
 
 _ERRORS = (*errors.MMDataError.__subclasses__(), errors.MMDataError)
 _inherited_group = False
+_patient_groups: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
 
 
 def _note_fork() -> None:
@@ -59,16 +63,36 @@ def rebuild_error(description: str) -> errors.MMDataError:
     return _ERRORS[number](message)
 
 
+def patient_group() -> Any:
+    """A group of all ranks that outwaits NCCL's ten minutes. Every rank calls this, or none.
+
+    It has the job's own backend, so it needs no other network. None outside a job.
+    """
+    if get_world_size() == 1:
+        return None
+    job = id(dist.group.WORLD)
+    if (group := _patient_groups.get(job)) is None:
+        group = _patient_groups[job] = dist.new_group(timeout=PATIENCE)
+        all_reduce(torch.zeros(1), group=group)  # NCCL connects at first use, with less patience
+    return group
+
+
+def wait_for_all_ranks() -> None:
+    """Before a collective that ranks may reach at very different times."""
+    all_reduce(torch.zeros(1), group=patient_group())
+
+
 def from_rank_zero(compute: Callable[[], _Result]) -> _Result:
-    """Run ``compute`` on rank 0. Every rank gets its result, or its error."""
+    """Run ``compute`` on rank 0, however long it takes. All ranks get its result, or its error."""
     outcome: list[Any] = [None, None]
+    group = patient_group()
     if is_main_process():
         try:
             outcome[0] = compute()
         except Exception as error:
-            broadcast_object_list([None, describe_error(error)])
+            broadcast_object_list([None, describe_error(error)], group=group)
             raise
-    broadcast_object_list(outcome)
+    broadcast_object_list(outcome, group=group)
     if outcome[1]:
         raise rebuild_error(outcome[1])
     return outcome[0]

@@ -14,11 +14,14 @@ from .table import Groups
 
 @dataclass(frozen=True)
 class TripletShape:
-    """P identities × K images. ``across_cameras`` spreads the K over an identity's cameras."""
+    """P identities × K images. ``across_cameras`` spreads the K over an identity's cameras.
+
+    ``'auto'`` does so if the data has several, where True would refuse data that has not.
+    """
 
     num_ids: int = 8
     ins_per_id: int = 4
-    across_cameras: bool = False
+    across_cameras: bool | str = False
 
     @classmethod
     def parse(cls, config: Any) -> TripletShape:
@@ -31,9 +34,9 @@ class TripletShape:
         shape = cls(**config)
         check_count('triplet_sampler.num_ids', shape.num_ids, least=2)
         check_count('triplet_sampler.ins_per_id', shape.ins_per_id)
-        if not isinstance(shape.across_cameras, bool):
+        if not isinstance(shape.across_cameras, bool) and shape.across_cameras != 'auto':
             raise ConfigError(
-                'triplet_sampler.across_cameras must be True or False, '
+                "triplet_sampler.across_cameras must be True, False or 'auto', "
                 f'not {shape.across_cameras!r}.'
             )
         return shape
@@ -42,26 +45,15 @@ class TripletShape:
     def size(self) -> int:
         return self.num_ids * self.ins_per_id
 
-    def check(self, identities: int, world_size: int = 1) -> None:
-        """Refuse a shape that the data cannot fill or the processes cannot share."""
-        if self.num_ids <= identities and self.num_ids % world_size == 0:
-            return
-        working = [p for p in range(world_size, identities + 1, world_size) if p >= 2]
-        nearest = sorted(sorted(working, key=lambda p: abs(p - self.num_ids))[:3])
-        problem = (
-            f'the data has only {identities} identities'
-            if self.num_ids > identities
-            else f'{world_size} processes cannot share that many identities evenly'
-        )
-        fix = (
-            f'num_ids={" or ".join(map(str, nearest))} would work'
-            if nearest
-            else f'At least {max(2, world_size)} identities are needed'
-        )
-        raise ConfigError(
-            f'triplet_sampler has num_ids={self.num_ids}, but {problem}. {fix} '
-            '(--cfg-options train_dataloader.dataset.triplet_sampler.num_ids=N).'
-        )
+    def check(self, identities: int) -> None:
+        """Refuse a shape that the data cannot fill."""
+        if self.num_ids > identities:
+            option = f'train_dataloader.dataset.triplet_sampler.num_ids={identities}'
+            fix = f'Add --cfg-options {option}' if identities > 1 else 'At least 2 are needed.'
+            raise ConfigError(
+                f'triplet_sampler has num_ids={self.num_ids}, but the data has only {identities} '
+                f'identities. {fix}'
+            )
 
     def draw_group(
         self,

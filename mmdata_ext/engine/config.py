@@ -122,16 +122,21 @@ def load_config(
         if not os.fspath(data_root):
             raise ConfigError('--data-root is empty. Give a folder, or leave the flag out.')
         for loader in DATALOADERS:
-            leaves = list(leaf_datasets((cfg.get(loader) or {}).get('dataset')))
+            leaves = list(leaf_datasets(cfg.get(loader) or None))
             distinct = len(set(map(repr, leaves)))
             for dataset in leaves:
                 dataset['data_root'] = os.path.expanduser(data_root)
             if len(set(map(repr, leaves))) < distinct:
+                first = '0.dataset' if isinstance(cfg[loader], list) else 'dataset.datasets.0'
                 raise ConfigError(
                     f'--data-root would make the datasets of {loader} in {path} one and the same. '
-                    f'Set each, as in --cfg-options {loader}.dataset.datasets.0.data_root=DIR.'
+                    f'Set each, as in --cfg-options {loader}.{first}.data_root=DIR.'
                 )
-    for key, value in (options or {}).items():
+    return with_options(cfg, options or {})
+
+
+def with_options(cfg: Config, options: Mapping[str, Any]) -> Config:
+    for key, value in options.items():
         _set_option(cfg, key, value)
     fill_input_size(cfg)
     return cfg
@@ -139,6 +144,8 @@ def load_config(
 
 def map_datasets(node: Any, change: Callable[[dict], Any]) -> Any:
     """A copy of a loader's or a dataset's config, with ``change`` applied inside any wrappers."""
+    if isinstance(node, list | tuple):
+        return [map_datasets(part, change) for part in node]
     if not isinstance(node, dict):
         return node
     if node.get('datasets'):

@@ -44,7 +44,8 @@ class FeatureCache:
     """Called with a batch of inputs, gives its features, and computes only those it lacks.
 
     Each batch that is computed becomes a small file of its own, renamed into place. So a kill
-    loses one batch at most, and processes share the folder with no lock.
+    loses one batch at most, and processes share the folder with no lock. Inputs on a GPU pass it
+    by: copying them back and hashing them would take longer than the backbone does.
 
     Args:
         compute: From N×C×H×W inputs to N×D features.
@@ -77,17 +78,19 @@ class FeatureCache:
 
     @torch.no_grad()
     def __call__(self, inputs: torch.Tensor) -> torch.Tensor:
-        kind = inputs.device.type
-        precision = str(torch.get_autocast_dtype(kind)) if torch.is_autocast_enabled(kind) else ''
+        if not inputs.is_cpu:
+            self.computed += len(inputs)
+            return self._compute(inputs)
+        precision = str(torch.get_autocast_dtype('cpu')) if torch.is_autocast_enabled('cpu') else ''
         # Our pipelines leave pixels channels-last, so this order needs no copy.
-        keys = [_hash(row, salt=precision) for row in inputs.cpu().movedim(1, -1)]
+        keys = [_hash(row, salt=precision) for row in inputs.movedim(1, -1)]
         found = {key: row for key in keys if (row := self._find(key)) is not None}
         if missing := {key: slot for slot, key in enumerate(keys) if key not in found}:
-            features = self._compute(inputs[list(missing.values())]).cpu().numpy()
+            features = self._compute(inputs[list(missing.values())]).numpy()
             found |= zip(missing, features)
             self.computed += len(missing)
             self._store(list(missing), features)
-        return torch.from_numpy(np.stack([found[key] for key in keys])).to(inputs.device)
+        return torch.from_numpy(np.stack([found[key] for key in keys]))
 
     def _note(self, path: Path, keys: list[bytes]) -> None:
         self._places |= {key: (path, row) for row, key in enumerate(keys)}

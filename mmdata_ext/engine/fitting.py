@@ -11,7 +11,7 @@ from mmengine.hooks import Hook
 from mmengine.runner import BaseLoop
 from tqdm import tqdm
 
-from ..core.ranks import from_rank_zero
+from ..core.ranks import from_rank_zero, wait_for_all_ranks
 from ..errors import ConfigError, DataError, inform, warn
 from ..models.photos import PhotoModel
 from ..registry import HOOKS, LOOPS, register
@@ -55,6 +55,7 @@ class FitHeadLoop(BaseLoop):
         runner.call_hook('before_train')
         runner.model.eval()
         parts = self._embed(model)
+        wait_for_all_ranks()  # some may have found their features in a cache
         ranks = dist.gather_object(parts) if dist.get_world_size() > 1 else [parts]
         from_rank_zero(lambda: self._fit(model, [part for own in ranks for part in own]))
         for tensor in model.state_dict().values():
@@ -91,7 +92,8 @@ class FitHeadLoop(BaseLoop):
                     parts.append({name: column.cpu().numpy() for name, column in part.items()})
                 bar.update()
         rows = sum(len(part['features']) for part in parts)
-        inform(f'Embedded {cache.computed} of {rows} pictures. Features are kept in {cache.folder}')
+        kept = f' Features are kept in {cache.folder}' if model.centre.is_cpu else ''
+        inform(f'Embedded {cache.computed} of {rows} pictures.{kept}')
         return parts
 
     def _fit(self, model: PhotoModel, parts: list[dict[str, np.ndarray]]) -> None:

@@ -11,7 +11,7 @@ import torch
 from mmengine.dist import all_reduce, broadcast, get_rank
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, TestLoop, ValLoop, autocast
 
-from ..core.ranks import from_rank_zero, raise_together
+from ..core.ranks import from_rank_zero, raise_together, wait_for_all_ranks
 from ..errors import MMDataError
 from ..keys import make_key, seed_globals
 from ..registry import LOOPS, register
@@ -47,7 +47,9 @@ class _Pass:
         try:
             yield from self.loader
         except MMDataError as error:
+            wait_for_all_ranks()
             raise_together(error)
+        wait_for_all_ranks()
         raise_together(None)
         self._at_end()
 

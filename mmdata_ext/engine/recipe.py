@@ -16,12 +16,13 @@ import numpy as np
 from mmengine.registry import Registry
 from torch import nn
 
-from ..codecs.checkpoints import run_record
+from ..codecs.checkpoints import run_record, weights_of
 from ..datasets.foreign import BatchSource, adapt
 from ..datasets.source import Source
 from ..errors import ConfigError, DataError, import_extra, warn
 from ..keys import borrowed_globals
 from ..models import PhotoReID, ReIDModel, portable_config
+from ..models.backbones.osnet import osnet_arguments
 from ..registry import MODELS, TRANSFORMS
 from ..storage.files import StrPath
 from .checkpoints import fill_in
@@ -84,6 +85,22 @@ class Recipe:
             pass
         raise DataError(f'The description of the model in {path} is damaged.')
 
+    @classmethod
+    def required_of(cls, checkpoint: dict[str, Any], path: StrPath) -> Recipe:
+        """The checkpoint's own recipe, which is safe to build."""
+        if (stored := cls.stored_in(checkpoint, path)) is not None:
+            stored.check_names(path)
+            return stored
+        if osnet_arguments(weights_of(checkpoint)):
+            raise ConfigError(
+                f"{path} holds torchreid's weights. Make a MODEL of them first: "
+                f'mmdata import {path} --out model.pth'
+            )
+        raise ConfigError(
+            f'{path} does not describe its model, as checkpoints of earlier versions and of '
+            f'other programs do not. {PASS_CONFIG}'
+        )
+
     def check_names(self, path: StrPath) -> None:
         """Refuse what a registry would import by name, since that could be any function."""
         parts = (self.model, MODELS), (self.pipeline, TRANSFORMS), ({'_scope_': self.scope}, MODELS)
@@ -108,7 +125,7 @@ class Recipe:
 def evaluation_dataset(cfg: Any) -> dict[str, Any] | None:
     """The config of the first test dataset, or else of the first val dataset."""
     loader = cfg.get('test_dataloader') or cfg.get('val_dataloader')
-    return next(leaf_datasets(loader.get('dataset')), None) if isinstance(loader, dict) else None
+    return next(leaf_datasets(loader), None)
 
 
 def image_shape_of(source: BatchSource) -> tuple[int, ...] | None:
@@ -120,6 +137,14 @@ def image_shape_of(source: BatchSource) -> tuple[int, ...] | None:
     return image.shape if isinstance(image, np.ndarray) else None
 
 
+def loading_steps(shape: tuple[int, ...]) -> list[dict[str, Any]]:
+    """What makes a file look like an image of a dataset that holds arrays, such as MNIST."""
+    return [
+        dict(type='mmdata_ext.LoadImages', color='color' if shape[2:] == (3,) else 'gray'),
+        dict(type='mmdata_ext.ResizeImages', height=shape[0], width=shape[1]),
+    ]
+
+
 def record_recipe(
     cfg: Any, model: nn.Module, facts: Mapping[str, Any], dataset: Any
 ) -> dict[str, Any] | None:
@@ -127,7 +152,7 @@ def record_recipe(
     if not isinstance(cfg.get('model'), Mapping):
         return None
     recipe = Recipe.of_config(cfg, facts)
-    classes, first = _classes_and_first_leaf(dataset)
+    classes, first = ([], None) if dataset is None else _classes_and_first_leaf(dataset)
     pipeline = recipe.pipeline and [_with_defaults(step, recipe.scope) for step in recipe.pipeline]
     try:
         return {

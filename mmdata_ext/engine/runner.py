@@ -17,7 +17,7 @@ from mmengine.config import Config
 from mmengine.dist import get_rank, master_only
 from mmengine.fileio import LocalBackend, get_file_backend
 from mmengine.hooks import CheckpointHook
-from mmengine.model import MMDistributedDataParallel, is_model_wrapper, revert_sync_batchnorm
+from mmengine.model import MMDistributedDataParallel, is_model_wrapper
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner, TestLoop, ValLoop
 
 from ..codecs.checkpoints import FORMAT_VERSION, META_KEY, load_checkpoint, run_record
@@ -41,7 +41,7 @@ from .checkpoints import (
     open_questions,
 )
 from .config import check_length, fill_input_size, give_optimizer, safe_to_save, set_formatting
-from .distributed import start_process_group
+from .distributed import applying_sync_bn, follow_global_batch, start_process_group
 from .divergence import config_name
 from .hooks import saving_hooks
 from .log import BriefLogProcessor, QuietFilter
@@ -50,6 +50,7 @@ from .migration import history_of
 from .recipe import record_recipe
 from .resume import load_start, schedule_of
 from .scoring import check_evaluation, note_training_data, plan_evaluation, refuse_test_data
+from .several_sets import SeveralSetsLoop, several_sets
 from .specs import RunData
 from .stopping import RunGuard
 from .work_folder import clear_unfinished_saves, occupying, set_aside, write_metrics, write_specs
@@ -185,27 +186,32 @@ class StreamRunner(Runner):
             super()._init_model_weights()
 
     def wrap_model(self, model_wrapper_cfg: Any, model: torch.nn.Module) -> Any:
-        if torch.cuda.is_available() or is_model_wrapper(model):
+        if is_model_wrapper(model):
             return super().wrap_model(model_wrapper_cfg, model)
-        model = revert_sync_batchnorm(model)
-        if not self.distributed:
-            return model
-        if model_wrapper_cfg is not None:
-            return super().wrap_model({'device_ids': None, **model_wrapper_cfg}, model)
+        with applying_sync_bn(model, self.cfg) as model:
+            if torch.cuda.is_available():
+                return super().wrap_model(model_wrapper_cfg, model)
+            if not self.distributed:
+                return model
+            if model_wrapper_cfg is not None:
+                return super().wrap_model({'device_ids': None, **model_wrapper_cfg}, model)
         unused = self.cfg.get('find_unused_parameters', False)
         return MMDistributedDataParallel(
             model, broadcast_buffers=False, find_unused_parameters=unused
         )
 
-    def _stream_loop(self, loop: Any, stage: str, default_type: type) -> Any:
+    def _stream_loop(self, loop: Any, stage: str, default_type: type, given: Any = None) -> Any:
         """Build a stage's loader, and swap a stock loop for ours."""
         if not isinstance(loop, dict):
             return loop
-        loader, training = self._loader(stage), stage == 'train'
+        loader = given = given or self._loader(stage)
+        training = stage == 'train'
         kind = type_of(LOOPS, loop, default_type)
         if isinstance(loader, dict):
             loader = loaders.for_runner(loader, stage, self.data_seed)
         setattr(self, f'_{stage}_dataloader', loader)
+        if training:
+            follow_global_batch(self, given, loader)
         if kind not in STREAM_LOOPS or (training and not isinstance(loader, TrainingLoader)):
             return loop
         return {**{k: v for k, v in loop.items() if k != 'by_epoch'}, 'type': STREAM_LOOPS[kind]}
@@ -232,7 +238,14 @@ class StreamRunner(Runner):
         return super().build_val_loop(self._stream_loop(loop, 'val', ValLoop))
 
     def build_test_loop(self, loop: Any) -> Any:
-        return super().build_test_loop(self._stream_loop(loop, 'test', TestLoop))
+        if not (isinstance(loop, dict) and (sets := several_sets(self._loader('test')))):
+            return super().build_test_loop(self._stream_loop(loop, 'test', TestLoop))
+        loops = {}
+        for name, own in sets.items():
+            evaluator = own.pop('evaluator', None) or self._arguments['test_evaluator']
+            self._test_evaluator = copy.deepcopy(evaluator)
+            loops[name] = super().build_test_loop(self._stream_loop(loop, 'test', TestLoop, own))
+        return SeveralSetsLoop(self, loops)
 
     def _checkpoint_to_start_from(self) -> Start | None:
         self._start = self._start or choose_start(self._resume, self._load_from, self.work_dir)

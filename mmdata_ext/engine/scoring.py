@@ -15,6 +15,7 @@ from ..errors import ConfigError, inform, warn
 from .config import leaf_datasets
 from .history import datasets_in, digests_of
 from .loops import StreamTestLoop, StreamValLoop
+from .several_sets import SeveralSetsLoop, several_sets
 from .specs import selector_among
 
 
@@ -57,7 +58,8 @@ def plan_evaluation(runner: Any) -> tuple[bool, str]:
         inform(f'{reason}, so there is no validation: the test is scored once, at the end.')
         return False, 'val' if is_test else 'test' if has_test else ''
     is_same_data = data.keys_of('val') == data.keys_of('test') != {None}
-    return True, 'test' if is_same_data and val != test and not selector else ''
+    scores_test = (is_same_data and val != test) or several_sets(has_test)
+    return True, 'test' if scores_test and not selector else ''
 
 
 def note_training_data(runner: Any, resumes: bool) -> None:
@@ -77,7 +79,10 @@ def note_training_data(runner: Any, resumes: bool) -> None:
 
 def check_evaluation(runner: Any, loop: Any, key: str, learnt: Sequence[Any] | None) -> None:
     """Refuse at the start a built loop whose scores would be wrong, or would have no samples."""
-    if isinstance(loop, BaseLoop):
+    if isinstance(loop, SeveralSetsLoop):
+        for name, own in loop.loops.items():
+            check_evaluation(runner, own, f'the test set {name}', learnt)
+    elif isinstance(loop, BaseLoop):
         _compare_classes(learnt, loop.dataloader.dataset, key)
         rows, counts = runner.data.history.unseen_rows(loop.dataloader.dataset, key)
         if rows is not None and not isinstance(loop, StreamValLoop | StreamTestLoop):

@@ -23,6 +23,7 @@ from ..storage.paths import canonical
 from ..stream.config import build_dataset
 from .config import leaf_datasets, map_datasets
 from .history import History, digests_of, place_of
+from .several_sets import several_sets
 
 STAGES = ('train', 'val', 'test')
 MADE_VAL_SHARE = 0.1
@@ -86,6 +87,12 @@ class RunData:
     """
 
     def __init__(self, loaders: Mapping[str, Any], selector: str = '') -> None:
+        for stage in ('train', 'val'):
+            if several_sets(loaders[stage]):
+                raise ConfigError(
+                    f'{stage}_dataloader takes one set, not a list. Join sets in a ConcatDataset, '
+                    'or list them in test_dataloader, where each gets its own figures.'
+                )
         self.loaders, self.selector = dict(loaders), selector
         self.history, self.continues = History(), False
         self.specs: dict[_Key, dict[str, Any] | None] = {}

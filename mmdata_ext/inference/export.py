@@ -20,6 +20,7 @@ from torch import nn
 from ..core.batch import concatenate
 from ..errors import ConfigError, DataError, import_extra, warn
 from ..models import ImagePreprocessor
+from ..models.backbones.base import IMAGENET_MEAN, IMAGENET_STD
 from ..models.heads.strangers import check_rate
 from ..storage.files import StrPath, atomic_path
 from .embedder import Embedder
@@ -33,6 +34,7 @@ TOLERANCE = 2e-3
 
 _TABULATED_NAMES, _PHOTOS_A_NAME, _USUAL_NAMES = (1, 10, 100, 1000, 10_000), 5, 100
 _TRIAL_SIZES = ((224, 224), (300, 180), (150, 260), (97, 97), (480, 640))
+_TRACKER_MEAN, _TRACKER_STD = torch.tensor([IMAGENET_MEAN, IMAGENET_STD]).view(2, 3, 1, 1)
 
 
 @dataclass(frozen=True)
@@ -47,11 +49,13 @@ class Export:
 class _Network(nn.Module):
     """From pixels to the answer."""
 
-    def __init__(self, trained: TrainedModel, gallery: Gallery | None) -> None:
+    def __init__(self, trained: TrainedModel, gallery: Gallery | None, for_tracker: bool) -> None:
         super().__init__()
         used = trained.model.data_preprocessor
-        self.model, self._answer = copy.deepcopy(trained.model).cpu(), trained.answer
+        self.model, self._answer = trained.model, trained.answer
         self.mean, self.std = (torch.tensor(x).view(-1, 1, 1) for x in (used.mean, used.std))
+        if for_tracker:
+            self.mean, self.std = _as_trackers_feed(self.mean), self.std / _TRACKER_STD
         self.enrolled = None if gallery is None else torch.from_numpy(gallery.entries.features)
         if gallery is not None:
             names = gallery.entries.names or []
@@ -72,6 +76,8 @@ def export_onnx(
     gallery: StrPath | None = None,
     false_accept_rate: float = FALSE_ACCEPT_RATE,
     threshold: float | None = None,
+    *,
+    for_tracker: bool = False,
 ) -> Export:
     """Write an ONNX file, but only if onnxruntime gives the same results with it.
 
@@ -85,6 +91,7 @@ def export_onnx(
         gallery: An enrolled file to put inside. It adds the outputs ``similarity`` and ``name``.
         false_accept_rate: Decides the threshold in the metadata.
         threshold: Replaces ``false_accept_rate``.
+        for_tracker: Take what trackers feed: RGB that is normalised with ImageNet's mean and std.
     """
     if not os.fspath(path).lower().endswith('.onnx'):
         raise ConfigError(f'The name of an ONNX file must end with .onnx, but is "{path}".')
@@ -102,10 +109,17 @@ def export_onnx(
             "normalisation cannot be put into the file. Use that library's exporter."
         )
     enrolled = Gallery(gallery, model) if gallery and isinstance(model, Embedder) else None
+    model = copy.copy(model)
+    model.model = copy.deepcopy(
+        model.model
+    ).cpu()  # a GPU's TF32 would be off by more than we allow
     batch = _trial_batch(model)
     pixels, expected = batch['inputs'].float().contiguous(), model.forward(batch)
     metadata = _describe(model, pixels)
-    if model.gives_classes:
+    if for_tracker:
+        metadata |= _tracker_entries(model, metadata, pixels, enrolled)
+        pixels = _as_trackers_feed(pixels)
+    elif model.gives_classes:
         metadata |= {'names': model.classes, 'calibrated': model.is_calibrated}
         if not model.is_calibrated:
             warn('This model has no calibration of its own: the file gives its raw scores.')
@@ -114,7 +128,7 @@ def export_onnx(
     outputs = ['probabilities' if model.gives_classes else 'embeddings']
     outputs += ['similarity', 'name'] * (enrolled is not None)
 
-    graph = _trace(_Network(model, enrolled).eval(), pixels[:2], outputs, model.path)
+    graph = _trace(_Network(model, enrolled, for_tracker).eval(), pixels[:2], outputs, model.path)
     texts = {
         key: value if isinstance(value, str) else json.dumps(value, allow_nan=False)
         for key, value in metadata.items()
@@ -147,6 +161,7 @@ def _describe(model: TrainedModel, pixels: torch.Tensor) -> dict[str, Any]:
     channels, height, width = pixels.shape[1:]
     *steps, _ = json.loads(model.recipe.preprocessing)
     at_least = steps[0].get('at_least')
+    by_area = all(step.get('shrink') != 'linear' for step in steps)
     colours = 'grey' if channels == 1 else 'RGB'
     return {
         'format_version': FORMAT_VERSION,
@@ -155,9 +170,27 @@ def _describe(model: TrainedModel, pixels: torch.Tensor) -> dict[str, Any]:
         'width': width,
         'decode_at_least': at_least if at_least is None else np.broadcast_to(at_least, 2).tolist(),
         'resize': [step for step in steps if step['type'] not in ('LoadImages', 'PackBatch')],
-        'interpolation': 'cv2.INTER_AREA if both sides shrink, else cv2.INTER_LINEAR',
+        'interpolation': 'cv2.INTER_AREA if both sides shrink, else ' * by_area
+        + 'cv2.INTER_LINEAR',
         'weights': model.weights_hash,
     }
+
+
+def _as_trackers_feed(pixels: torch.Tensor) -> torch.Tensor:
+    return (pixels - _TRACKER_MEAN) / _TRACKER_STD
+
+
+def _tracker_entries(
+    model: TrainedModel, described: dict[str, Any], pixels: torch.Tensor, gallery: Gallery | None
+) -> dict[str, Any]:
+    if model.gives_classes or pixels.shape[1] != 3 or gallery is not None:
+        raise ConfigError(
+            'A tracker takes a re-identification model of colour images, with no gallery inside.'
+        )
+    if [step['type'] for step in described['resize']] != ['ResizeImages']:
+        warn(f'A tracker only stretches each box, but the model expects {described["resize"]}.')
+    text = described['input'].replace('from 0 to 255', "normalised with ImageNet's mean and std")
+    return {'input': text, 'input_mean': IMAGENET_MEAN, 'input_std': IMAGENET_STD}
 
 
 def _threshold_entries(

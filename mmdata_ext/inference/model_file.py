@@ -27,10 +27,10 @@ from ..datasets.published import PublishedDataset
 from ..engine import load_config, load_model
 from ..engine.checkpoints import find_checkpoint
 from ..engine.recipe import (
-    PASS_CONFIG,
     Recipe,
     evaluation_dataset,
     image_shape_of,
+    loading_steps,
     point_out_differences,
 )
 from ..errors import ConfigError, DataError, MissingFileError, check_count, warn
@@ -89,7 +89,7 @@ class TrainedModel:
             self._pipeline = Pipeline(recipe.pipeline)
             if not _reads_files(self._pipeline):
                 shape = recipe.image_shape or self._find_image_shape(cfg)
-                steps = [*_loading_steps(shape), *(recipe.pipeline or ())]
+                steps = [*loading_steps(shape), *(recipe.pipeline or ())]
                 recipe, self._pipeline = (
                     dataclasses.replace(recipe, pipeline=steps),
                     Pipeline(steps),
@@ -227,15 +227,9 @@ def trial_photo(height: int, width: int, seed: int = 0) -> Photo:
 
 def _read_recipe(path: Path, cfg: Config | None) -> Recipe:
     checkpoint = load_checkpoint(path)
-    stored = Recipe.stored_in(checkpoint, path)
     if cfg is None:
-        if stored is None:
-            raise ConfigError(
-                f'{path} does not describe its model, as checkpoints of earlier versions and of '
-                f'other programs do not. {PASS_CONFIG}'
-            )
-        stored.check_names(path)
-        return stored
+        return Recipe.required_of(checkpoint, path)
+    stored = Recipe.stored_in(checkpoint, path)
     if cfg.get('model') is None:
         raise ConfigError(f'{cfg.filename} has no model, which this command needs.')
     point_out_differences(cfg, checkpoint, path)
@@ -263,11 +257,3 @@ def _reads_files(pipeline: Pipeline) -> bool:
     except (ConfigError, KeyError):
         pass
     return False
-
-
-def _loading_steps(shape: tuple[int, ...]) -> list[dict[str, Any]]:
-    """What makes a file look like an image of a dataset that holds arrays, such as MNIST."""
-    return [
-        dict(type='mmdata_ext.LoadImages', color='color' if shape[2:] == (3,) else 'gray'),
-        dict(type='mmdata_ext.ResizeImages', height=shape[0], width=shape[1]),
-    ]

@@ -213,8 +213,11 @@ class Stream:
     def _own_part(self, indices: np.ndarray) -> tuple[int, int]:
         if self.sampler.splits_itself:
             return 0, len(indices)
-        count, parts = len(indices), self.world_size
-        return count * self.rank // parts, count * (self.rank + 1) // parts
+        shape, parts = self.source.traits.triplet_shape, self.world_size
+        # Whole identities where there are enough, for a model that mines within its own process.
+        unit = shape.ins_per_id if shape and not self._is_foreign and shape.num_ids >= parts else 1
+        count = len(indices) // unit
+        return count * self.rank // parts * unit, count * (self.rank + 1) // parts * unit
 
     def __getitem__(self, step: int) -> Batch:
         indices = step.indices if isinstance(step, PlannedStep) else self.indices(step)

@@ -31,9 +31,16 @@ def triplet_sampler(
     if weights is not None:
         rows, weights = rows[weights > 0], weights[weights > 0]
     groups = Groups(identities[rows])
-    shape.check(len(groups), ranks)
+    shape.check(len(groups))
+    if ranks > shape.size:
+        raise ConfigError(
+            f'{ranks} processes cannot share the {shape.size} images of a batch. Raise '
+            'triplet_sampler.num_ids, or start fewer processes.'
+        )
     cameras = source.column('camera', missing=-1)[rows] if shape.across_cameras else None
     if cameras is not None and (cameras == cameras[0]).all():
+        cameras = None
+    if cameras is None and shape.across_cameras is True:
         raise ConfigError(
             'triplet_sampler has across_cameras=True, but the data names no cameras, or only '
             'one. Give the list a camera column, or leave across_cameras out.'
@@ -48,7 +55,7 @@ def triplet_sampler(
         sampler.rows, sampler.pool = rows, Groups(identities)
         sampler.repeats = source.size / len(rows) if weights is None else 1
     notes = [draws.describe()] if draws else []
-    sampler.description = ', '.join(notes + ['across cameras'] * shape.across_cameras) or True
+    sampler.description = ', '.join(notes + ['across cameras'] * (cameras is not None)) or True
     return sampler
 
 

@@ -16,7 +16,7 @@ from .base import as_range, between, check_fill
 from .stepwise import ImageTransform, Step, TopRows
 
 _CROP_TRIES = 10
-_SHRINKS = ('area', 'supersample')
+_SHRINKS = ('area', 'supersample', 'linear')
 
 
 def _halve_and_resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -36,7 +36,8 @@ def _resize(image: np.ndarray, size: Size, shrink: str) -> np.ndarray:
         down, across = 1 + (rows > height), 1 + (columns > width)
         image = _halve_and_resize(image, down * height, across * width)
         return cv2.resize(image, (width, height))
-    method = cv2.INTER_AREA if rows >= height and columns >= width else cv2.INTER_LINEAR
+    by_area = shrink == 'area' and rows >= height and columns >= width
+    method = cv2.INTER_AREA if by_area else cv2.INTER_LINEAR
     return cv2.resize(image, (width, height), interpolation=method)
 
 
@@ -49,6 +50,7 @@ class ResizeImages(ImageTransform):
         width: Of the result.
         shrink: ``'supersample'`` resizes to twice the size and averages. That antialiases nearly
             as ``'area'`` does, and is faster unless the sides shrink by whole factors.
+            ``'linear'`` does not antialias, as trackers do not.
     """
 
     thread_safe = fusable = suits_either_order = True

@@ -98,14 +98,22 @@ def test_a_query_list_and_a_gallery_list_share_named_identities(tmp_path):
 
 
 def test_impossible_shapes_are_refused_with_values_that_work(tmp_path):
-    with pytest.raises(ConfigError, match=r'only 6 identities. num_ids=4 or 5 or 6'):
+    with pytest.raises(ConfigError, match=r'only 6 identities. .*num_ids=6'):
         listed(tmp_path, triplet_sampler=dict(num_ids=7))
     with pytest.raises(ConfigError, match='at least 2'):
         listed(tmp_path, triplet_sampler=dict(num_ids=1))
-    with pytest.raises(ConfigError, match=r'2 processes .* num_ids=2 or 4 or 6'):
-        Stream(listed(tmp_path, triplet_sampler=TRIPLETS), world_size=2)
+    with pytest.raises(ConfigError, match='99 processes cannot share'):
+        Stream(listed(tmp_path, triplet_sampler=TRIPLETS), world_size=99)
     with pytest.raises(ConfigError, match='only 2 identities'):
         listed(tmp_path, triplet_sampler=TRIPLETS).get_subset(2)
+
+
+@pytest.mark.parametrize(('ranks', 'shares'), [(2, [4, 8]), (5, [2, 2, 3, 2, 3])])
+def test_processes_take_whole_identities_while_there_are_enough(tmp_path, ranks, shares):
+    dataset = listed(tmp_path, triplet_sampler=dict(num_ids=3, ins_per_id=4))
+    parts = [Stream(dataset, rank=n, world_size=ranks)[0]['sample_idx'] for n in range(ranks)]
+    assert list(map(len, parts)) == shares
+    assert np.concatenate(parts).tolist() == Stream(dataset).indices(0).tolist()
 
 
 def test_market1501(tmp_path):

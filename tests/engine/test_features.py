@@ -84,3 +84,9 @@ def test_a_stored_part_of_version_1_is_read():
     folder.mkdir(parents=True)
     shutil.copy(Path(__file__).parents[1] / 'stored/features_v1.npz', folder)
     assert computed_anew() == 0
+
+
+def test_inputs_on_another_device_are_not_copied_back():
+    cache = FeatureCache(sums, 'sums')
+    features = cache(INPUTS.to('meta'))  # which has no values to copy
+    assert features.is_meta and features.shape == (6, 3) and not cache.folder.exists()

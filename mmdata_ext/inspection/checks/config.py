@@ -13,6 +13,7 @@ from ...core.protocols import Traits
 from ...datasets.foreign import task_of_type
 from ...engine.config import leaf_datasets
 from ...engine.loaders import build_loader, custom_part
+from ...engine.several_sets import several_sets
 from ...engine.specs import RunData
 from ...errors import ConfigError
 from ...registry import DATASETS, type_of
@@ -23,7 +24,9 @@ from ..task import SplitToCheck, Survey, task_named
 def check_data(cfg: Config) -> DataReport:
     """Read every sample of the train, val and test datasets, as a run would have them."""
     data, report = RunData.of_config(cfg), DataReport()
-    datasets = {s: loader.get('dataset') for s, loader in data.loaders.items() if loader}
+    named = {f'test {name}': name for name in several_sets(data.loaders['test'])}
+    single = {s: own for s, own in data.loaders.items() if own and not (named and s == 'test')}
+    datasets = {s: own.get('dataset') for s, own in single.items()} | named
     if not datasets:
         raise ConfigError(f'{cfg.filename} has no dataloader, so there is nothing to check.')
     if datasets.get('val') == datasets.get('test') and not data.selector:
@@ -32,10 +35,12 @@ def check_data(cfg: Config) -> DataReport:
     with DefaultScope.overwrite_default_scope(cfg.get('default_scope')):
         for split in datasets:
             with recording(report, split):
-                if (loader := data.loader(split)) is None:
+                stage = 'test' if split in named else split
+                if (loader := data.loader(stage)) is None:
                     continue
+                loader = several_sets(loader)[named[split]] if split in named else loader
                 task = task_named(_task_of(loader))
-                metrics = _metrics(cfg.get(f'{split}_evaluator') or [])
+                metrics = _metrics(loader.pop('evaluator', cfg.get(f'{stage}_evaluator')) or [])
                 to_check = SplitToCheck(split, _without_cache(loader), metrics, report, {**surveys})
                 if survey := task.check(to_check):
                     if type(survey) is type(surveys.get('train')):
