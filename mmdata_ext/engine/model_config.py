@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import os
+import re
 from pathlib import Path
 from typing import Any
 
 from mmengine.config import Config
 
 from ..codecs.checkpoints import load_checkpoint
+from ..datasets import MNIST, PCAM, FashionMNIST
 from ..errors import ConfigError
 from ..storage.paths import is_url
 from .checkpoints import find_checkpoint
@@ -34,8 +36,9 @@ def config_of_model(model: str, data_root: str | None) -> Config:
     recipe = Recipe.required_of(load_checkpoint(path), path)
     if recipe.pipeline is None:
         raise ConfigError(f'{path} has no test pipeline. Use: mmdata test CONFIG {model}')
-    dataset, evaluator, batch_size = _parts_for(recipe)
-    dataset |= dict(data_root=os.path.expanduser(data_root), split='test')
+    data_root = os.path.expanduser(data_root)
+    dataset, evaluator, batch_size = _parts_for(recipe, data_root)
+    dataset |= dict(data_root=data_root, split='test')
     loader = dict(batch_size=batch_size, num_workers='auto', dataset=dataset)
     return Config(
         dict(
@@ -54,7 +57,7 @@ def config_of_model(model: str, data_root: str | None) -> Config:
     )
 
 
-def _parts_for(recipe: Recipe) -> tuple[dict[str, Any], dict[str, Any], int]:
+def _parts_for(recipe: Recipe, data_root: str) -> tuple[dict[str, Any], dict[str, Any], int]:
     """The dataset, the metric and the batch size."""
     loading = loading_steps(recipe.image_shape) if recipe.image_shape else []
     steps = [*loading, *(recipe.pipeline or ())]
@@ -65,7 +68,14 @@ def _parts_for(recipe: Recipe) -> tuple[dict[str, Any], dict[str, Any], int]:
         songs = dict(type='mmdata_ext.StemDataset', test_mode=True, segment_seconds=10, **audio)
         return {**songs, 'pipeline': steps}, dict(type='mmdata_ext.SDRMetric'), 2
     if recipe.classes:
-        images = dict(type='mmdata_ext.ClassificationDataset', classes=recipe.classes)
-        return {**images, 'pipeline': steps}, dict(type='mmdata_ext.ClassificationMetric'), 32
+        images: dict[str, Any] = dict(type='mmdata_ext.ClassificationDataset', pipeline=steps)
+        images['classes'] = recipe.classes
+        for kind in (MNIST, FashionMNIST, PCAM):  # which are files of arrays, with no layout
+            stem = re.split(r'-idx|\.', kind.FILES['test'][0].name)[0]
+            is_its_model = list(kind.METAINFO['classes']) == recipe.classes
+            if is_its_model and any(Path(data_root).rglob(f'{stem}*')):
+                name = f'mmdata_ext.{kind.__name__}'
+                images = dict(type=name, download=False, pipeline=recipe.pipeline)
+        return images, dict(type='mmdata_ext.ClassificationMetric'), 32
     people = dict(type='mmdata_ext.ReIDDataset', pipeline=steps)
     return people, dict(type='mmdata_ext.ReIDMetric'), 32

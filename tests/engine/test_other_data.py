@@ -63,6 +63,15 @@ optim_wrapper = dict(optimizer=dict(type='Adam', lr=0.03))
     assert found['accuracy'] == 1
 
 
+@pytest.mark.slow
+def test_a_model_of_a_published_set_reads_that_sets_files(real_data, tmp_path):
+    data, short = ('--data-root', real_data / 'mnist'), 'train_cfg.by_epoch=False'
+    options = short, 'train_cfg.max_epochs=None', 'train_cfg.max_iters=2', 'param_scheduler=None'
+    assert mmdata('train', 'mnist', *data, '--work-dir', tmp_path, '--cfg-options', *options) == 0
+    expected = json.loads((tmp_path / 'metrics.json').read_text())
+    assert figures(tmp_path, *data, work_dir=tmp_path / 'again') == pytest.approx(expected)
+
+
 def config_with(text, others, folder):
     path = folder / 'sets.py'
     path.write_text(f"""

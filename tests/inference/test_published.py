@@ -110,7 +110,8 @@ def as_a_tracker_feeds(files, height, width):
     return normalised.transpose(0, 3, 1, 2).astype(np.float32)
 
 
-@pytest.mark.parametrize('run', ['trained', pytest.param('tuned', marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize('run', ['trained', 'tuned'])
 def test_the_export_for_trackers_gives_our_embeddings(run, request, tmp_path):
     runtime = pytest.importorskip('onnxruntime')
     pytest.importorskip('onnxscript')

@@ -9,7 +9,7 @@ from typing import Any
 import torch
 from torch import nn
 
-from ...errors import ConfigError, DataError
+from ...errors import ConfigError, DataError, MissingFileError
 from ...registry import MODELS, register
 from ..weights import load_pretrained
 from .base import IMAGENET_MEAN, IMAGENET_STD, Backbone, ExpectedInput, height_and_width
@@ -127,7 +127,13 @@ class OSNet(Backbone):
 
     def start_weights(self) -> None:
         if self.pretrained:
-            return load_pretrained(self, self.pretrained, self._checked)
+            try:
+                return load_pretrained(self, self.pretrained, self._checked)
+            except MissingFileError as error:
+                raise MissingFileError(
+                    f"{error} Take your tracker's OSNet file, or one from torchreid's model zoo, "
+                    'and add --cfg-options model.backbone.pretrained=FILE'
+                ) from None
         for module in self.modules():
             if isinstance(module, nn.Conv2d):
                 nn.init.kaiming_normal_(module.weight, mode='fan_out')
