@@ -59,7 +59,7 @@ class SeveralSetsLoop(BaseLoop):
         self.dataloader, self.evaluator = loop.dataloader, loop.evaluator
 
     def run(self) -> dict[str, Any]:
-        merged = {}
+        merged: dict[str, Any] = {}
         for name, loop in self.loops.items():
             self._turn_to(loop)
             own = {key.replace(f'{name}/', '', 1): value for key, value in loop.run().items()}

@@ -23,7 +23,7 @@ def synchronise_batch_norm(model: nn.Module) -> None:
     """
     for module in model.modules() if sharing_ranks() > 1 else ():
         if isinstance(module, _BatchNorm) and not isinstance(module, nn.SyncBatchNorm):
-            module.forward = functools.partial(_forward, module)
+            vars(module)['forward'] = functools.partial(_forward, module)
 
 
 def _forward(module: nn.Module, *inputs: torch.Tensor) -> torch.Tensor:

@@ -78,7 +78,7 @@ class ResNet(mmcv.cnn.ResNet, Backbone):
         super().__init__(depth, strides=(1, 2, 2, last_stride), out_indices=stages, bn_eval=False)
         for stage in self.res_layers[:3] if ibn else ():
             for block in self.get_submodule(stage).children():
-                block.bn1 = _InstanceBatchNorm(block.get_submodule('bn1').num_features)
+                block.bn1 = _InstanceBatchNorm(len(block.get_parameter('bn1.weight')))
         self.pretrained, self.init_cfg = pretrained, init_cfg
         widths = tuple(self.feat_dim >> (3 - stage) for stage in stages)
         self.block_widths, self.feature_width = None if layers is None else widths, sum(widths)
