@@ -62,9 +62,8 @@ NAMES = st.text('abé 7.+([{*', min_size=1, max_size=6)
 def test_paths_written_from_a_pattern_give_their_fields_back(rows, order, between, base):
     text = f'{{{order[0]}}}{between[0]}{{{order[1]}}}{between[1]}{{{order[2]}}}'
     paths = [base + text.format(a=a, b=b, c=c) + '.jpg' for a, b, c in rows]
-    found = Pattern(text).find(paths)
-    assert (found.base, found.paths) == (base, paths)
-    assert list(zip(*(found.fields[name] for name in 'abc'))) == rows
+    found = list(map(Pattern(text).search, paths))
+    assert found == [(base, dict(zip('abc', row))) for row in rows]
 
 
 @quick
@@ -74,5 +73,5 @@ def test_any_text_is_a_pattern_or_our_error(pieces, path):
         pattern = Pattern(''.join(pieces))
     except ConfigError:
         return
-    found = pattern.find([path])
-    assert found.paths + found.unmatched == [path]
+    found = pattern.search(path)
+    assert found is None or {*found[1]} == {*pattern.fields}

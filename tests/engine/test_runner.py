@@ -122,17 +122,15 @@ def test_the_stock_runner_and_dataloader_work(config, tmp_path):
     )
 
 
-def test_a_concatenation_is_evaluated_by_our_runner_and_refused_by_the_stock_one(
-    config, trained, tmp_path
-):
+def test_a_concatenation_is_evaluated_by_our_runner_and_refused_by_the_stock_one(config, tmp_path):
     cfg = load_config(config, options={'work_dir': str(tmp_path), 'model.num_classes': 9})
+    together = StreamRunner.from_cfg(cfg).val()
     parts = [dict(cfg.val_dataloader.dataset, split=split) for split in ('query', 'gallery')]
     cfg.val_dataloader.dataset = dict(type='ConcatDataset', datasets=parts)
     cfg.val_dataloader.sampler = dict(type='DefaultSampler', shuffle=False)
     with pytest.raises(ConfigError, match='stock DataLoader'):
         Runner.from_cfg(cfg).val()
-    cfg.load_from = str(trained / 'iter_21.pth')
-    assert StreamRunner.from_cfg(cfg).val() == metrics(trained)
+    assert StreamRunner.from_cfg(cfg).val() == together
 
 
 def test_validating_alone_works_with_save_best(config, trained, tmp_path):
