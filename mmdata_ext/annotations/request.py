@@ -11,7 +11,7 @@ from .spec import Splitting
 
 COLUMN_KEYS = (
     *('path', 'image', 'identity', 'label', 'camera', 'split'),
-    *('is_query', 'is_gallery', 'box', 'corners'),
+    *('is_query', 'is_gallery', 'box', 'corners', 'encounter'),
 )
 
 
@@ -42,6 +42,7 @@ class Request:
     split: str | None = None
     sources: tuple[str, ...] = ()
     splitting: Splitting = field(default_factory=Splitting)
+    frame_step: int | None = None
 
     @property
     def of_identities(self) -> bool:

@@ -10,7 +10,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
-from ..errors import ConfigError, DataError, check_choice
+from ..errors import ConfigError, DataError, check_choice, check_count
 from ..storage.files import StrPath, write_text
 from ..storage.stores import read_bytes
 from .split_names import SPLIT_NAMES
@@ -112,6 +112,7 @@ class DatasetSpec:
         placeholders: Labels whose rows are left out.
         classes: The names of the classes or sources in order, where the rows alone do not say.
         splitting: How the splits that the data lacks are made.
+        frame_step: Of tracks, only every so many frames are read.
     """
 
     task: str
@@ -121,9 +122,12 @@ class DatasetSpec:
     placeholders: tuple[str, ...] = ()
     classes: tuple[str, ...] = ()
     splitting: Splitting = field(default_factory=Splitting)
+    frame_step: int | None = None
 
     def __post_init__(self) -> None:
         check_choice("A spec's task", self.task, TASKS)
+        if self.frame_step is not None:
+            object.__setattr__(self, 'frame_step', check_count('frame_step', self.frame_step))
 
     @property
     def is_listed(self) -> bool:

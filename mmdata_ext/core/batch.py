@@ -13,6 +13,9 @@ from ..errors import ConfigError, DataError
 
 Batch = dict[str, Any]
 
+NAME_COLUMNS = ('group', 'encounter', 'tracklet')
+"""The columns that name sets of rows, and so stay text."""
+
 _ARRAYS = (np.ndarray, np.generic)
 _PLAIN_NUMBERS = (int, float, np.number, np.bool_)
 

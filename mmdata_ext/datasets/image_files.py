@@ -15,7 +15,7 @@ from ..annotations.index import FileIndex
 from ..annotations.request import Request, checked_columns
 from ..annotations.spec import DatasetSpec, Splitting, as_texts
 from ..annotations.splitter import splits_in
-from ..core.batch import Batch
+from ..core.batch import NAME_COLUMNS, Batch
 from ..core.columns import Categorical, TextColumn
 from ..core.protocols import Traits
 from ..core.table import Table
@@ -47,7 +47,8 @@ class ImageFilesDataset(TableDataset):
             ``'webdataset'``, ``'parquet'`` and ``'hdf5'`` ask for those formats.
         columns: Which column of a list holds what, as in ``dict(identity='whale_id')``: a heading,
             a position from 0, or None for none. The keys are ``path`` or ``image``, ``identity`` or
-            ``label``, ``camera``, ``split``, ``is_query``, ``is_gallery``, ``box`` and ``corners``.
+            ``label``, ``camera``, ``split``, ``is_query``, ``is_gallery``, ``box``, ``corners`` and
+            ``encounter``.
         placeholders: Labels whose images are left out. Case and spacing make no difference.
         group_by: A column or a field of ``layout``, or a pattern for the paths, or a list of
             these. A made split keeps each group on one side. It becomes the column ``group``.
@@ -56,6 +57,8 @@ class ImageFilesDataset(TableDataset):
         fold: ``(k, n)`` cuts what is not for testing into n parts. Part k, from 0, is ``'val'``.
         merge_val: Whether ``'train'`` includes the data's own val split. By default only
             MSMT17's does.
+        frame_step: Read only every so many frames of tracks or tracklets. By default, the median
+            track keeps 30 to 60 crops, and a tracklet all.
         cache: Keep decoded, resized images in a memory-mapped file. ``'auto'`` does so if that
             takes at most 4 GiB and half of the free disk.
         backend_args: MMEngine's, or the options of the fsspec file system.
@@ -83,6 +86,7 @@ class ImageFilesDataset(TableDataset):
         test_share: float | None = None,
         fold: tuple[int, int] | None = None,
         merge_val: bool | None = None,
+        frame_step: int | None = None,
         cache: bool | str = False,
         backend_args: Mapping[str, Any] | None = None,
         with_label: bool = True,
@@ -110,6 +114,7 @@ class ImageFilesDataset(TableDataset):
             splitting=Splitting(
                 val_share, test_share, fold, as_texts('group_by', group_by), merge_val
             ),
+            frame_step=frame_step,
         )
         root = locate(data_root, backend_args)
         super().__init__(ann_file, metainfo, root, {'img_path': '', **prefix}, *args, **kwargs)
@@ -163,7 +168,7 @@ class ImageFilesDataset(TableDataset):
         """Turn annotations into the table of items, which starts with ``columns``."""
         columns = {'img_path': path_column(rows.stored('path'), folder), **columns}
         others = {
-            name: _as_item_column(rows.stored(name), may_be_numbers=name != 'group')
+            name: _as_item_column(rows.stored(name), may_be_numbers=name not in NAME_COLUMNS)
             for name in rows.names
             if name not in (*columns, *_OF_ANNOTATIONS)
         }
@@ -232,7 +237,7 @@ class ImageFilesDataset(TableDataset):
         if name == 'shard' and name not in self.table.names:
             return self.storage.shards_of(self.table)
         column = super().read_column(name)
-        return np.array(column) if name == 'group' and column is not None else column
+        return np.array(column) if name in NAME_COLUMNS and column is not None else column
 
     def expect_rows(self, rows: np.ndarray, window: int | None = None) -> None:
         if not self._image_cache:

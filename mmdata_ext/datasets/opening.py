@@ -14,6 +14,7 @@ from ..annotations.request import Request
 from ..annotations.spec import ADDS_NOTHING, SPEC_FILE, DatasetSpec, Splitting
 from ..annotations.split_names import SPLIT_NAMES
 from ..annotations.splitter import split, splits_in, with_shares
+from ..annotations.tracks import with_tracks
 from ..core.columns import Categorical
 from ..core.table import Table
 from ..errors import ConfigError, DataError, inform, some_of, warn
@@ -51,7 +52,8 @@ def find_spec(index: FileIndex, request: Request) -> DatasetSpec:
     if request.placeholders is not None:
         spec = spec.replace(placeholders=request.placeholders)
     splitting = spec.splitting.overridden_by(given.splitting).overridden_by(request.splitting)
-    return spec.replace(splitting=splitting)
+    steps = (own.frame_step for own in (request, given, spec) if own.frame_step is not None)
+    return spec.replace(splitting=splitting, frame_step=next(steps, None))
 
 
 def saved_spec(index: FileIndex, task: str) -> DatasetSpec | None:
@@ -94,6 +96,7 @@ def read_all_splits(index: FileIndex, request: Request) -> tuple[DatasetSpec, Ta
     if is_nobody.all():
         raise DataError(f'Every label in {index.whole(spec.folder)} is one of the placeholders.')
     table = listed.take(np.flatnonzero(~is_nobody)) if is_nobody.any() else listed
+    spec, table = with_tracks(table, spec)
     is_whole = _is_wanted_whole(spec, table, request)
     if is_whole and request.split not in (None, 'train'):
         parts = (dataclasses.replace(part, split=request.split) for part in spec.parts)
@@ -102,6 +105,8 @@ def read_all_splits(index: FileIndex, request: Request) -> tuple[DatasetSpec, Ta
     spec = with_shares(spec, table, is_whole)
     table = split(table, spec, index)
     notes = _made_splits(spec.splitting, table)
+    if (spec.frame_step or 1) > 1:
+        notes.append(f'one frame in {spec.frame_step} is read (frame_step=1 reads all)')
     if is_nobody.any():
         names = some_of(listed.stored('label')[is_nobody].compact().texts)
         notes.append(

@@ -40,7 +40,7 @@ class ReIDDataset(ImageFilesDataset):
 
     An item has ``img_prefix``, ``img_path``, ``gt_label`` (the identity as the file gives it),
     ``class_index`` (the same without gaps), ``camera`` (-1 if unknown), ``is_query`` and
-    ``is_gallery``.
+    ``is_gallery``. Where the data names sightings, tracks or tracklets, it has an ``encounter``.
 
     Args:
         triplet_sampler: ``dict(num_ids=P, ins_per_id=K)``. ``dataset[i]`` is then a group of

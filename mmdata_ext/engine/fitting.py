@@ -108,8 +108,9 @@ class FitHeadLoop(BaseLoop):
         if skipped := source.size - len(features):
             self.runner.skipped_in_training = skipped
             warn(f'Skipped {skipped} broken image(s).')
-        if all(leaf.read_column('group') is not None for leaf in source.parts):
-            columns['group'] = source.column('group')[columns['sample_idx']]
+        for name in ('group', 'encounter'):
+            if all(leaf.read_column(name) is not None for leaf in source.parts):
+                columns[name] = source.column(name)[columns['sample_idx']]
         model.fit(features, columns)
         if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
             raise DataError('The fitted head is not finite. Set a larger model.shrinkage.')

@@ -30,7 +30,7 @@ MADE_VAL_SHARE = 0.1
 
 _SHARED = (
     *('spec', 'layout', 'columns', 'placeholders', 'group_by'),
-    *('val_share', 'test_share', 'fold', 'merge_val'),
+    *('val_share', 'test_share', 'fold', 'merge_val', 'frame_step'),
 )
 _COMPARED_ROWS = 64
 

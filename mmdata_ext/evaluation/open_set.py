@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from ..core.contexts import share_context
 from .similarity import BLOCK_SCORES, as_embeddings, score_blocks
 
 
@@ -31,7 +32,7 @@ class NamingTrade:
 def naming_trade(
     embeddings: np.ndarray,
     ids: np.ndarray,
-    cameras: np.ndarray,
+    contexts: np.ndarray,
     queries: np.ndarray,
     gallery: np.ndarray,
     distance: str = 'cosine',
@@ -42,12 +43,13 @@ def naming_trade(
     """
     asking = as_embeddings('query', embeddings[queries])
     enrolled = as_embeddings('gallery', embeddings[gallery])
+    contexts = contexts.reshape(len(ids), -1)
     own, other = np.empty((2, len(queries)))
     block = max(1, BLOCK_SCORES // len(gallery))
     for rows, scores in score_blocks(asking, enrolled, np.arange(len(queries)), distance, block):
         query = queries[rows, None]
         same = ids[query] == ids[gallery]
-        counted = (gallery != query) & ((cameras[gallery] != cameras[query]) | (cameras[query] < 0))
+        counted = (gallery != query) & ~share_context(contexts[query], contexts[gallery])
         own[rows] = scores.numpy().max(1, initial=-np.inf, where=same & counted)
         other[rows] = scores.numpy().max(1, initial=-np.inf, where=~same)
     lengths = np.linalg.norm(asking.numpy(), axis=1).clip(min=1e-30)

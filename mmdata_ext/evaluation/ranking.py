@@ -16,6 +16,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..core.contexts import share_context
 from ..core.device import default_device
 from ..errors import ConfigError, check_choice
 from .reranking import Neighbourhoods, Reranking
@@ -64,7 +65,8 @@ def rank_queries(
         query_ids: The identity of each query.
         gallery_ids: The identity of each gallery item.
         query_cameras: Items with both a query's identity and its camera are left out for it.
-            A negative camera is unknown, and equals no other.
+            A negative camera is unknown, and equals no other. With several columns, such as the
+            camera and the encounter, any one that is equal counts.
         gallery_cameras: Likewise.
         own_rows: For each query, the gallery row that is the same image and is left out, or -1.
         distance: ``'cosine'`` or ``'euclidean'``.
@@ -135,7 +137,10 @@ def rank_queries_reranked(
 def _rank(
     blocks: Callable[..., _Blocks], ids: _Pair, cameras: _Pair, own_rows: np.ndarray
 ) -> QueryScores:
-    (query_ids, gallery_ids), (query_cameras, gallery_cameras) = ids, cameras
+    (query_ids, gallery_ids), (query_cameras, gallery_cameras) = (
+        ids,
+        (own[:, None] if own.ndim == 1 else own for own in cameras),
+    )
     count, size = len(query_ids), len(gallery_ids)
     by_identity = np.argsort(gallery_ids, kind='stable')
     starts = np.searchsorted(gallery_ids[by_identity], query_ids, 'left')
@@ -150,9 +155,8 @@ def _rank(
     for rows, scores in blocks(answerable, block=block):
         places, last = np.arange(lengths[rows].max()), lengths[rows, None] - 1
         same_identity = by_identity[starts[rows, None] + np.minimum(places, last)]
-        camera = query_cameras[rows, None]
         is_match = (places <= last) & (same_identity != own_rows[rows, None])
-        is_match &= (gallery_cameras[same_identity] != camera) | (camera < 0)
+        is_match &= ~share_context(query_cameras[rows, None], gallery_cameras[same_identity])
         _record(result, rows, _rank_matches(scores, same_identity, is_match), is_match.sum(1))
     return result
 
@@ -161,7 +165,7 @@ def _labels(what: str, values: Any, count: int) -> np.ndarray:
     if values is None:
         return np.full(count, -1)
     values = np.asarray(values.cpu() if isinstance(values, torch.Tensor) else values)
-    if values.shape != (count,):
+    if values.shape[:1] != (count,) or values.ndim > 1 + ('cameras' in what):
         raise ConfigError(f'{what} must have {count} entries, not the shape {values.shape}.')
     return values
 

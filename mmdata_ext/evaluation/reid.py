@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..core.contexts import contexts_of
 from ..errors import ConfigError, DataError, check_choice, check_count, warn
 from ..registry import METRICS, register
 from .base import SampleMetric
@@ -19,7 +20,7 @@ from .reranking import Reranking
 class Ranking(NamedTuple):
     scores: QueryScores
     ids: np.ndarray
-    cameras: np.ndarray
+    contexts: np.ndarray
     queries: np.ndarray
     gallery: np.ndarray
 
@@ -30,6 +31,8 @@ class ReIDMetric(SampleMetric):
 
     Each prediction has an ``embedding`` and an identity (``class_index``, or else ``gt_label``).
     Without ``is_query`` and ``is_gallery`` it is both, and is ranked against all the others.
+    A query never matches its own ``encounter``. The images of a ``tracklet`` count as one, with
+    their mean embedding.
 
     Args:
         ranks: The k of each rank-k.
@@ -89,6 +92,7 @@ class ReIDMetric(SampleMetric):
         cameras = np.array(
             [int(row.get('camera', -1)) if self.use_cameras else -1 for row in results]
         )
+        contexts = contexts_of(cameras, (row.get('encounter') for row in results))
         in_gallery = np.array([bool(row.get('is_gallery', True)) for row in results])
         queries = np.flatnonzero([bool(row.get('is_query', True)) for row in results])
         gallery = np.flatnonzero(in_gallery)
@@ -102,15 +106,16 @@ class ReIDMetric(SampleMetric):
             np.array([results[row]['embedding'] for row in gallery], np.float32),
             ids[queries],
             ids[gallery],
-            cameras[queries],
-            cameras[gallery],
+            contexts[queries],
+            contexts[gallery],
             own_rows=np.where(in_gallery, np.cumsum(in_gallery) - 1, -1)[queries],
             distance=self.distance,
         )
-        return Ranking(scores, ids, cameras, queries, gallery)
+        return Ranking(scores, ids, contexts, queries, gallery)
 
     def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
-        scores, ids, cameras, queries, gallery = self.rank(results)
+        results = pool_tracklets(results)
+        scores, ids, contexts, queries, gallery = self.rank(results)
         valid = scores.valid
         if not valid.any():
             reason = _why_no_match(ids[queries], ids[gallery], np.isin(queries, gallery))
@@ -125,7 +130,7 @@ class ReIDMetric(SampleMetric):
         if self.reranking:
             embeddings = np.array([row['embedding'] for row in results], np.float32)
             scores = rank_queries_reranked(
-                embeddings, ids, cameras, queries, gallery, self.reranking, self.distance
+                embeddings, ids, contexts, queries, gallery, self.reranking, self.distance
             )
             values['rank1_reranked'] = scores.first_match[valid] == 1
             values['mAP_reranked'] = scores.average_precision[valid]
@@ -133,6 +138,20 @@ class ReIDMetric(SampleMetric):
         if self.intervals:
             metrics |= bootstrap_intervals(means_of(values), ids[queries][valid])
         return metrics
+
+
+def pool_tracklets(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
+    """Replace the results of each tracklet by its first, with the mean of their embeddings."""
+    pools: dict[Any, list[dict[str, Any]]] = {}
+    for at, row in enumerate(results):
+        key = tuple(str(row.get(name)) for name in ('tracklet', 'class_index', 'is_query'))
+        pools.setdefault(key if row.get('tracklet') else at, []).append(row)
+    return [
+        {**first, 'embedding': np.mean([r['embedding'] for r in (first, *rest)], 0)}
+        if rest
+        else first
+        for first, *rest in pools.values()
+    ]
 
 
 def _reranking(rerank: Any) -> Reranking | None:
@@ -150,8 +169,8 @@ def _why_no_match(query_ids: np.ndarray, gallery_ids: np.ndarray, in_gallery: np
     counts = ordered.searchsorted(query_ids, 'right') - ordered.searchsorted(query_ids)
     if (counts > in_gallery).any():
         return (
-            "every match is from the query's own camera, and the protocol leaves those out. "
-            "To count them, use dict(type='ReIDMetric', use_cameras=False) as the evaluator."
+            "every match is from the query's own camera or encounter, and those are left out. "
+            "To count a camera's, use dict(type='ReIDMetric', use_cameras=False) as the evaluator."
         )
     if in_gallery.all():
         return 'each identity has only one image. Evaluation needs two or more of an identity.'

@@ -9,6 +9,7 @@ import numpy as np
 import torch
 from torch import nn
 
+from ..core.contexts import contexts_of
 from ..errors import ConfigError, check_count, check_probability, inform, warn
 from ..registry import MODELS, register
 from .backbones.base import Backbone, build_backbone, feature_width
@@ -200,9 +201,10 @@ class PhotoReID(EmbeddingModel, PhotoModel):
     def fit(self, features: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         names, labels = np.unique(labels_of(columns).numpy(), return_inverse=True)
         scatter = self._scatter(features, labels, len(names))
-        cameras = columns.get('camera', np.full(len(labels), -1))
+        unknown = np.full(len(labels), -1)
+        contexts = contexts_of(columns.get('camera', unknown), columns.get('encounter', unknown))
         settings = identity_head.choose_settings(
-            scatter, cameras, self.shrinkages, self.projections
+            scatter, contexts, self.shrinkages, self.projections
         )
         chosen = f'shrinkage={settings.shrinkage:g} and projection={settings.projection:g}'
         if scatter.sizes.max() < 2:

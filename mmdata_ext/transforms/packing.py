@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import torch
 
-from ..core.batch import Batch, to_column, to_list, to_tensor
+from ..core.batch import NAME_COLUMNS, Batch, to_column, to_list, to_tensor
 from ..errors import ConfigError, check_choice, import_extra
 from ..registry import TRANSFORMS, register
 from .base import BatchTransform, images_of, is_rgb
@@ -82,7 +82,8 @@ class PackBatch(ImagePacker):
 
     Writes ``inputs``: (N, C, H, W), RGB, in the type of ``img``. Its memory stays channels-last,
     which saves a copy and suits convolutions. Keeps ``gt_label``, ``class_index``, ``camera``,
-    ``is_query``, ``is_gallery`` and ``sample_idx`` as tensors, and ``group`` as it is.
+    ``is_query``, ``is_gallery`` and ``sample_idx`` as tensors, and ``group``, ``encounter`` and
+    ``tracklet`` as they are.
 
     Args:
         keep: More columns to keep, such as ``img_path``.
@@ -97,7 +98,7 @@ class PackBatch(ImagePacker):
         packed = {'inputs': inputs}
         for name in self.keep:
             check_choice('A column that PackBatch keeps', name, batch)
-        for name in (*_LABEL_COLUMNS, 'group', *self.keep):
+        for name in (*_LABEL_COLUMNS, *NAME_COLUMNS, *self.keep):
             if name in batch:
                 packed[name] = to_tensor(batch[name])
         return packed

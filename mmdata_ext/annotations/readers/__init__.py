@@ -6,7 +6,8 @@ columns are categoricals of text, unless this says otherwise:
 - ``path``, from the spec's folder;
 - ``label`` for images, and ``song`` and ``source`` for audio;
 - where the data has them: ``camera``; ``split``, by its standard name; ``is_query`` and
-  ``is_gallery``, as booleans; ``box``, as float32 left, top, right and bottom;
+  ``is_gallery``, as booleans; ``box``, as float32 left, top, right and bottom; and for tracks,
+  ``frame`` as int64, with what else :mod:`..tracks` names;
 - the data's other columns, each under its ``free_name``.
 """
 

@@ -33,7 +33,7 @@ from .patterns import fields_in_paths
 
 _FLAGS = ('is_query', 'is_gallery', 'is_test', 'is_val', 'is_train')
 _WIDTHS = {'box': (1, 4), 'corners': (1, 4), 'label': range(1, 2**16)}
-_USES = ('path', 'camera', 'split', 'role', *_FLAGS, *_WIDTHS)
+_USES = ('path', 'camera', 'encounter', 'split', 'role', *_FLAGS, *_WIDTHS)
 
 Places = dict[str, list[int]]
 """The positions of the columns that each use has."""
@@ -68,6 +68,8 @@ def read_list(part: Part, spec: DatasetSpec, index: FileIndex) -> Table:
         columns['label'] = _read_labels(table, places['label'], part, spec)
     for at in places.get('camera', ()):
         columns['camera'] = read_names(table, table.column(at), 'camera', (), False)
+    for at in places.get('encounter', ()):
+        columns['encounter'] = table.column(at)
     for use in places.keys() & {'box', 'corners'}:
         columns['box'] = read_boxes(table, places[use], use == 'corners')
     if part.patterns:

@@ -154,6 +154,7 @@ class ImageSurvey:
     def _groups(self) -> list[str]:
         """Each group, after its column's heading."""
         names = {name for part in self.parts for name in part.table.names}
+        names -= {'sequence'} if 'encounter' in names else set()  # tracks are split, not videos
         found: list[str] = []
         for heading in {'group'} & names or sorted(filter(_GROUP_HEADING.fullmatch, names)):
             values = dict.fromkeys(map(str, self.column(heading, '')[self.is_own].tolist()))

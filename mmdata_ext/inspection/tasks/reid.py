@@ -9,11 +9,13 @@ from typing import Any
 
 import numpy as np
 
+from ...core.contexts import contexts_of, share_context
 from ...core.triplets import TripletShape
 from ...datasets.source import Source
 from ...engine.config import leaf_datasets
 from ...evaluation import ReIDMetric
 from ...evaluation.open_set import NamingTrade, naming_trade
+from ...evaluation.reid import pool_tracklets
 from ...evaluation.similarity import nearest
 from ...registry import TASKS, register
 from ...stream.config import global_batch_size
@@ -27,7 +29,7 @@ from .classification import ClassificationTask
 
 QUERIES, MATCHES, CMC_RANKS = 8, 10, 20
 FALSE_ACCEPTS = (0.001, 0.01, 0.05, 0.1, 0.25)
-_CAMERA_RULE = " Images of the query's identity from its own camera are left out."
+_CAMERA_RULE = " Images of the query's identity from its own camera or encounter are left out."
 
 
 @register(TASKS, 'reid')
@@ -57,7 +59,8 @@ class ReIDTask(ClassificationTask):
 
     def report(self, page: Page, evaluation: Evaluation) -> None:
         for metric in evaluation.metrics_of(ReIDMetric):
-            _add_retrieval(page, metric, ResultSamples(evaluation.dataset, metric.last_results))
+            results = pool_tracklets(metric.last_results)
+            _add_retrieval(page, metric, ResultSamples(evaluation.dataset, results))
 
 
 class IdentitySurvey(ImageSurvey):
@@ -107,18 +110,21 @@ class IdentitySurvey(ImageSurvey):
         self.split.add('error', 'unusable', empty)
 
     def check_queries(self) -> None:
-        ids, cameras = self.ids.tolist(), self.cameras.tolist()
-        gallery = np.flatnonzero(self.is_gallery & self.readable).tolist()
-        by_identity = collections.Counter(ids[row] for row in gallery)
-        by_camera = collections.Counter((ids[row], cameras[row]) for row in gallery)
+        ids, cameras = self.ids.tolist(), np.where(self.use_cameras, self.cameras, -1)
+        contexts = contexts_of(cameras, self.column('encounter', ''))
+        gallery = collections.defaultdict(list)
+        for row in np.flatnonzero(self.is_gallery & self.readable).tolist():
+            gallery[ids[row]].append(row)
+        known = {identity: np.unique(contexts[rows], axis=0) for identity, rows in gallery.items()}
         queries = np.flatnonzero(self.is_query & self.readable).tolist()
         items = []
         for row in queries:
-            image, total, camera = self.images[row], by_identity[ids[row]], cameras[row]
-            if total == int(self.is_gallery[row]):
+            image = self.images[row]
+            if len(gallery[ids[row]]) == int(self.is_gallery[row]):
                 items.append(f'{image.name}: the gallery has no other image of {image.label}')
-            elif self.use_cameras and camera >= 0 and total == by_camera[ids[row], camera]:
-                items.append(f'{image.name}: it finds {image.label} only from the same camera')
+            elif share_context(contexts[row], known[ids[row]]).all():
+                same = 'camera' + ' or encounter' * bool(contexts[row, 1] >= 0)
+                items.append(f'{image.name}: it finds {image.label} only from the same {same}')
         severity = 'error' if len(items) == len(queries) else 'warning'
         self.split.add(severity, 'unmatched_query', items)
         if not queries:
@@ -160,9 +166,9 @@ def _add_naming(page: Page, trade: NamingTrade, rule: str) -> None:
 
 
 def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> None:
-    results = metric.last_results
+    results = samples.results
     features = np.array([row['embedding'] for row in results], np.float32)
-    scores, ids, cameras, queries, gallery = metric.rank(results)
+    scores, ids, contexts, queries, gallery = metric.rank(results)
     valid = np.flatnonzero(scores.valid)
     text = (
         f'The share of the {len(valid):,} queries that have a right match by each rank, '
@@ -174,8 +180,8 @@ def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> No
     ranks = range(1, min(CMC_RANKS, len(gallery)) + 1)
     matched = {rank: float(np.mean(scores.first_match[valid] <= rank)) for rank in ranks}
     page.add(line_chart(matched, 'Rank', 'Queries matched'))
-    rule = _CAMERA_RULE * bool(cameras.max() >= 0)
-    trade = naming_trade(features, ids, cameras, queries, gallery, metric.distance)
+    rule = _CAMERA_RULE * bool(contexts.max() >= 0)
+    trade = naming_trade(features, ids, contexts, queries, gallery, metric.distance)
     _add_naming(page, trade, rule)
     if not samples.has_pictures:
         return
@@ -183,7 +189,7 @@ def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> No
     def draw(number: int) -> Row:
         query = queries[number]
         right = ids[gallery] == ids[query]
-        left_out = right & (cameras[gallery] == cameras[query]) & (cameras[query] >= 0)
+        left_out = right & share_context(contexts[query], contexts[gallery])
         # Wrong items come first, so that they win a tie, as in the metric.
         shown = np.flatnonzero(~left_out & (gallery != query))
         shown = shown[np.argsort(right[shown], kind='stable')]

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from ...core.contexts import share_context
 from .scatter import FOLDS, Fold, Scatter
 from .strangers import sample_photos
 
@@ -78,7 +79,7 @@ def _sample_in_parts(labels: np.ndarray, parts: int) -> tuple[np.ndarray, np.nda
 
 def choose_settings(
     scatter: Scatter,
-    cameras: np.ndarray,
+    contexts: np.ndarray,
     shrinkages: Sequence[float],
     projections: Sequence[float],
 ) -> IdentitySettings:
@@ -86,16 +87,17 @@ def choose_settings(
     labels = scatter.labels
     # A fold needs two identities to confuse.
     folds = min(FOLDS, int(np.count_nonzero(scatter.sizes)) // 2)
-    # As in evaluation, a match from the same camera is too easy, unless there is no other.
-    by_camera = len(np.unique(np.c_[labels, cameras], axis=0)) > 1.5 * len(np.unique(labels))
+    # As in evaluation, a match from one camera or encounter is too easy, unless there is no other.
+    contexts = contexts.reshape(len(labels), -1)
+    counts = np.array([len(np.unique(np.c_[labels, own], axis=0)) for own in contexts.T])
+    contexts = contexts[:, counts > np.array([1.5, 1])[: len(counts)] * len(np.unique(labels))]
     scores = []
     sample, parts = _sample_in_parts(labels, max(folds, 1))
     for part in range(folds if folds > 1 else 0):
         rows = sample[parts == part][:_SCORED_ROWS]
         fold, places = _held_out(scatter, rows)
         same, ignored = labels[rows, None] == labels[rows], np.eye(len(rows), dtype=bool)
-        if by_camera:
-            ignored |= same & (cameras[rows, None] == cameras[rows]) & (cameras[rows] >= 0)
+        ignored |= same & share_context(contexts[rows, None], contexts[rows])
         if (same & ~ignored).any():
             scores.append(
                 [
