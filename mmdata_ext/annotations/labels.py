@@ -26,7 +26,7 @@ _BETWEEN_NUMBERS = re.compile(r'(?<=\d)[\s_-]+(?=\d)|^-(?=\d)')
 _TAKEN_NAMES = re.compile(
     r'path|label|(given_)?split|box|is_query|is_gallery|group|shard|camera|identity|class_index|'
     r'sample_idx|inputs|data_samples|orientation|channel_order|img(_\w+)?|gt_\w+|\w+_shape|'
-    r'scale(_factor)?|flip\w*'
+    r'scale(_factor)?|pixel_range|flip\w*'
 )
 
 

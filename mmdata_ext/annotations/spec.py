@@ -113,6 +113,7 @@ class DatasetSpec:
         classes: The names of the classes or sources in order, where the rows alone do not say.
         splitting: How the splits that the data lacks are made.
         frame_step: Of tracks, only every so many frames are read.
+        pixel_range: The values of black and white in images of more than 8 bits a channel.
     """
 
     task: str
@@ -123,11 +124,14 @@ class DatasetSpec:
     classes: tuple[str, ...] = ()
     splitting: Splitting = field(default_factory=Splitting)
     frame_step: int | None = None
+    pixel_range: tuple[float, float] | None = None
 
     def __post_init__(self) -> None:
         check_choice("A spec's task", self.task, TASKS)
         if self.frame_step is not None:
             object.__setattr__(self, 'frame_step', check_count('frame_step', self.frame_step))
+        if self.pixel_range is not None:
+            object.__setattr__(self, 'pixel_range', _checked_range(self.pixel_range))
 
     @property
     def is_listed(self) -> bool:
@@ -216,6 +220,14 @@ def fields_of(kind: type, stored: Any) -> dict[str, Any]:
         if own.default is own.default_factory and key not in stored:  # both are MISSING
             raise ConfigError(f'A {name} needs "{key}".')
     return values
+
+
+def _checked_range(value: Any) -> tuple[float, float]:
+    pair = tuple(value) if isinstance(value, list | tuple) else ()
+    are_numbers = len(pair) == 2 and all(isinstance(number, numbers.Real) for number in pair)
+    if not are_numbers or not -1e30 < pair[0] < pair[1] < 1e30:
+        raise ConfigError(f'pixel_range must be (black, white), such as (0, 4095), not {value!r}.')
+    return float(pair[0]), float(pair[1])
 
 
 def _checked_fold(value: Any) -> tuple[int, int]:

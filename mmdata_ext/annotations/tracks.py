@@ -16,6 +16,8 @@ from .spec import DatasetSpec
 
 CROPS_OF_A_TRACK = 30
 """The default ``frame_step`` leaves the median track at least this many, and under twice that."""
+DISTRACTORS = '0000'
+"""The identity of tracklets that show nobody in particular, as in MARS."""
 
 
 def with_tracks(table: Table, spec: DatasetSpec) -> tuple[DatasetSpec, Table]:
@@ -33,7 +35,8 @@ def with_tracks(table: Table, spec: DatasetSpec) -> tuple[DatasetSpec, Table]:
     if 'tracklet' in table.names and spec.task == 'reid' and spec.splitting.rule > 1:
         tracklets = _joined(table, 'label', 'camera', 'tracklet')
         table, every = table.with_columns(tracklet=tracklets), np.ones(len(table), bool)
-        table = _with_defaults(table, encounter=tracklets, is_query=every, is_gallery=every)
+        is_query = ~table.stored('label').is_in(DISTRACTORS)
+        table = _with_defaults(table, encounter=tracklets, is_query=is_query, is_gallery=every)
         codes = tracklets.codes
         return spec, table.take(_thinned(codes, codes, np.arange(len(table)), spec.frame_step or 1))
     if spec.frame_step:

@@ -4,16 +4,19 @@ from __future__ import annotations
 
 import io
 import math
+import threading
 from collections.abc import Callable, Sequence
+from typing import Any
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageOps, TiffImagePlugin
+from PIL import ExifTags, Image, ImageOps
 
 from ..errors import DataError, MMDataError, import_extra, warn
 from ..storage.files import StrPath
 from ..storage.stores import MAX_IMAGE_BYTES, read_bytes, walk_files
 from . import jpeg, png
+from .deep_images import PixelRange, deep_channels, scaled, to_8_bits
 
 MAX_IMAGE_PIXELS = 150_000_000
 
@@ -31,13 +34,14 @@ _Span = tuple[int, int]
 # Listing them keeps Pillow away from formats such as EPS, which run another program.
 _FORMATS = ('JPEG', 'PNG', 'BMP', 'GIF', 'TIFF', 'WEBP', 'PPM', 'JPEG2000', 'AVIF', 'HEIF', 'TGA')
 _HEIF_BRANDS = (b'ftypheic', b'ftypheix', b'ftypmif1', b'ftypmsf1', b'ftyphevc')
-_TIFF_FLOAT = 3
 # For each EXIF orientation: swap the axes, then reverse the rows, then reverse the columns.
 _TURNS = {2: (0, 0, 1), 3: (0, 1, 1), 4: (0, 1, 0), 5: (1, 0, 0), 6: (1, 0, 1), 7: (1, 1, 1)}
 _TURNS |= {1: (0, 0, 0), 8: (1, 1, 0)}
 # A reduced image keeps this many pixels for each one asked for, and more where its edges fall
 # between pixels. With fewer, fine textures come out below 33 dB of the full decoding.
 _HEADROOM, _HEADROOM_FOR_SHIFT = 1.7, 1.2
+
+_latest = threading.local()
 
 
 class OutOfMemory(MMDataError, MemoryError):
@@ -87,11 +91,13 @@ def decode_image(
     box: Box | None = None,
     rows_needed: RowsNeeded | None = None,
     rgb: bool = False,
+    pixel_range: PixelRange | None = None,
 ) -> tuple[np.ndarray, Size]:
     """As :func:`read_image`, from a file's bytes, which errors call ``name``.
 
     Also returns the (height, width) that the pixels would have without ``at_least``. With
     ``rows_needed``, the other rows may be left undefined. ``rgb`` gives RGB in place of BGR.
+    ``pixel_range`` has the values of black and white in a file of more than 8 bits.
     """
     colours: jpeg.Colours = 'GRAY' if gray else 'RGB' if rgb else 'BGR'
     try:
@@ -99,11 +105,11 @@ def decode_image(
         if header and header.height * header.width <= MAX_IMAGE_PIXELS:
             if decoded := _decode_jpeg(data, name, header, colours, at_least, box, rows_needed):
                 return decoded
-        elif (pixels := png.decode(data, gray, MAX_IMAGE_PIXELS)) is not None:
+        elif (pixels := _decode_once(box, png.decode, data, gray, MAX_IMAGE_PIXELS)) is not None:
             view = _View(name, pixels.shape[0], pixels.shape[1], 1, box, at_least)
             part = view.cut(pixels, 1)
             return cv2.cvtColor(part, cv2.COLOR_BGR2RGB) if colours == 'RGB' else part, view.size
-        return _decode_with_pillow(data, name, colours, at_least, box)
+        return _decode_with_pillow(data, name, colours, at_least, box, pixel_range)
     except Exception as error:
         if is_out_of_memory(error):
             raise out_of_memory(name) from error
@@ -125,9 +131,24 @@ def _decode_jpeg(
     if rows_needed and as_stored:
         rows = rows_needed(round(header.height / factor), round(header.width / factor))
         pixels = jpeg.decode_top(data, header, colours, factor, rows)
-    if pixels is None and (pixels := jpeg.decode(data, header, colours, factor)) is None:
+    if pixels is None:
+        pixels = _decode_once(box, jpeg.decode, data, header, colours, factor)
+    if pixels is None:
         return None
     return (view.cut(pixels, factor), view.size) if view else (pixels, header[:2])
+
+
+def _decode_once(box: Box | None, decode: Callable, data: bytes, *settings: Any) -> Any:
+    """Decode, unless this thread's last box was in the same file, as the boxes of a frame are."""
+    if box is None:
+        return decode(data, *settings)
+    if getattr(_latest, 'data', None) != data:
+        _latest.data, _latest.pixels = data, {}
+    if settings not in _latest.pixels:
+        _latest.pixels[settings] = pixels = decode(data, *settings)
+        if pixels is not None:
+            pixels.flags.writeable = False
+    return _latest.pixels[settings]
 
 
 def is_out_of_memory(error: BaseException) -> bool:
@@ -158,7 +179,7 @@ class _View:
         self._turn = swapped, *mirrored = _TURNS[orientation]
         order = -1 if swapped else 1
         sides = (height, width)[::order]
-        spans = _spans_of(box, sides[0], sides[1], name)
+        spans = spans_of(box, sides[0], sides[1], name)
         self.size = spans[0][1] - spans[0][0], spans[1][1] - spans[1][0]
         self._spans = [
             (side - stop, side - start) if mirror else (start, stop)
@@ -182,7 +203,8 @@ class _View:
         if reverse_rows or reverse_columns:
             part = cv2.flip(part, reverse_columns - 2 * (reverse_rows & reverse_columns))
         # A copy, so that a small box does not hold on to the whole photograph.
-        return part.copy() if part.base is not None and part.size < pixels.size else part
+        is_shared = part.size < pixels.size or not part.flags.writeable
+        return part.copy() if part.base is not None and is_shared else part
 
 
 def _has_headroom(span: _Span, wanted: int, factor: int) -> bool:
@@ -191,7 +213,7 @@ def _has_headroom(span: _Span, wanted: int, factor: int) -> bool:
     return stop - start >= wanted * (_HEADROOM + _HEADROOM_FOR_SHIFT * shift)
 
 
-def _spans_of(box: Box | None, height: int, width: int, name: str) -> tuple[_Span, _Span]:
+def spans_of(box: Box | None, height: int, width: int, name: str) -> tuple[_Span, _Span]:
     """The rows and the columns that a box touches."""
     if box is None or all(map(math.isnan, box)):
         return (0, height), (0, width)
@@ -208,15 +230,20 @@ def _spans_of(box: Box | None, height: int, width: int, name: str) -> tuple[_Spa
 
 
 def _decode_with_pillow(
-    data: bytes, name: str, colours: jpeg.Colours, at_least: Size | None, box: Box | None
+    data: bytes,
+    name: str,
+    colours: jpeg.Colours,
+    at_least: Size | None,
+    box: Box | None,
+    pixel_range: PixelRange | None,
 ) -> tuple[np.ndarray, Size]:
     if data[4:12] in _HEIF_BRANDS:
         import_extra('pillow_heif', 'heif').register_heif_opener()
     width = height = 0
     try:
-        image, reduced_by = _open(data), 1
+        opened, reduced_by = _open(data, keeps_depth=pixel_range is not None), 1
+        image = scaled(opened, pixel_range) if isinstance(opened, np.ndarray) else opened
         width, height = image.size
-        _check_size(width, height)
         if image.format in ('JPEG', 'MPO'):
             jpeg.require_all_pixels(data)
             turn = image.getexif().get(ExifTags.Base.Orientation)
@@ -228,7 +255,7 @@ def _decode_with_pillow(
         else:  # some of these decoders turn the image themselves
             ImageOps.exif_transpose(image, in_place=True)
             view = _View(name, *image.size[::-1], 1, box, at_least)
-        image, mode = _to_8_bits(image), 'L' if colours == 'GRAY' else 'RGB'
+        image, mode = to_8_bits(image, pixel_range), 'L' if colours == 'GRAY' else 'RGB'
         pixels = view.cut(
             np.asarray(image if image.mode == mode else image.convert(mode)), reduced_by
         )
@@ -251,60 +278,28 @@ def _decode_with_pillow(
     return cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR) if colours == 'BGR' else pixels.copy(), view.size
 
 
-def _check_size(width: int, height: int) -> None:
-    if width * height > MAX_IMAGE_PIXELS:
-        raise Image.DecompressionBombError
-
-
-def _open(data: bytes) -> Image.Image:
+def _open(data: bytes, keeps_depth: bool) -> Image.Image | np.ndarray:
+    """Pillow's image, or the values of a file that it cannot open, or would cut to 8 bits."""
     Image.init()
     try:
-        return Image.open(io.BytesIO(data), formats=[f for f in _FORMATS if f in Image.OPEN])
+        image = Image.open(io.BytesIO(data), formats=[f for f in _FORMATS if f in Image.OPEN])
     except Image.UnidentifiedImageError:
-        image = _open_float_tiff(data) if data[:4] in TiffImagePlugin.PREFIXES else None
-        if image is None:
+        if (values := deep_channels(data, MAX_IMAGE_PIXELS)) is None:
             raise
-        return image
+        return values
+    if image.width * image.height > MAX_IMAGE_PIXELS:
+        raise Image.DecompressionBombError
+    is_cut = keeps_depth and image.mode in ('RGB', 'RGBA')
+    values = deep_channels(data, MAX_IMAGE_PIXELS) if is_cut else None
+    return image if values is None else values
 
 
-def _open_float_tiff(data: bytes) -> Image.Image | None:
-    """Pillow has no mode for floats in several channels, or for doubles."""
-    tags = TiffImagePlugin.ImageFileDirectory_v2(data[: 16 if data[2] == 43 else 8])
-    file = io.BytesIO(data)
-    file.seek(tags.next)
-    tags.load(file)
-    # OpenCV would mix up the channels of a file that stores them one after the other.
-    if (
-        _TIFF_FLOAT not in tags.get(TiffImagePlugin.SAMPLEFORMAT, ())
-        or tags.get(ExifTags.Base.PlanarConfiguration, 1) != 1
-    ):
+def read_deep_values(path: str) -> np.ndarray | None:
+    """An image's values as they are stored. None if they have 8 bits, or cannot be read."""
+    try:
+        image = _open(read_encoded(path), keeps_depth=True)
+        return np.asarray(image) if isinstance(image, np.ndarray) or image.mode[0] in 'IF' else None
+    except Exception as error:  # loading it says what is wrong
+        if is_out_of_memory(error):
+            raise out_of_memory(path) from error
         return None
-    _check_size(tags[TiffImagePlugin.IMAGEWIDTH], tags[TiffImagePlugin.IMAGELENGTH])
-    values = cv2.imdecode(np.frombuffer(data, np.uint8), cv2.IMREAD_UNCHANGED)
-    if values is None or values.shape[2:] not in ((), (3,), (4,)):
-        return None
-    if values.ndim == 2:
-        return Image.fromarray(_scaled(values))
-    parts = [_scaled(values[..., 2::-1])]
-    if values.shape[2] == 4:
-        parts.append(_scaled(values[..., 3:]))
-    return Image.fromarray(np.concatenate(parts, axis=2))
-
-
-def _scaled(values: np.ndarray, whites: Sequence[int] = (1, 255, 65535)) -> np.ndarray:
-    """To 8 bits, where white is the first of ``whites`` that no value exceeds."""
-    values = np.nan_to_num(np.asarray(values, np.float32))
-    peak = float(values.max())
-    white = next((scale for scale in whites if peak <= scale), peak)
-    return np.rint(np.clip(values / white, 0, 1) * 255).astype(np.uint8)
-
-
-def _to_8_bits(image: Image.Image) -> Image.Image:
-    """Pillow's own conversion clips deep values and ignores transparency."""
-    if image.mode == 'F':
-        return Image.fromarray(_scaled(np.asarray(image)))
-    if image.mode.startswith('I'):
-        return Image.fromarray(_scaled(np.asarray(image), (65535,)))
-    if image.has_transparency_data:
-        return Image.alpha_composite(Image.new('RGBA', image.size, 'white'), image.convert('RGBA'))
-    return image

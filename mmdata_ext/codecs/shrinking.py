@@ -10,6 +10,7 @@ import simplejpeg
 from PIL import Image
 
 from ..storage.shard_writing import Content
+from .deep_images import PixelRange
 from .images import decode_image
 
 JPEG_QUALITY = 92
@@ -26,14 +27,16 @@ def _sides(data: bytes) -> tuple[int, int] | None:
     return min(width, height), max(width, height)
 
 
-def shrink(original: Content, name: str, max_side: int) -> Content:
+def shrink(
+    original: Content, name: str, max_side: int, pixel_range: PixelRange | None = None
+) -> Content:
     """An image that is small enough stays as it is. A lossless one becomes a PNG."""
     sides = _sides(original.data)
     if sides and sides[1] <= max_side:
         return original
     least = math.ceil(sides[0] * max_side / sides[1]) if sides else None
     pixels, (height, width) = decode_image(
-        original.data, name, at_least=(least, least) if least else None
+        original.data, name, at_least=(least, least) if least else None, pixel_range=pixel_range
     )
     if (longest := max(height, width)) <= max_side:
         return original

@@ -118,7 +118,7 @@ class ImageCache:
         paths = [absolute(path) for path in self.table.column('img_path')]
         cuts = [
             (name, hashlib.blake2b(np.asarray(self.table.column(name), float).tobytes()).digest())
-            for name in ('orientation', 'box')
+            for name in ('orientation', 'box', 'pixel_range')
             if name in self.table.names
         ]
         subject = files.digest(paths, cuts, self.steps)
@@ -146,10 +146,8 @@ class ImageCache:
                 f'{format_size(free)} free. Set MMDATA_CACHE to a larger disk, or cache=False.'
             )
         inform(f'Caching {count} decoded images ({format_size(size)}) in {folder}')
-        starts = range(0, count, _BLOCK_ROWS)
-        blocks = map_in_threads(
-            decode, (np.arange(at, min(at + _BLOCK_ROWS, count)) for at in starts)
-        )
+        step = _BLOCK_ROWS * (8 if 'box' in self.table.names else 1)  # they share their frames
+        blocks = map_in_threads(decode, np.split(np.arange(count), range(step, count, step)))
         images = (item for block in blocks for item in block)
         with tqdm(images, 'Caching images', count, unit='img', delay=1) as counted:
             pixel_files.write_pixels(path, counted, 1 if self.steps[0].color == 'gray' else 3)

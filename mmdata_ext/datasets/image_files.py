@@ -16,7 +16,7 @@ from ..annotations.request import Request, checked_columns
 from ..annotations.spec import DatasetSpec, Splitting, as_texts
 from ..annotations.splitter import splits_in
 from ..core.batch import NAME_COLUMNS, Batch
-from ..core.columns import Categorical, TextColumn
+from ..core.columns import Categorical, Constant, TextColumn
 from ..core.protocols import Traits
 from ..core.table import Table
 from ..errors import ConfigError
@@ -32,7 +32,7 @@ from .pack_tables import path_column
 _WHOLE = re.compile(r'0|-?[1-9][0-9]{0,17}')
 _FRACTION = re.compile(r'(0|-?[1-9][0-9]{0,14}|-?[0-9]*\.[0-9]+)([eE]-[0-9]+)?|nan|')
 _OF_ANNOTATIONS = ('path', 'label', 'split', 'given_split', 'is_query', 'is_gallery')
-_PIXEL_COLUMNS = ('img_path', 'box', 'orientation')
+_PIXEL_COLUMNS = ('img_path', 'box', 'orientation', 'pixel_range')
 
 
 class ImageFilesDataset(TableDataset):
@@ -175,6 +175,8 @@ class ImageFilesDataset(TableDataset):
         if 'box' in others and self.storage.shards and self.storage.shards.max_side:
             others['img_ori_box'] = others['box']
             others['box'] = self.storage.scaled_boxes(Table(columns), others['box'])
+        if self._spec and self._spec.pixel_range:
+            others['pixel_range'] = Constant(self._spec.pixel_range)
         return Table(columns | others, remarks=others.keys() - {'box'})
 
     def parse_data_info(self, raw_data_info: dict) -> dict | list[dict]:

@@ -22,6 +22,8 @@ from ..storage.paths import absolute
 from ..storage.shards import Shards
 from ..storage.stores import is_file
 from .pack_tables import stored_table
+from .pixel_range import with_pixel_range
+from .video_crops import with_video_crops
 
 
 def find_spec(index: FileIndex, request: Request) -> DatasetSpec:
@@ -53,7 +55,8 @@ def find_spec(index: FileIndex, request: Request) -> DatasetSpec:
         spec = spec.replace(placeholders=request.placeholders)
     splitting = spec.splitting.overridden_by(given.splitting).overridden_by(request.splitting)
     steps = (own.frame_step for own in (request, given, spec) if own.frame_step is not None)
-    return spec.replace(splitting=splitting, frame_step=next(steps, None))
+    scale = given.pixel_range or spec.pixel_range
+    return spec.replace(splitting=splitting, frame_step=next(steps, None), pixel_range=scale)
 
 
 def saved_spec(index: FileIndex, task: str) -> DatasetSpec | None:
@@ -97,6 +100,7 @@ def read_all_splits(index: FileIndex, request: Request) -> tuple[DatasetSpec, Ta
         raise DataError(f'Every label in {index.whole(spec.folder)} is one of the placeholders.')
     table = listed.take(np.flatnonzero(~is_nobody)) if is_nobody.any() else listed
     spec, table = with_tracks(table, spec)
+    spec, table = with_pixel_range(spec, table, index), with_video_crops(table, spec, index)
     is_whole = _is_wanted_whole(spec, table, request)
     if is_whole and request.split not in (None, 'train'):
         parts = (dataclasses.replace(part, split=request.split) for part in spec.parts)
@@ -107,6 +111,8 @@ def read_all_splits(index: FileIndex, request: Request) -> tuple[DatasetSpec, Ta
     notes = _made_splits(spec.splitting, table)
     if (spec.frame_step or 1) > 1:
         notes.append(f'one frame in {spec.frame_step} is read (frame_step=1 reads all)')
+    if spec.pixel_range:
+        notes.append('{:g} is black and {:g} white (pixel_range)'.format(*spec.pixel_range))
     if is_nobody.any():
         names = some_of(listed.stored('label')[is_nobody].compact().texts)
         notes.append(

@@ -36,6 +36,7 @@ from ..storage.storage import locate
 from ..storage.stores import read_bytes, require_folder, stat_of
 from .opening import find_spec, read_all_splits
 from .pack_tables import table_chunks, table_key
+from .pixel_range import with_pixel_range
 
 STORE_ROWS_FROM = 100_000
 """A smaller pack is read as quickly by its paths, and then logs all that its folder did."""
@@ -46,7 +47,7 @@ _BYTES_A_PIXEL = 0.3  # of a shrunk photograph, to plan shards before any is wri
 _LARGEST_OTHER_FILE = 2**30
 _FETCHED_AT_ONCE = 16
 _SUFFIXES = {'jpeg': 'jpg', 'jpe': 'jpg', 'jfif': 'jpg'}
-_NO_NEED = 'WebDataset shards, Parquet files and HDF5 arrays are read as they are.'
+_NO_NEED = 'Videos, WebDataset shards, Parquet files and HDF5 arrays are read as they are.'
 _NOT_IMAGES, _UNLISTED = 'lists', 'unlisted'
 
 
@@ -56,7 +57,7 @@ def _read_labels(index: FileIndex, request: Request) -> list[tuple[DatasetSpec, 
     for task in ('classification', 'reid'):
         try:
             spec = find_spec(index, dataclasses.replace(request, task=task))
-            readings.append((spec, read(spec, index)))
+            readings.append((with_pixel_range(spec, rows := read(spec, index), index), rows))
         except (ConfigError, DataError) as error:
             problems.append(error)
     if any(spec.parts[0].format in SUFFIXES for spec, _ in readings):
@@ -120,6 +121,7 @@ def _plan(
     files: Mapping[str, Entry],
     shard_bytes: float | None,
     max_side: int | None,
+    scale: Any,
 ) -> list[Shard]:
     most = _BYTES_A_PIXEL * max_side**2 if max_side else math.inf
     sizes = {path: min(entry.size, most) for path, entry in files.items()}
@@ -140,7 +142,7 @@ def _plan(
         for number, part in enumerate(parts):
             # Lists are no samples, so "*.tar" must not match them.
             name = f'{split}-{number:06d}.{"bin" if split == _NOT_IMAGES else "tar"}'
-            versions = [(*item, *files[item.path]) for item in part]
+            versions = [(*item, *files[item.path]) for item in part] + [scale] * bool(scale)
             shards.append(
                 Shard(name, digest(FORMAT_VERSION, max_side, JPEG_QUALITY, versions), part)
             )
@@ -148,7 +150,7 @@ def _plan(
 
 
 def _contents(
-    index: FileIndex, max_side: int | None, broken: list[str], items: Sequence[Item]
+    index: FileIndex, max_side: int | None, scale: Any, broken: list[str], items: Sequence[Item]
 ) -> Contents:
     for start in range(0, len(items), _FETCHED_AT_ONCE):
         some = items[start : start + _FETCHED_AT_ONCE]
@@ -160,7 +162,7 @@ def _contents(
             content = Content(data, _SUFFIXES.get(suffix, suffix))
             if max_side and (item.label is not None or is_image_name(path)):
                 try:
-                    content = shrink(content, path, max_side)
+                    content = shrink(content, path, max_side, scale)
                 except DataError:
                     broken.append(path)
             yield content, content_digest(data)
@@ -251,8 +253,9 @@ def pack_images(
     request = Request(task, spec, '', listed, as_texts('layout', layout), checked_columns(columns))
     readings = _read_labels(index, request)
     splits = _by_split(root, [own for own in readings[:1] if 'label' in own[1].names], files)
-    shards = _plan(splits, files, shard_size and shard_size * 1e6, max_side)
     specs = [own for own, _ in readings]
+    scale = specs[0].pixel_range if specs and max_side else None
+    shards = _plan(splits, files, shard_size and shard_size * 1e6, max_side, scale)
     facts: dict[str, Any] = {'source': digest(paths.canonical(root)), 'max_side': max_side}
     facts['specs'] = {own.task: own.to_dict() for own in specs}
     broken: list[str] = []
@@ -261,7 +264,7 @@ def pack_images(
     with lock(out / MANIFEST):
         _require_same_set(out, index, facts['source'])
         tables = _split_tables(index, specs, shards) if len(files) >= STORE_ROWS_FROM else {}
-        contents = functools.partial(_contents, index, max_side, broken)
+        contents = functools.partial(_contents, index, max_side, scale, broken)
         kept = write_shards(out, shards, contents, facts, tables)
     if broken:
         warn(f'{len(broken):,} broken image(s) are stored as they are, such as {broken[0]}.')

@@ -7,6 +7,7 @@ import re
 from collections.abc import Iterator
 
 from ..annotations.index import FileIndex
+from ..annotations.patterns import Pattern
 from ..annotations.readers.patterns import fields_in_paths
 from ..annotations.request import Request
 from ..annotations.spec import DatasetSpec, Part
@@ -16,6 +17,7 @@ from ..storage.stores import ARCHIVES
 from .choose import Proposal
 from .known import MARKET_NAME, misnamed
 from .levels import CAMERA_FOLDER, OCCASION, WRAPPER, label_patterns
+from .list_parts import follows_rule_2
 from .split_words import folders_of_splits, needs_a_fellow
 
 NO_LABELS = 'its images have no labels'
@@ -28,6 +30,10 @@ Choice = tuple[tuple[str, ...], list[str]]
 
 _BY_NAMES = f'**/{MARKET_NAME.text}'
 _FULL_MARKET_NAME = re.compile(r'-?\d+_c\d+(s\d+_\d|_f\d|_\d{8}_)')
+_TRACKLETS = (  # as in MARS, in one folder or in each identity's; and as in DukeMTMC-VideoReID
+    '**/{identity}C{camera:d}T{tracklet:d}F{frame:d}',
+    '{identity}/{tracklet}/*C{camera:d}*F{frame:d}*X*',
+)
 _MOST_CHOICES = 8
 
 
@@ -102,10 +108,13 @@ def _choices_of_patterns(images: dict[str, list[str]], request: Request) -> list
     if not request.with_label:
         return [(('**',), [])]
     nested = [path for own in images.values() for path in own if '/' in path]
+    for pattern in _TRACKLETS if request.of_identities and follows_rule_2(request) else ():
+        if _are_mostly_like(Pattern(pattern), images):
+            return [((pattern,), [])]
     tops = {path.partition('/')[0] for path in nested}
     has_folders = len(tops) > ('' in images)
     by_folders = label_patterns([*images.values()], request.label) if has_folders else []
-    if request.of_identities and _have_market_names(images):
+    if request.of_identities and _are_mostly_like(MARKET_NAME, images):
         return _with_market_names(images, nested, by_folders)
     choices: list[Choice] = [((pattern,), []) for pattern in by_folders]
     for name in sorted(tops) if '' in images and len(by_folders) == 1 else ():
@@ -116,9 +125,9 @@ def _choices_of_patterns(images: dict[str, list[str]], request: Request) -> list
     return choices
 
 
-def _have_market_names(images: dict[str, list[str]]) -> bool:
+def _are_mostly_like(pattern: Pattern, images: dict[str, list[str]]) -> bool:
     samples = (own[:: len(own) // 100 + 1] for own in images.values())
-    return any(2 * sum(bool(MARKET_NAME.search(p)) for p in own) > len(own) for own in samples)
+    return any(2 * sum(bool(pattern.search(p)) for p in own) > len(own) for own in samples)
 
 
 def _with_market_names(

@@ -12,6 +12,7 @@ _KIND = '(species|breed|category|diagnosis|dx|type|kind|genus|grade|product)(id|
 PATH = re.compile(f'(?=.)(rel(ative)?)?{_PICTURE}?(file)?(path|name)?|fname|filepaths')
 PATH_ID = re.compile(f'({_PICTURE}|file)(id|no|number)|id(code)?')
 CAMERA = re.compile(r'([ck][aá]m([eéa]ra)?|c)(id|name|no|number)?')
+ENCOUNTER = re.compile(r'(encounter|sighting)(id|uuid|no|number)?')
 SPLIT = re.compile(r'\w*(split|partition)\w*|evaluationstatus')
 FLAGS = {
     'is_query': re.compile(r'(is)?(query|probe)'),

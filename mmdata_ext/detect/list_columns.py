@@ -56,6 +56,9 @@ class ColumnUses:
         cameras = self._headed(headings.CAMERA)
         if request.of_identities and cameras and 'camera' not in self.columns:
             self._take('camera', self._only('camera', cameras))
+        encounters = self._headed(headings.ENCOUNTER)
+        if request.of_identities and encounters and 'encounter' not in self.columns:
+            self._take('encounter', self._only('encounter', encounters))
         if not request.with_label:
             self.columns.pop('label', None)
         elif 'label' not in self.columns:

@@ -7,12 +7,13 @@ from ..annotations.request import Request
 from ..annotations.spec import DatasetSpec
 from ..errors import ConfigError, DataError, some_of, suggest
 from ..storage.stores import require_folder
-from . import lists, songs, stored
+from . import lists, mot, songs, stored
 from .choose import Proposal, choose
 from .folders import holds_splits, no_labels, propose_folders, split_folders
 from .known import KNOWN, known_at, propose_known
 from .layouts import beside_other_splits, spec_of_patterns
 from .list_accounting import with_lists
+from .list_parts import follows_rule_2
 
 
 def describe(index: FileIndex, request: Request) -> DatasetSpec:
@@ -28,6 +29,10 @@ def describe(index: FileIndex, request: Request) -> DatasetSpec:
             f"layout cannot be {name!r} here. It takes a pattern such as '{{split}}/"
             f"{{{request.label}}}/*', or for identities in a folder, a published set.{choices}"
         )
+    may_be_tracks = request.with_label and not request.layout and follows_rule_2(request)
+    may_be_tracks &= request.columns.keys() <= {'box', 'corners'}
+    if may_be_tracks and (spec := mot.describe_mot(index, request)) is not None:
+        return spec
     if request.ann_file:
         return lists.describe_ann_file(index, request)
     require_folder(where := index.whole(request.folder))

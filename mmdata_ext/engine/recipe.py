@@ -27,6 +27,7 @@ from ..registry import MODELS, TRANSFORMS
 from ..storage.files import StrPath
 from .checkpoints import fill_in
 from .config import leaf_datasets
+from .history import datasets_in
 
 FORMAT_VERSION = 2
 PASS_CONFIG = 'Pass the config that it was trained with: --config FILE, or config= in Python.'
@@ -48,6 +49,7 @@ class Recipe:
         normalisation: The ``data_preprocessor``, as the config states it.
         classes: The name of each label.
         image_shape: Of the dataset's images, if it holds them as arrays and not as files.
+        pixel_range: Black and white in files of more than 8 bits, as in the training data.
     """
 
     model: dict[str, Any]
@@ -56,6 +58,7 @@ class Recipe:
     normalisation: dict[str, Any] | None
     classes: list[str] = dataclasses.field(default_factory=list)
     image_shape: tuple[int, ...] | None = None
+    pixel_range: tuple[float, float] | None = None
 
     @classmethod
     def of_config(cls, cfg: Any, facts: Mapping[str, Any]) -> Recipe:
@@ -75,6 +78,7 @@ class Recipe:
         try:
             if stored['version'] > FORMAT_VERSION:
                 raise DataError(f'{path} was written by a newer mmdata_ext. Upgrade to use it.')
+            stored = {'pixel_range': None, **stored}
             recipe = cls(**{field.name: stored[field.name] for field in dataclasses.fields(cls)})
             parts = recipe.model, *(recipe.pipeline or ())
             if all(isinstance(part, dict) for part in parts) and len(recipe.image_shape or ()) != 1:
@@ -154,6 +158,7 @@ def record_recipe(
     recipe = Recipe.of_config(cfg, facts)
     classes, first = ([], None) if dataset is None else _classes_and_first_leaf(dataset)
     pipeline = recipe.pipeline and [_with_defaults(step, recipe.scope) for step in recipe.pipeline]
+    ranges = (getattr(getattr(own, 'spec', 0), 'pixel_range', 0) for own in datasets_in(dataset))
     try:
         return {
             'version': FORMAT_VERSION,
@@ -164,6 +169,7 @@ def record_recipe(
             # Identities may be people, and a model that embeds never says a name.
             'classes': [] if isinstance(model, ReIDModel | PhotoReID) else list(map(str, classes)),
             'image_shape': image_shape_of(first) if classes and first is not None else None,
+            'pixel_range': _plain(next(filter(None, ranges), None), MODELS),
         }
     except _NotPlain:
         return None

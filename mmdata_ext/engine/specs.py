@@ -16,7 +16,7 @@ from ..annotations.spec import DatasetSpec
 from ..annotations.splitter import TEST_SPLITS
 from ..core.ranks import from_rank_zero
 from ..datasets.published import PublishedDataset
-from ..errors import ConfigError, MMDataError, inform
+from ..errors import ConfigError, MMDataError, inform, warn
 from ..registry import DATASETS, HOOKS, type_of
 from ..storage.files import digest
 from ..storage.paths import canonical
@@ -159,6 +159,8 @@ class RunData:
         if dataset.spec is None:  # a subclass lists its rows by itself
             self.specs[key] = None
             return
+        if not earlier and 'spec' not in stated and (spec := self._on_trained_scale(key, dataset)):
+            dataset = DATASETS.build(base | {'spec': spec})
         is_tested = any(stage == 'test' and leaf.get('split') != 'val' for stage, leaf in leaves)
         if self.selector and not (self.continues or _has_val(dataset, is_tested)):
             is_wanted = any(s == 'val' and leaf.get('split') != 'train' for s, leaf in leaves)
@@ -172,6 +174,16 @@ class RunData:
         self.specs[key] = spec
         self._without_val |= set() if has_val else {key}
         self.history.add_data(dataset, key[1], spec, name)
+
+    def _on_trained_scale(self, key: _Key, dataset: Any) -> DatasetSpec | None:
+        """The spec of deep images that are only scored, if the model's scale differs."""
+        ranges = (entry['spec'].get('pixel_range') for entry in reversed(self.history.data))
+        own, trained = dataset.spec.pixel_range, next(filter(None, ranges), None)
+        is_scored = self.continues or key not in self.keys_of('train')
+        if not (own and trained and is_scored and own != tuple(trained)):
+            return None
+        warn(f"The pixels of {key[0]} span {own}, but get the model's range, {tuple(trained)}.")
+        return dataset.spec.replace(pixel_range=trained)
 
     def _open(self, base: dict, stated: dict, earlier: dict[str, Any] | None) -> Any:
         """A dataset that has read nothing yet, under the checkpoint's spec if that applies."""

@@ -142,16 +142,14 @@ class ReIDMetric(SampleMetric):
 
 def pool_tracklets(results: list[dict[str, Any]]) -> list[dict[str, Any]]:
     """Replace the results of each tracklet by its first, with the mean of their embeddings."""
+    if not any(row.get('tracklet') for row in results):
+        return results
     pools: dict[Any, list[dict[str, Any]]] = {}
     for at, row in enumerate(results):
         key = tuple(str(row.get(name)) for name in ('tracklet', 'class_index', 'is_query'))
         pools.setdefault(key if row.get('tracklet') else at, []).append(row)
-    return [
-        {**first, 'embedding': np.mean([r['embedding'] for r in (first, *rest)], 0)}
-        if rest
-        else first
-        for first, *rest in pools.values()
-    ]
+    means = (np.mean([row['embedding'] for row in own], 0) for own in pools.values())
+    return [{**own[0], 'embedding': mean} for own, mean in zip(pools.values(), means)]
 
 
 def _reranking(rerank: Any) -> Reranking | None:

@@ -173,7 +173,7 @@ def _describe(model: TrainedModel, pixels: torch.Tensor) -> dict[str, Any]:
         'interpolation': 'cv2.INTER_AREA if both sides shrink, else ' * by_area
         + 'cv2.INTER_LINEAR',
         'weights': model.weights_hash,
-    }
+    } | ({'pixel_range': model.recipe.pixel_range} if model.recipe.pixel_range else {})
 
 
 def _as_trackers_feed(pixels: torch.Tensor) -> torch.Tensor:

@@ -124,6 +124,7 @@ class TrainedModel:
         # Stock packing transforms insist on a label.
         row = {'img_path': [photo.path], 'gt_label': np.zeros(1, np.int64)}
         if isinstance(self._pipeline.transforms[0], LoadImages):
+            row['pixel_range'] = [self.recipe.pixel_range]
             return self._pipeline.run({**row, 'img_bytes': [content]}, _NO_KEY)
         if os.path.isfile(photo.path):
             return self._pipeline.run(row, _NO_KEY)
@@ -237,7 +238,8 @@ def _read_recipe(path: Path, cfg: Config | None) -> Recipe:
     if stored is None:
         classes = checkpoint.get('meta', {}).get('dataset_meta', {}).get('classes') or ()
         return dataclasses.replace(recipe, classes=list(map(str, classes)))
-    return dataclasses.replace(recipe, classes=stored.classes, image_shape=stored.image_shape)
+    of_data = {name: getattr(stored, name) for name in ('classes', 'image_shape', 'pixel_range')}
+    return dataclasses.replace(recipe, **of_data)
 
 
 def _with_normalisation_of(model: Any, recipe: Recipe) -> Recipe:

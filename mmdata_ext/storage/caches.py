@@ -19,6 +19,7 @@ from .files import Loaded, build_once, cache_dir, map_file, remove
 
 KINDS = {
     'images': 'decoded images',
+    'crops': 'boxes cut out of videos',
     'features': "a frozen backbone's features",
     'remote': 'files fetched from buckets',
     'indexes': 'where the files of archives lie',
@@ -34,7 +35,7 @@ KINDS = {
 DEFAULT_LIMIT = '20G'
 
 # Songs are opened anew at any step, so only their dataset knows which may go.
-_TRIMMED_KINDS = ('images', 'indexes', 'digests')
+_TRIMMED_KINDS = ('images', 'crops', 'indexes', 'digests')
 _ABANDONED_SECONDS = 3600
 _UNITS = ('', 'k', 'M', 'G', 'T')
 

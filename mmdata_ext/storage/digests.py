@@ -10,6 +10,7 @@ from collections.abc import Iterator, Sequence
 import numpy as np
 from tqdm import tqdm
 
+from ..core.columns import Categorical
 from ..core.ranks import prepare_once
 from ..core.threads import map_in_threads
 from ..errors import MMDataError
@@ -56,7 +57,8 @@ def _digests(paths: Sequence[str], storage: Storage) -> np.ndarray:
     for column, rows in storage.columns.rows_at(paths).items():
         digests[list(rows)] = _of_column(column)[list(rows.values())]
     if (rest := np.flatnonzero(digests == NO_CONTENT)).size:
-        digests[rest] = _cached([paths[at] for at in rest.tolist()], storage)
+        distinct = Categorical.of(paths[at] for at in rest.tolist())  # a frame has many boxes
+        digests[rest] = _cached(distinct.texts, storage)[distinct.codes]
     return digests
 
 

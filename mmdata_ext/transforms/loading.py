@@ -21,7 +21,8 @@ class LoadImages(BatchTransform):
 
     Reads ``img_path``, and these if present: ``img_bytes`` (the file's bytes, fetched already;
     the column is then removed), ``box`` (left, top, right, bottom in the upright image, or NaNs
-    for all of it) and ``orientation`` (0 to 3 are quarter turns; 4 to 7 also mirror). Writes
+    for all of it), ``orientation`` (0 to 3 are quarter turns; 4 to 7 also mirror) and
+    ``pixel_range`` (the values of black and white in a file of more than 8 bits). Writes
     ``img`` (uint8, BGR as in mmcv), ``img_shape``, and ``ori_shape``, the size at full scale. A
     batch that has ``img`` already, from a dataset's cache, passes through.
 
@@ -56,7 +57,7 @@ class LoadImages(BatchTransform):
         paths, gray = batch['img_path'], self.color == 'gray'
         absent: list = [None] * len(paths)
         encoded, boxes = batch.pop('img_bytes', absent), batch.get('box', absent)
-        turns = to_list(batch.get('orientation', absent))
+        turns, ranges = to_list(batch.get('orientation', absent)), batch.get('pixel_range', absent)
         full_sizes = batch['ori_shape'] = list(absent)
         sizes = batch['img_shape'] = list(absent)
 
@@ -67,7 +68,9 @@ class LoadImages(BatchTransform):
                 at_least = at_least[1], at_least[0]
             data = read_encoded(path) if data is None else bytes(data)
             needed = functools.partial(top_rows, row) if top_rows and not turn else None
-            image, size = decode_image(data, path, gray, at_least, boxes[row], needed, rgb)
+            image, size = decode_image(
+                data, path, gray, at_least, boxes[row], needed, rgb, ranges[row]
+            )
             if turn:
                 image = _orient(image, turn)
             full_sizes[row], sizes[row] = size[::-1] if sideways else size, image.shape[:2]

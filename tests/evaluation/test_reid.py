@@ -157,3 +157,34 @@ def test_the_naming_trade_is_what_a_threshold_would_do(distance):
             named.append(ids[best] == ids[query] and scores[query, best] > threshold + 1e-5)
             accepted.append(scores[query, others].max() > threshold + 1e-5)
         assert (np.mean(named), np.mean(accepted)) == (share, rate)
+
+
+def at_angles(*rows):
+    """Predictions from (degrees, identity, further columns)."""
+    return [
+        dict(
+            embedding=np.array([np.cos(a := np.radians(degrees)), np.sin(a)]), gt_label=label, **own
+        )
+        for degrees, label, own in rows
+    ]
+
+
+def test_a_query_never_matches_its_own_encounter():
+    results = at_angles(
+        (0, 1, dict(encounter='a', is_gallery=False)),
+        (1, 1, dict(encounter='a', is_query=False)),
+        (5, 2, dict(encounter='a', is_query=False)),
+        (40, 1, dict(encounter='b', is_query=False)),
+    )
+    metric = ReIDMetric(rerank=dict(k1=2, k2=1), intervals=False)
+    scores = metric.compute_metrics(results)
+    assert (scores['rank1'], scores['mAP'], scores['mAP_reranked']) == (0, 0.5, 0.5)
+    assert metric.compute_metrics([row | {'encounter': ''} for row in results])['rank1'] == 1
+
+
+def test_a_tracklet_is_ranked_by_its_mean_embedding():
+    query, match, other = (dict(tracklet=name, is_query=name == 'q') for name in 'qmo')
+    results = at_angles((-40, 1, query), (40, 1, query), (0, 1, match), (-41, 2, other))
+    assert ReIDMetric(intervals=False).compute_metrics(results)['mAP'] == 1
+    results = at_angles((0, 1, query), (-9, 1, match), (99, 1, match), (20, 2, other))
+    assert ReIDMetric(intervals=False).compute_metrics(results)['mAP'] == 0.5

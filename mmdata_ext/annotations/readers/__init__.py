@@ -23,11 +23,12 @@ from ...errors import DataError, check_choice
 from ..index import FileIndex
 from ..labels import plain_spelling
 from ..spec import DatasetSpec, Part
-from . import lists, patterns, songs, stored
+from . import lists, mot, patterns, songs, stored
 
 READERS: dict[str, Callable[[Part, DatasetSpec, FileIndex], Table]] = {
     **patterns.READERS,
     **lists.READERS,
+    **mot.READERS,
     **stored.READERS,
     **songs.READERS,
 }

@@ -80,7 +80,8 @@ def read_list(part: Part, spec: DatasetSpec, index: FileIndex) -> Table:
         columns = columns | fields | {name: columns[name] for name in columns.keys() & {'split'}}
     used = {at for own in places.values() for at in own}
     for at, heading in enumerate(table.headings):
-        if at not in used and table.column(at).texts != ['']:
+        is_declined = heading == 'encounter' and heading in part.columns
+        if at not in used and not is_declined and table.column(at).texts != ['']:
             columns.setdefault(free_name(heading or f'column_{at}'), table.column(at))
     listed = [paths.join(start, path) for path in listed] if start else listed
     rows = Table({'path': Categorical.each(listed)}).with_columns(**columns)

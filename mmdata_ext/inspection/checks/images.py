@@ -203,6 +203,9 @@ class ImageSurvey:
         items = []
         for images in alike:
             differ, place = len({image.label for image in images}) > 1, images[1].split
+            is_track = {'frame', 'encounter'} <= {*images[0].part.table.names}
+            if is_track and not differ and place == images[0].split:
+                continue  # the frames of one track are alike by nature
             text = f' {sign} '.join(image.name + f' ({image.label})' * differ for image in images)
             items.append(text + f' (in {place})' * (place not in ('train', self.split.name)))
             self.split.report.pairs.append(functools.partial(map, Image.tile, images[:2]))

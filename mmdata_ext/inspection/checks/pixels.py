@@ -59,7 +59,8 @@ def _stored_image(row: dict[str, Any] | Exception) -> tuple[np.ndarray, Size]:
         return np.ascontiguousarray(image), image.shape[:2]
     path, data = row['img_path'], row.get('img_bytes')
     data = read_encoded(path) if data is None else bytes(data)
-    return decode_image(data, path, at_least=(_AT_LEAST, _AT_LEAST), box=row.get('box'))
+    at_least, scale = (_AT_LEAST, _AT_LEAST), row.get('pixel_range')
+    return decode_image(data, path, False, at_least, row.get('box'), pixel_range=scale)
 
 
 def _decode(rows: list[Any]) -> Decoded:
