@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import json
 import tempfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 
-from mmdata_ext.datasets import ReIDDataset
+from mmdata_ext.datasets import ClassificationDataset, ReIDDataset
 
 from .measure import Row, cost
 from .report import table
 
-ROWS, IMAGES_EACH = 1_000_000, 20
+ROWS, IMAGES_EACH, BOXES = 1_000_000, 20, 500_000
 
 # What it is called, its header, its row for an identity and an image, and the most seconds.
 LISTS: list[tuple[str, str, Callable[[int, int], str], float | None]] = [
@@ -34,6 +35,25 @@ LISTS: list[tuple[str, str, Callable[[int, int], str], float | None]] = [
 ]
 
 
+def write_coco(path: Path) -> None:
+    """Five boxes an image, in videos of 100 frames. Each has an outline of 24 points."""
+    images = [
+        dict(id=n, file_name=f'{n // 100}/{n % 100:06}.jpg', video_id=n // 100, frame_id=n % 100)
+        for n in range(BOXES // 5)
+    ]
+    kinds = [dict(id=n, name=f'kind {n}') for n in range(80)]
+    outline = [[100.25 + 7 * n for n in range(48)]]
+    with path.open('w') as file:
+        file.write(json.dumps(dict(images=images, categories=kinds))[:-1] + ', "annotations": [')
+        for n in range(BOXES):
+            note = dict(id=n, image_id=n // 5, category_id=n // 500 % 80, track_id=n % 5, iscrowd=0)
+            shape = dict(
+                bbox=[n % 601 / 4, n % 401 / 4, 50.5, 99], area=n / 8, segmentation=outline
+            )
+            file.write(', ' * bool(n) + json.dumps(note | shape))
+        file.write(']}')
+
+
 def opening(scratch: Path) -> Iterator[Row]:
     for name, header, row, seconds in LISTS:
         path = scratch / 'list.csv'
@@ -45,6 +65,11 @@ def opening(scratch: Path) -> Iterator[Row]:
         yield Row(
             f'Opening {name}, memory', 'MB', {'ours': memory}, at_most=None if header else 300
         )
+    write_coco(scratch / 'coco.json')
+    for name, kind in dict(classes=ClassificationDataset, tracks=ReIDDataset).items():
+        time, memory = cost(lambda kind=kind: kind(data_root=scratch, ann_file='coco.json'))
+        yield Row(f'Opening 500,000 COCO boxes as {name}', 'CPU-s', {'ours': time}, at_most=10)
+        yield Row(f'Opening them as {name}, memory', 'MB', {'ours': memory}, at_most=1000)
 
 
 if __name__ == '__main__':

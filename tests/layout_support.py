@@ -60,3 +60,14 @@ def offered(error):
     lines = re.findall(r'^  (\w+=.*?)  for ', str(error.value), re.MULTILINE)
     calls = [ast.parse(f'f({line})', mode='eval').body for line in lines]
     return [{word.arg: ast.literal_eval(word.value) for word in call.keywords} for call in calls]
+
+
+def pasted(error):
+    """Every set of arguments that is spelled out anywhere in an error's text."""
+    value = (
+        r"""'[^']*'|\[[^\]]*\]|\{.*\}(?=  for )|\{[^}]*\}|dict\([^)]*\)|[\d.]*\d|None|True|False"""
+    )
+    name = r'layout|columns|ann_file|data_root|data_prefix|spec|sources|group_by|\w+_share'
+    one = rf'\b(?:{name})=(?:{value})'
+    calls = re.findall(rf'{one}(?:, {one})*', str(error))
+    return [eval(f'dict({call})') for call in calls if '...' not in call]

@@ -20,12 +20,14 @@ class Proposal:
         summary: What it takes the data to be, such as ``'8 identities: "ash", "elm" and 6 more'``.
         arguments: The dataset arguments that ask for it outright.
         unexplained: What it neither reads nor has a reason to leave out.
+        works: False if it has too little to be split, so that it is not worth offering.
     """
 
     spec: DatasetSpec
     summary: str
     arguments: Mapping[str, Any]
     unexplained: list[str] = field(default_factory=list)
+    works: bool = True
 
     def leave_out(self, paths: Iterable[str], reason: str) -> None:
         """Account for files, or folders with a closing slash, that are not read."""
@@ -50,7 +52,8 @@ def choose(proposals: Sequence[Proposal], where: str) -> DatasetSpec:
     if len(complete) == 1:
         return complete[0].spec
     lines, offers = [], {}
-    for proposal in (complete or proposals)[:_MOST_SHOWN]:
+    shown = complete or proposals
+    for proposal in ([own for own in shown if own.works] or shown)[:_MOST_SHOWN]:
         arguments = ', '.join(f'{name}={value!r}' for name, value in proposal.arguments.items())
         offers[arguments] = proposal.arguments
         without = f', without {some_of(proposal.unexplained, 3)}' if proposal.unexplained else ''

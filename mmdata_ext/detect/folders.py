@@ -12,6 +12,7 @@ from ..annotations.readers.patterns import fields_in_paths
 from ..annotations.request import Request
 from ..annotations.spec import DatasetSpec, Part
 from ..annotations.split_names import split_named
+from ..annotations.splitter import LEAST_IDENTITIES
 from ..errors import DataError, some_of
 from ..storage.stores import ARCHIVES
 from .choose import Proposal
@@ -19,6 +20,7 @@ from .known import MARKET_NAME, misnamed
 from .levels import CAMERA_FOLDER, OCCASION, WRAPPER, label_patterns
 from .list_parts import follows_rule_2
 from .split_words import folders_of_splits, needs_a_fellow
+from .twins import twin_patterns
 
 NO_LABELS = 'its images have no labels'
 
@@ -66,9 +68,12 @@ def holds_splits(index: FileIndex, folder: str) -> bool:
 def propose_folders(index: FileIndex, base: str, request: Request) -> list[Proposal]:
     """The readings that take labels from the names of folders or files."""
     proposals = []
+    twins = twin_patterns(index, base) if request.with_label and follows_rule_2(request) else ()
     for starts in _choices_of_starts(index, base):
         images = {split: index.images_below(base + start) for split, start in starts.items()}
-        for patterns, unexplained in _choices_of_patterns(images, request):
+        choices = _choices_of_patterns(images, request)
+        without_twins = [((*own, *twins), odd) for own, odd in choices if twins]
+        for patterns, unexplained in without_twins + choices:
             if proposal := _proposal(index, base, request, starts, patterns):
                 proposal.unexplained += unexplained
                 proposals.append(proposal)
@@ -189,6 +194,8 @@ def _proposal(
         f'{summary}: {some_of(names, 3)}',
         {'layout': _as_layout(index, base, request, parts)},
     )
+    is_divided_later = request.of_identities and len(labels) == 1 and 'split' not in fields
+    proposal.works = not is_divided_later or len(names) >= 2 * LEAST_IDENTITIES
     proposal.leave_out(unlabelled, NO_LABELS)
     proposal.leave_out(loose, f'in no {request.label} folder')
     if '' not in starts:

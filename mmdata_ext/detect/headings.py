@@ -14,12 +14,13 @@ PATH_ID = re.compile(f'({_PICTURE}|file)(id|no|number)|id(code)?')
 CAMERA = re.compile(r'([ck][aá]m([eéa]ra)?|c)(id|name|no|number)?')
 ENCOUNTER = re.compile(r'(encounter|sighting)(id|uuid|no|number)?')
 SPLIT = re.compile(r'\w*(split|partition)\w*|evaluationstatus')
+MAY_DIVIDE = re.compile(r'(sub|eval)?set|usage|phase|(k|cv)?fold(s|id)?')
 FLAGS = {
     'is_query': re.compile(r'(is)?(query|probe)'),
     'is_gallery': re.compile(r'(is|in)?gallery'),
     'is_train': re.compile(r'(is|in|for)?train(ing)?(image|img|set)?'),
     'is_val': re.compile(r'(is|in|for)val(id|idation)?(image|img|set)?'),
-    'is_test': re.compile(r'(is|in|for)?test(ing)?(image|img|set)?'),
+    'is_test': re.compile(r'(is|in|for)?(test(ing)?|h[oe]ldout|eval)(image|img|set)?'),
 }
 
 # From the surest heading to the least sure.
@@ -29,7 +30,7 @@ IDENTITY = (
     re.compile(r'(gt)?(id|name)'),
 )
 CLASS = (
-    re.compile(r'(gt|true)?(labels?|class|target)(id|name|idx|index)?'),
+    re.compile(r'(gt|true|im(g|age))?(labels?|class|target)(id|name|idx|index)?'),
     re.compile(_KIND),
     re.compile(r'identity|name|y'),
 )

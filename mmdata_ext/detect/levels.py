@@ -112,4 +112,6 @@ def _of_classes(counts: Mapping[Levels, int], share_a_name: bool) -> list[str]:
     inner = collections.Counter(levels[1] for levels in counts if len(levels) == 2)
     in_each = [name for name, count in inner.items() if count == len(tops) and name.isalnum()]
     only_one = [f'{{label}}/{name}/**' for name in in_each[:3]]
+    if inner and set(inner.values()) == {len(tops)}:  # as images/ and masks/ are
+        only_one = only_one[:2] + [f'{name}/{{label}}/**' for name in sorted(tops)[:3]]
     return [_at_depth(0), '**/{label}/*', '{label:path}/*', *only_one]

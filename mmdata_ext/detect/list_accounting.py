@@ -17,19 +17,20 @@ from ..annotations.readers.list_files import SUFFIX, NotAList
 from ..annotations.request import Request
 from ..annotations.spec import ADDS_NOTHING, SPEC_FILE
 from ..annotations.splitter import TEST_SPLITS, splits_in
-from ..errors import ConfigError, DataError, MMDataError
+from ..errors import DataError, MMDataError
 from ..storage import paths
 from ..storage.stores import open_file
 from .choose import Ambiguous, Proposal, choose
 from .folders import NO_LABELS
 from .list_columns import TooManyFields
-from .list_parts import OTHER_FORMAT, ListFile
+from .list_parts import FORMAT_OF_SUFFIX, OTHER_FORMAT, ListFile
 from .lists import declared_split, families_among, spec_of_lists, warn_of_doubts
 from .split_words import splits_mentioned
 
 _MOST_FILES_IN_A_FOLDER, _MOST_FOLDERS_SEARCHED = 30, 8
-_LIST = re.compile(r'(?i)(?!readme|licen[cs]e|.*submission).*\.(csv|tsv|txt|xml)')
-_SURE_LIST = re.compile(r'(?i)\.[ct]sv$|label|annot')
+_SUFFIXES = '|'.join(['csv', 'tsv', 'txt', 'xlsx', *FORMAT_OF_SUFFIX])
+_LIST = re.compile(rf'(?i)(?!readme|licen[cs]e|~\$|.*submission).*\.({_SUFFIXES})')
+_SURE_LIST = re.compile(r'(?i)\.([ct]sv|xlsx|jsonl|parquet)$|label|annot')
 
 
 class _Reading:
@@ -46,8 +47,8 @@ class _Reading:
 
     @functools.cached_property
     def images(self) -> list[str]:
-        folder = self.proposal.spec.folder
-        return [_plain(self.index, folder, path) for path in self.rows.column('path')]
+        plain = functools.cache(functools.partial(_plain, self.index, self.proposal.spec.folder))
+        return list(map(plain, self.rows.column('path')))
 
     def explains(self, other: _Reading) -> bool:
         """Whether nothing that the other says is lost when this one is read in its place."""
@@ -99,7 +100,7 @@ def with_lists(
     for own, files in _lists_around(index, base, request) if request.with_label else ():
         try:
             listed.append(_read_lists(index, own, files, request, by_folders))
-        except (DataError, ConfigError) as error:
+        except MMDataError as error:
             failures |= dict.fromkeys(files.values(), error)
     folders = [_Reading(own, index) for own in by_folders if listed]
     for reading in folders:
@@ -126,7 +127,9 @@ def with_lists(
             question.args = (f'{causes[0]}\n{question}',)
             raise causes[0] if isinstance(causes[0], Ambiguous) else question from None
     complete = [own for own in offered if not own.proposal.unexplained]
-    if complete and all(complete[0].explains(other) for other in complete[1:]):
+    if complete and all(
+        (complete[0].lists or o.lists) and complete[0].explains(o) for o in complete[1:]
+    ):
         _leave_out_unlisted(complete[0])
         warn_of_doubts(complete[0].lists)
         return [complete[0].proposal]
@@ -140,8 +143,11 @@ def _lists_around(index: FileIndex, base: str, request: Request) -> Iterator[tup
         of_labels = index.image_folders(level)
         skipped = set(of_labels) if len(of_labels) > _MOST_FOLDERS_SEARCHED else ()
         inside = (f'{level}{name}/' for name in index.folders(level) if name not in skipped)
+        folders = [level]
+        for child in (own for own in inside if not base.startswith(own)):
+            folders += itertools.islice(index.walk(child), 1 if index.count_images(child) else 20)
         files = []
-        for folder in (level, *(own for own in inside if not base.startswith(own))):
+        for folder in folders:
             names = [
                 n for n in index.files(folder) if _LIST.fullmatch(n) or OTHER_FORMAT.fullmatch(n)
             ]
@@ -182,6 +188,7 @@ def _read_lists(
     reading = _Reading(Proposal(spec, '', arguments), index, lists)
     labels = reading.rows.stored('label') if has_labels else reading.rows.stored('split')
     reading.proposal.summary = f'{len(labels):,} images, {len(labels.compact().texts):,} labels'
+    reading.proposal.works = len(labels.compact().texts) > 1
     for one in lists[1:] if has_labels and len(labels.texts) > 1 else ():
         if one.part.split == 'test' and one.has_labels and len(one.rows.stored('label').texts) == 1:
             raise DataError(
@@ -214,10 +221,10 @@ def _is_open(index: FileIndex, file: str, error: Exception, proposals: list[Prop
     name, names_images = posixpath.basename(file), not isinstance(error, NotAList)
     divides = bool(splits_mentioned(name) or re.search('(?i)split|partition', name))
     matters = names_images and (divides or not proposals or bool(_SURE_LIST.search(name)))
-    if OTHER_FORMAT.fullmatch(file):
+    if OTHER_FORMAT.fullmatch(file) or file.lower().endswith(('.json', '.yaml', '.yml')):
         with open_file(index.whole(file)) as stream:
             start = stream.read(2**16)
-        matters = re.search(SUFFIX.encode() + b'["\']', start) is not None
+        matters |= re.search(SUFFIX.encode() + b'["\']', start) is not None
         names_images = b'\0' in start  # for all we know, if it is not text
     reason = 'it is not read as a list of images' if names_images or divides else ADDS_NOTHING
     for proposal in proposals:

@@ -11,7 +11,7 @@ from ..annotations.index import FileIndex
 from ..annotations.labels import heading_key
 from ..annotations.readers.list_files import TextTable
 from ..annotations.readers.list_values import NO_BOXES
-from ..codecs.images import read_image
+from ..codecs.images import is_image_name, read_image
 from ..core.table import Table
 from ..errors import DataError, MissingFileError
 
@@ -44,12 +44,13 @@ def find_boxes(table: TextTable, places: list[int]) -> tuple[str, list[int]] | N
 
 def check_boxes(rows: Table, index: FileIndex, folder: str, where: str, name: object) -> None:
     """Refuse boxes that a few of their images show to be in another form than ``name`` says."""
-    given = np.flatnonzero(~np.isnan(rows.column('box')[:, 0]))
-    given = given[np.argsort(rows.column('box')[given, 2], kind='stable')]
+    every = rows.column('box')[is_given := ~np.isnan(rows.column('box')[:, 0])]
+    given = np.flatnonzero(is_given)[np.argsort(every[:, 2], kind='stable')]
+    given = given[np.linspace(0, len(given) - 1, min(len(given), _BOXES_CHECKED)).astype(int)]
     files = [index.whole(folder + path) for path in rows.take(given).column('path')]
     boxes = index.storage.scaled_boxes(Table({'img_path': files}), rows.column('box')[given])
     sizes = {}
-    for row in np.linspace(0, len(given) - 1, min(len(given), _BOXES_CHECKED)).astype(int):
+    for row in (row for row, file in enumerate(files) if is_image_name(file)):
         with contextlib.suppress(DataError, MissingFileError):  # named when it is loaded
             sizes[row] = read_image(files[row], gray=True).shape[::-1]
     if not sizes:
@@ -59,7 +60,7 @@ def check_boxes(rows: Table, index: FileIndex, folder: str, where: str, name: ob
     inside = (np.minimum(own[:, 2:], size) - own[:, :2]).clip(0).prod(1)
     if (
         spills.mean() >= 0.25
-        and (boxes[:, 2:] > 2 * boxes[:, :2]).all()
+        and (every[:, 2:] > 2 * every[:, :2]).all()
         and (extent <= size + 1).all()
     ):
         fix = f'If they are corners, set columns=dict(corners={name!r}).'

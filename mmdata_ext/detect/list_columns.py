@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from ..annotations.labels import heading_key
+from ..annotations.labels import CAMERA_NAME, heading_key
 from ..annotations.readers.list_files import EXPECTED, TextTable, unquoted
 from ..annotations.readers.list_values import FALSE, TRUE, read_flags
 from ..annotations.readers.lists import places_of
@@ -23,6 +23,7 @@ from .split_words import splits_mentioned
 
 # The ranks of a label's column. 0 and 1 are the sure headings, and "id" or "name" is vague.
 _VAGUE, _THING_ID, _VAGUE_ALL_DIFFERENT, _ANY, _ALL_DIFFERENT = range(2, 7)
+_CAMERA_LIKE = re.compile(rf'-?\d+|{CAMERA_NAME.pattern}', re.IGNORECASE)
 
 
 class TooManyFields(DataError):
@@ -33,7 +34,10 @@ class ColumnUses:
     """Finds ``columns`` for a part. ``doubts`` are the choices that the user should confirm."""
 
     def __init__(self, table: TextTable, request: Request, exists: Exists) -> None:
-        self.table, self.request, self.columns = table, request, dict(request.columns)
+        self.table, self.request = table, request
+        unsaid = {'label' * request.of_identities, 'box' * ('corners' in request.columns)}
+        self.columns: dict[str, Any] = {u: n for u, n in table.uses.items() if u not in unsaid}
+        self.columns |= request.columns
         self.keys = list(map(heading_key, table.headings))
         self.doubts: list[str] = []
         taken = {at for own in places_of(table, self.columns).values() for at in own}
@@ -172,7 +176,7 @@ class ColumnUses:
 
     def _counts_rows(self, at: int) -> bool:
         texts, count = self.table.column(at).texts, len(self.table.lines)
-        starts_so = at < self.path_at and count >= 3 and texts[0] in ('0', '1')
+        starts_so = at < self.path_at and len(texts) == count >= 3 and texts[0] in ('0', '1')
         return starts_so and texts == [str(n + int(texts[0])) for n in range(count)]
 
     def _rank(self, at: int) -> int | None:
@@ -189,7 +193,7 @@ class ColumnUses:
         if self._repeats(at):
             return _THING_ID if is_id else _ANY
         if not of_identities:
-            return _ALL_DIFFERENT if len(self.free) == 1 else None
+            return _ALL_DIFFERENT if len(self.free) == 1 and len(self.table.lines) < 8 else None
         if self._counts_rows(at):  # but a list of queries may have each identity once
             return None
         return _VAGUE_ALL_DIFFERENT if rank else _ANY if is_id else _ALL_DIFFERENT
@@ -199,6 +203,8 @@ class ColumnUses:
         ranks = {at: rank for at in self.free + self.empty if (rank := self._rank(at)) is not None}
         # An empty column with a sure heading stays, so that no other quietly takes its place.
         ranks = {at: rank for at, rank in ranks.items() if at in self.free or rank < _ANY}
+        if self.table.uses:  # most of its columns are the format's own, and say something else
+            ranks = self._among_objects(ranks)
         if not ranks:
             return
         best = min(ranks.values())
@@ -213,6 +219,16 @@ class ColumnUses:
         if self._repeats(chosen):
             others = [at for at in others if not column(chosen).determines(column(at))]
         self._doubt(use, chosen, others)
+
+    def _among_objects(self, ranks: dict[int, int]) -> dict[int, int]:
+        """A sure heading, or else the track, unless one of its attributes names individuals."""
+        named = [
+            self.table.headings.index(n) for n in self.table.tracks if n in self.table.headings
+        ]
+        likely = {at: rank for at, rank in ranks.items() if rank < _ANY}
+        if not (named and self.request.of_identities) or min(ranks.values(), default=_ANY) < _VAGUE:
+            return likely
+        return dict.fromkeys((at for at in named if at in likely or at == named[0]), _VAGUE)
 
     def _find_label_by_position(self) -> None:
         table, use = self.table, self.request.label
@@ -239,6 +255,11 @@ class ColumnUses:
             self._take('label', 1 if not self.path_at and 1 in self.empty else free.pop(0))
         if free and use == 'identity' and 'camera' not in self.columns:
             self._take('camera', free[0])
+            if not all(map(_CAMERA_LIKE.fullmatch, texts := table.column(free[0]).texts)):
+                self.doubts.append(
+                    f'{some_of(texts, 3)} are taken for cameras. Confirm that with '
+                    f'columns=dict(camera={free[0]}), or set columns=dict(camera=None).'
+                )
 
 
 def split_meanings(texts: Sequence[str]) -> dict[str, Any]:

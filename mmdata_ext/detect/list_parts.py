@@ -9,25 +9,31 @@ import posixpath
 import re
 
 from ..annotations.index import FileIndex, as_folder
-from ..annotations.labels import PLACEHOLDERS
+from ..annotations.labels import PLACEHOLDERS, heading_key
 from ..annotations.readers import read
-from ..annotations.readers.list_files import EXPECTED, NotAList, read_texts, unquoted
+from ..annotations.readers.list_files import EXPECTED, NotAList, unquoted
+from ..annotations.readers.list_formats import read_texts
 from ..annotations.readers.list_paths import images_meant
 from ..annotations.readers.patterns import fields_in_paths
 from ..annotations.request import Request
 from ..annotations.spec import DatasetSpec, Part
-from ..annotations.split_names import split_named
+from ..annotations.split_names import split_named, splits_mentioned
 from ..core.table import Table
 from ..errors import DataError, some_of
 from ..storage import paths
 from ..storage.stores import is_file
 from .choose import Proposal, choose
+from .headings import MAY_DIVIDE
 from .known import MARKET_NAME
 from .list_boxes import check_boxes
 from .list_columns import ColumnUses, split_meanings
 from .list_syntax import find_syntax
 
-OTHER_FORMAT = re.compile(r'(?i).*\.(jsonl?|ya?ml|xlsx?|ods|parquet|mat)')
+OTHER_FORMAT = re.compile(r'(?i).*\.(xls|ods|mat|pkl|pickle)')
+FORMAT_OF_SUFFIX = {
+    **{name: name for name in ('xml', 'json', 'jsonl', 'yaml')},
+    **{'ndjson': 'jsonl', 'yml': 'yaml', 'parquet': 'parquet_list'},
+}
 _MARKET_NAME = re.compile(r'(.*/)?-?\d+_c\d+[^/]*')
 
 
@@ -35,6 +41,7 @@ class ListFile:
     """One list, as it is taken to be. Its paths start from ``request.folder``.
 
     Attributes:
+        free: The places of the columns that have no use.
         doubts: What the user should be warned of, if this list is used.
     """
 
@@ -44,10 +51,10 @@ class ListFile:
         self.index, self.request, self.folder = index, request, as_folder(request.folder)
         if other := OTHER_FORMAT.fullmatch(file):
             raise NotAList(f'{index.whole(file)}: {other[1].upper()} is not read. Save it as CSV.')
-        self.part = Part('xml', file, split=split)
-        if not file.lower().endswith('.xml'):
-            options = find_syntax(index, file, self._exists, request.columns)
-            self._change(format='list', options=options)
+        format = FORMAT_OF_SUFFIX.get(file.rpartition('.')[2].lower(), 'list')
+        self.part = Part(format, file, split=split)
+        if format == 'list':
+            self._change(options=find_syntax(index, file, self._exists, request.columns))
         self.texts = read_texts(self.part, index, self.folder)
         fields = (field for own in self.texts.texts[:100] for field in _some(own))
         if must_exist and not any(map(self._exists, fields)):
@@ -56,7 +63,7 @@ class ListFile:
                 'folder as data_prefix=dict(img_path=...).'
             )
         uses = ColumnUses(self.texts, request, self._exists)
-        self.doubts = uses.doubts
+        self.free, self.doubts = uses.free, [*self.texts.doubts, *uses.doubts]
         self._change(columns=uses.columns, patterns=request.layout)
         if request.columns.get('label') is not None:
             self._change(options={**self.part.options, 'verbatim': True})
@@ -64,6 +71,9 @@ class ListFile:
         self._explain_splits()
         if not request.layout:
             self._find_patterns()
+        is_alone = must_exist and '{split}' not in request.ann_file
+        if request.splitting.is_asked_for or is_alone or (request.split and not split):
+            self._refuse_unread_division()
         self._check_boxes()
         self._refuse_training_rows()
 
@@ -91,10 +101,18 @@ class ListFile:
         return self.texts.column(self.texts.position(at)).texts != ['']
 
     def no_labels(self) -> DataError:
-        hint = f'Name its column with columns=dict({self.request.label}=...).'
-        return self.texts.error(
-            f'no label after "{self.sample[0]}". {hint if any(self.texts.headings) else EXPECTED}'
-        )
+        table, names = self.texts, filter(None, (self.texts.headings[at] for at in self.free[:8]))
+        offers = [f'columns=dict({self.request.label}={name!r})' for name in names]
+        hint = f'If a column holds it, set {" or ".join(offers)}.' if offers else EXPECTED
+        return table.error(f'no label after "{self.sample[0]}". {hint}')
+
+    @property
+    def classes(self) -> list[str]:
+        """The names that the file itself gives the classes, in their order."""
+        name = self.part.columns.get('label')
+        heading = self.texts.headings[self.texts.position(name)] if isinstance(name, str) else ''
+        names = self.texts.classes.get(heading, {}).values()
+        return [own for own in names if own not in self.spec().placeholders]
 
     def _is_in_place(self, path: str) -> bool:
         with contextlib.suppress(DataError):  # a field need not be a possible path
@@ -147,7 +165,7 @@ class ListFile:
         request, columns = self.request, self.part.columns
         # Version 0.2 took neither cameras nor splits from them, and its runs must resume.
         adds = follows_rule_2(request)
-        needs_label = request.with_label and columns.get('label') is None
+        needs_label = request.with_label and columns.get('label') is None and not self.texts.uses
         is_divided = self.part.split or any(use.startswith(('split', 'is_')) for use in columns)
         may_divide = adds and not is_divided and bool(request.split or not request.ann_file)
         is_market = request.of_identities and all(map(_MARKET_NAME.fullmatch, self.sample))
@@ -195,6 +213,23 @@ class ListFile:
                 f'the list is named for {part.split}, but it has rows for train. Rename it, or set '
                 f'columns=dict(split=None){f" or columns=dict(split={name!r})" * bool(name)}.'
             )
+
+    def _refuse_unread_division(self) -> None:
+        """Before a split is made, ask about a column that seems to hold the data's own."""
+        part, request = self.part, self.request
+        is_divided = any(use.startswith(('split', 'is_')) for use in part.columns)
+        is_said = request.splitting.group_by or '{split}' in ''.join(part.patterns)
+        for at in self.free if follows_rule_2(request) and not (is_divided or is_said) else ():
+            name, texts = self.texts.headings[at], self.texts.column(at).texts
+            is_named = MAY_DIVIDE.fullmatch(heading_key(name)) or splits_mentioned(name)
+            may_group = name and len(texts) > 2  # for train, val and test
+            if 1 < len(texts) <= 10 and (is_named or any(map(split_named, texts))):
+                raise self.texts.error(
+                    f'the column "{name}" divides the rows into {some_of(texts)}, which does not '
+                    'say what each is for. Write train, val or test there. Or make a new split: '
+                    f'{f"group_by={name!r} keeps each part on one side, and " * bool(may_group)}'
+                    'columns=dict(split=None) passes over the column.'
+                )
 
     def _check_boxes(self) -> None:
         name = self.part.columns.get('box') or self.part.columns.get('corners')

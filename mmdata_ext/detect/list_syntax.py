@@ -20,8 +20,8 @@ from ..annotations.readers.list_files import (
     NotAList,
     unquoted,
 )
+from ..annotations.readers.list_sheets import lines_of
 from ..errors import DataError, inform, some_of
-from ..storage.text import read_lines
 from . import headings
 
 _HEAD_LINES = 200
@@ -36,7 +36,7 @@ Exists = Callable[[str], bool]
 def find_syntax(index: FileIndex, file: str, exists: Exists, given: Mapping) -> dict[str, Any]:
     """The options with which the format ``'list'`` reads a file. ``given`` is ``columns``."""
     path = index.whole(file)
-    lines, index.parsed[path, 'lines'] = itertools.tee(read_lines(path))
+    lines, index.parsed[path, 'lines'] = itertools.tee(lines_of(path))
     head = dict(enumerate(itertools.islice(lines, _HEAD_LINES), 1))
     rows = {n: text for n, text in head.items() if not NO_ROW.match(text) or _TAGGED.match(text)}
     if (start := _first_row(rows, exists)) is None:
@@ -45,7 +45,7 @@ def find_syntax(index: FileIndex, file: str, exists: Exists, given: Mapping) -> 
             'name their folder.'
         )
     marks = collections.Counter(_separator(text) for n, text in rows.items() if n >= start)
-    separator = marks.most_common(1)[0][0]
+    separator = '\t' if file.lower().endswith('.xlsx') else marks.most_common(1)[0][0]
     row = _fields(rows[start], separator)
     named = {heading_key(name) for name in given.values() if isinstance(name, str)}
     scores = {n: _header_score(head[n], separator, len(row), named) for n in head if n < start}

@@ -39,8 +39,9 @@ def describe_ann_file(index: FileIndex, request: Request) -> DatasetSpec:
         spec = spec_of_lists(lists := [ListFile(index, request, file, split)])
         if split and lists[0].part.columns.get('split') is None:
             spec = spec.replace(splitting=Splitting(0, 0))
-        if request.task == 'classification' and request.with_label and not spec.classes:
-            spec = spec.replace(classes=_classes_with(lists[0], family if split else {}))
+        is_named = spec.classes and not lists[0].classes  # by a file of names
+        if request.task == 'classification' and request.with_label and split and not is_named:
+            spec = spec.replace(classes=_classes_with(lists[0], family))
     warn_of_doubts(lists)
     return spec
 
@@ -54,7 +55,9 @@ def spec_of_lists(lists: list[ListFile]) -> DatasetSpec:
     used = [own for own in lists if own not in unlabelled]
     return (spec := lists[0].spec(*(own.part for own in used))).replace(
         left_out={own.part.file: NO_LABELS for own in unlabelled},
-        classes=_names_of_numbers(used) if spec.task == 'classification' else (),
+        classes=_own_classes(used) or _names_of_numbers(used)
+        if spec.task == 'classification'
+        else (),
     )
 
 
@@ -102,18 +105,26 @@ def _labels_of(own: ListFile) -> list[str]:
     return own.rows.stored('label')[~is_placeholder(own.rows, own.spec())].compact().texts
 
 
+def _own_classes(lists: Iterable[ListFile]) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(name for own in lists for name in own.classes))
+
+
 def _classes_with(own: ListFile, family: dict[str, str]) -> tuple[str, ...]:
     """The classes of a list and of the other splits' lists beside it, if there are any."""
-    names: list[str] = []
+    lists = dict.fromkeys(family.values(), own) or {'': own}
     for split, file in family.items():
         for folder in dict.fromkeys((own.request.folder, '')) if file != own.part.file else ():
             with contextlib.suppress(MMDataError):  # named when that split is read
                 other = ListFile(
                     own.index, dataclasses.replace(own.request, folder=folder), file, split
                 )
-                names += _labels_of(other) if other.has_labels else []
+                if other.has_labels and (own.classes or _labels_of(other)):
+                    lists[file] = other
                 break
-    return tuple(classes_among([*names, *_labels_of(own)], True)) if names else ()
+    if own.classes or all(one is own for one in lists.values()):
+        return _own_classes([*lists.values(), own])
+    names = [name for one in (*lists.values(), own) for name in _labels_of(one)]
+    return tuple(classes_among(names, True))
 
 
 def _names_of_numbers(lists: list[ListFile]) -> tuple[str, ...]:

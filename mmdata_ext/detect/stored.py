@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import dataclasses
 import itertools
 import posixpath
@@ -15,7 +16,7 @@ from ..annotations.readers.stored.rows import FILE_PATTERN, SUFFIXES, existing_b
 from ..annotations.request import Request
 from ..annotations.spec import DatasetSpec, Part, Splitting
 from ..codecs.images import is_image_name
-from ..errors import ConfigError, DataError, some_of
+from ..errors import ConfigError, DataError, MMDataError, some_of
 from ..storage import paths
 from ..storage.row_files import ParquetFile
 from ..storage.stores import stat_of, walk_files
@@ -74,10 +75,14 @@ def _file_pattern(index: FileIndex, request: Request, whole: str, is_asked: bool
         return posixpath.basename(whole)
     if is_asked:
         return '*'
-    if (images := index.count_images(as_folder(request.folder))) > _MOST_FIGURES:
-        return ''
+    images = index.count_images(as_folder(request.folder))
     files = filter(_format_of, index.files_below(as_folder(request.folder)))
-    return '*' * any(not images or _NUMBERED.search(name) for name in files)
+    shard = next((name for name in files if not images or _NUMBERED.search(name)), '')
+    if images > _MOST_FIGURES and _format_of(shard) == 'parquet':
+        with contextlib.suppress(MMDataError):  # named when it is read as a list
+            file = ParquetFile(existing_blob(paths.join(whole, shard)))
+            return '*' * bool(file.linked_files(image_headings(file)[0]))
+    return '*' * bool(shard and images <= _MOST_FIGURES)
 
 
 def _part_of_files(

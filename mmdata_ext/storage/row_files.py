@@ -98,6 +98,24 @@ class ParquetFile(_RowFile):
         with self._reading() as reader:
             return reader.read([name], use_threads=False).column(0)
 
+    def records(self) -> list[dict[str, Any]]:
+        with self._reading() as reader:
+            return reader.read(use_threads=False).to_pylist()
+
+    def linked_files(self, column: str) -> dict[int, str]:
+        """By row, the paths in a column of images whose cells have no bytes."""
+        linked = {}
+        for group, start in enumerate(self.starts[:-1]):
+            pieces = {own.path_in_schema: own.statistics for own in self.chunks(column, group)}
+            counted = pieces.get(f'{column}.bytes')
+            if f'{column}.path' in pieces and (counted is None or counted.null_count):
+                with self._reading() as reader:
+                    cells = reader.read_row_group(group, [column], use_threads=False).column(0)
+                for row, cell in enumerate(cells.to_pylist(), start):
+                    if cell and cell['path'] and not cell.get('bytes'):
+                        linked[row] = cell['path']
+        return linked
+
     def _group_of(self, row: int) -> int:
         return bisect.bisect_right(self.starts, row) - 1
 

@@ -21,9 +21,9 @@ _CONTROL = re.compile('[\x00-\x08]')
 _NOT_TEXT = 'this is not text. Save the list as plain text or CSV, in UTF-8.'
 
 
-def read_text(path: str) -> str:
+def read_text(path: str, limit: int = MAX_TEXT_BYTES) -> str:
     """The content of a UTF-8 or Windows-1252 file, or of UTF-16 or UTF-32 with a BOM."""
-    data = read_bytes(path, 'list', MAX_TEXT_BYTES, 'Check ann_file and data_root.')
+    data = read_bytes(path, 'list', limit, 'Check ann_file and data_root.')
     # A list of paths is not prose, so only whether the bytes are valid counts, not how they look.
     found = charset_normalizer.from_bytes(
         data, steps=1, chunk_size=1, threshold=math.inf, cp_isolation=_ENCODINGS
@@ -35,13 +35,13 @@ def read_text(path: str) -> str:
     return str(found)
 
 
-def read_lines(path: str) -> Iterator[str]:
+def read_lines(path: str, limit: int = MAX_TEXT_BYTES) -> Iterator[str]:
     """Trimmed lines. Leading tabs stay, since they may stand for empty cells."""
-    return itertools.chain.from_iterable(_blocks(path))
+    return itertools.chain.from_iterable(_blocks(path, limit))
 
 
-def _blocks(path: str) -> Iterator[list[str]]:
-    text = read_text(path).replace('\r\n', '\n').replace('\r', '\n')
+def _blocks(path: str, limit: int) -> Iterator[list[str]]:
+    text = read_text(path, limit).replace('\r\n', '\n').replace('\r', '\n')
     start, number = 0, 1
     while start < len(text):
         end = text.find('\n', start + _BLOCK_CHARS)

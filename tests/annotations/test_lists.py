@@ -11,7 +11,7 @@ from hypothesis import strategies as st
 from mmdata_ext.annotations.index import FileIndex
 from mmdata_ext.annotations.labels import camera_number
 from mmdata_ext.annotations.readers import read as read_spec
-from mmdata_ext.annotations.readers.list_files import MAX_XML_BYTES
+from mmdata_ext.annotations.readers.list_xml import MAX_XML_BYTES
 from mmdata_ext.annotations.request import Request
 from mmdata_ext.annotations.spec import DatasetSpec
 from mmdata_ext.detect import describe
@@ -116,6 +116,7 @@ def test_the_disk_settles_accents_and_comments(read, tmp_path):
         ('path,camera,id\na.jpg 1 2\n', 'line 1: .*as a header'),
         ('a.jpg 1 2,\n', 'line 1: the camera'),
         ('a.jpg,Ann|Bo\n', 'line 1: .*several labels'),
+        ('path,id,x,y,w,h\na.jpg,1,5,5,1.200,900\n', 'line 2: .*may be 1200'),
         ('a.jpg 1 2 3\n', 'line 1: too many'),
         ('a.jpg Ann Lee\n', 'line 1: too many'),
         ('path id\na.jpg Person 1\n', 'line 2: .*more fields than the header'),
@@ -180,7 +181,11 @@ WORDS = st.text('abé7 ,;"\'#', max_size=5).map(lambda text: ' '.join(f'a{text}z
 
 @quick
 @given(
-    st.lists(st.tuples(WORDS.map('d/{}.png'.format), WORDS, st.integers(0, 99)), min_size=1),
+    st.lists(
+        st.tuples(WORDS.map('d/{}.png'.format), WORDS, st.integers(0, 99)),
+        min_size=1,
+        unique_by=lambda row: row[0],
+    ),
     st.sampled_from(',;\t'),
     st.sampled_from(['utf-8', 'utf-8-sig', 'utf-16', 'cp1252']),
     st.sampled_from([csv.QUOTE_MINIMAL, csv.QUOTE_ALL]),

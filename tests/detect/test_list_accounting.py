@@ -84,7 +84,9 @@ QUESTIONS = {
     'damaged.csv': ['path,label', 'a/1.jpg,a,b'],
     'train_test_split.txt': ['11 0', '12 1'],
     'test.txt': ['a/1.jpg', 'b/1.jpg'],
-    'metadata.jsonl': ['{"file_name": "a/1.jpg", "label": "p"}'],
+    'metadata.jsonl': [
+        f'{{"file_name": "{n}.jpg", "label": {n[2]}}}' for n in ('a/1', 'a/2', 'b/1')
+    ],
 }
 
 

@@ -338,8 +338,8 @@ def test_boxes_in_another_form_are_refused(box, message, tmp_path):
     zebras(tmp_path, 'id,path,bbox', '{who},a.png,' + box)
     with pytest.raises(DataError, match=message):
         ReIDDataset(data_root=tmp_path, ann_file='df.csv')
-    whole = ReIDDataset(data_root=tmp_path, ann_file='df.csv', columns=dict(box=None))
-    assert whole.read_column('box') is None
+    with pytest.raises(DataError, match=r'line 3: "a\.png" has several labels, "z1", "z2"'):
+        ReIDDataset(data_root=tmp_path, ann_file='df.csv', columns=dict(box=None))
 
 
 WORDS = st.text('abé小7 ,;"\'#', max_size=5).map(lambda text: ' '.join(f'a{text}z'.split()))
@@ -358,7 +358,9 @@ def test_a_table_reads_back_in_any_order_of_columns(
     tmp_path_factory, rows, order, delimiter, encoding, quoting, title
 ):
     rows = [('a', 'az', '', False), ('b', 'bz', '', True), *rows]
-    cells = [(f'd/{p}.png', who, note, 'Test' if t else 'Train') for p, who, note, t in rows]
+    cells = [
+        (f'd/{p}{who}{len(p)}.png', who, note, 'Test' if t else 'Train') for p, who, note, t in rows
+    ]
     text = io.StringIO()
     csv.writer(text, delimiter=delimiter, quoting=quoting).writerows(
         [row[at] for at in order] for row in [('File', 'Seal ID', 'Notes', 'Part'), *cells]
@@ -396,12 +398,6 @@ def test_a_missing_file_is_not_replaced_by_one_of_a_like_name(tmp_path):
     dataset = ReIDDataset(data_root=tmp_path, ann_file='list.txt')
     names = ['x/1.jpg', '002.jpg', '3.jpg']
     assert dataset.read_column('img_path') == [str(tmp_path / name) for name in names]
-
-
-def test_json_is_refused_by_name(tmp_path):
-    write(tmp_path / 'list.json', '[', '["a.jpg", 1],', '["b.jpg", 2]', ']')
-    with pytest.raises(DataError, match='JSON is not read'):
-        ReIDDataset(data_root=tmp_path, ann_file='list.json')
 
 
 def test_a_path_garbled_by_two_encodings_is_a_missing_file(tmp_path):

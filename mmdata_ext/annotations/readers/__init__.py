@@ -15,15 +15,15 @@ from __future__ import annotations
 
 from collections.abc import Callable
 
-import numpy as np
-
 from ...core.columns import Categorical
 from ...core.table import Table
 from ...errors import DataError, check_choice
 from ..index import FileIndex
-from ..labels import plain_spelling
 from ..spec import DatasetSpec, Part
 from . import lists, mot, patterns, songs, stored
+from .lists import is_placeholder
+
+__all__ = ['READERS', 'is_placeholder', 'read']
 
 READERS: dict[str, Callable[[Part, DatasetSpec, FileIndex], Table]] = {
     **patterns.READERS,
@@ -46,11 +46,3 @@ def read(spec: DatasetSpec, index: FileIndex) -> Table:
     if not sum(map(len, tables)):
         raise DataError(f'{index.whole(spec.folder)} holds none of the files that its spec names.')
     return Table.concatenate(tables)
-
-
-def is_placeholder(table: Table, spec: DatasetSpec) -> np.ndarray:
-    """Which rows have a label that stands for nobody in particular."""
-    if 'label' not in table.names or not spec.placeholders:
-        return np.zeros(len(table), bool)
-    known = set(map(plain_spelling, spec.placeholders))
-    return table.stored('label').mapped(lambda name: plain_spelling(name) in known)

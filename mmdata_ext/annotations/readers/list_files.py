@@ -1,4 +1,4 @@
-"""Turn an annotation file into columns of text, with one function for each format."""
+"""The columns of text that every annotation file becomes, and the reader of separated values."""
 
 from __future__ import annotations
 
@@ -7,10 +7,9 @@ import csv
 import itertools
 import re
 from array import array
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
-from xml.parsers import expat
 
 import numpy as np
 
@@ -18,15 +17,15 @@ from ...codecs.images import IMAGE_SUFFIXES, is_image_name
 from ...core.columns import Categorical
 from ...errors import ConfigError, DataError, check_choice, check_count, suggest
 from ...storage import paths
-from ...storage.stores import is_file, stat_of
-from ...storage.text import read_lines, read_text
+from ...storage.stores import is_file
 from ..index import FileIndex
 from ..labels import heading_key
 from ..spec import Part
+from .list_sheets import lines_of
 
 EXPECTED = 'Expected "<path> <identity> [camera]", or a header that names the columns.'
 SEPARATORS = ' ;,|\t'
-MAX_COLUMNS, MAX_XML_BYTES, MAX_XML_DEPTH = 4096, 2**28, 32
+MAX_COLUMNS = 4096
 
 SUFFIX = '(?i:{})'.format('|'.join(map(re.escape, IMAGE_SUFFIXES)))
 FIRST_PATH = re.compile(rf'[^"\'“].*?{SUFFIX}(?=[\s,;|]|$)')
@@ -43,13 +42,28 @@ class NotAList(DataError):
 
 @dataclass
 class TextTable:
-    """The texts of a file by column, and each row's line. With no header, headings are empty."""
+    """The texts of a file by column, and each row's line. With no header, headings are empty.
+
+    Attributes:
+        unit: What ``lines`` counts.
+        uses: The headings that the format itself gives a use, as ``columns`` does.
+        tracks: The heading of the tracks' ids, then those of their attributes.
+        classes: By heading, the name that each text stands for, in the order of the classes.
+        arrays: Columns that are ready: ``bbox``, and a track's ``frame``, ``sequence``, ``track``.
+        doubts: What the user should be warned of, if the file is used.
+    """
 
     path: str
     headings: list[str]
     texts: list[list[str]]
     lines: Sequence[int]
     is_spaced: bool = False
+    unit: str = 'line'
+    uses: dict[str, str] = field(default_factory=dict)
+    tracks: list[str] = field(default_factory=list)
+    classes: dict[str, dict[str, str]] = field(default_factory=dict)
+    arrays: dict[str, Any] = field(default_factory=dict)
+    doubts: list[str] = field(default_factory=list)
     _columns: dict[int, Categorical] = field(default_factory=dict)
 
     def column(self, at: int) -> Categorical:
@@ -76,7 +90,7 @@ class TextTable:
         raise ConfigError(f'{self.path} has no column "{name}". {hint}')
 
     def error(self, problem: str, row: int | np.integer = 0) -> DataError:
-        return DataError(f'{self.path}, line {self.lines[int(row)]}: {problem}')
+        return DataError(f'{self.path}, {self.unit} {self.lines[int(row)]}: {problem}')
 
 
 def unquoted(texts: Sequence[str]) -> list[str]:
@@ -128,14 +142,12 @@ class LineSplitter:
         return None
 
 
-def _read_separated(part: Part, index: FileIndex, folder: str) -> TextTable:
+def read_separated(part: Part, index: FileIndex, folder: str) -> TextTable:
     """Read txt, csv or tsv, by the options ``separator``, ``skip``, ``header``, ``path_first``."""
     path, separator = index.whole(part.file), part.options.get('separator', ' ')
     check_choice("A list's separator", separator, SEPARATORS)
     number = skip = check_count('skip', part.options.get('skip', 0), 0)
-    lines = itertools.islice(
-        index.parsed.pop((path, 'lines'), None) or read_lines(path), skip, None
-    )
+    lines = itertools.islice(index.parsed.pop((path, 'lines'), None) or lines_of(path), skip, None)
     splitter = LineSplitter(separator, bool(part.options.get('path_first')))
     table = TextTable(path, [], [], numbers := array('q'), separator == ' ')
     header: str | None = None
@@ -191,54 +203,3 @@ def _is_row(text: str, part: Part, folder: str) -> bool:
     if part.options.get('path_first') and (path := FIRST_PATH.match(text)):
         return is_file(paths.join(folder, path[0]))
     return any(is_image_name(own.strip('"')) for own in re.split(r'[\s,;|]', text)[1:])
-
-
-def _read_xml(part: Part, index: FileIndex, folder: str) -> TextTable:
-    """Read the attributes of the elements that name an image, as in VeRi-776 and CityFlow."""
-    path, parser, depth = index.whole(part.file), expat.ParserCreate(), 0
-    items: list[Mapping[str, str]] = []
-    lines: list[int] = []
-
-    def refuse(problem: str) -> None:
-        raise DataError(f'{path}, line {parser.CurrentLineNumber}: {problem}. Save it as CSV.')
-
-    def enter(_: str, attributes: Mapping[str, str]) -> None:
-        nonlocal depth
-        if (depth := depth + 1) > MAX_XML_DEPTH:
-            refuse(f'elements are nested more than {MAX_XML_DEPTH} deep')
-        if any(map(is_image_name, attributes.values())):
-            items.append(attributes)
-            lines.append(parser.CurrentLineNumber)
-
-    def leave(_: str) -> None:
-        nonlocal depth
-        depth -= 1
-
-    if (entry := stat_of(path)) and entry.size > MAX_XML_BYTES:
-        refuse(f'XML is read up to {MAX_XML_BYTES >> 20} MiB')
-    parser.StartElementHandler, parser.EndElementHandler = enter, leave
-    parser.EntityDeclHandler = lambda *_: refuse('XML that declares entities is not read')
-    try:
-        parser.Parse(read_text(path).lstrip('\ufeff \r\n'), True)
-    except expat.ExpatError as error:
-        raise DataError(f'{path} is not valid XML: {error}. Fetch it again.') from None
-    names = list(dict.fromkeys(name for item in items for name in item))
-    if len(names) > MAX_COLUMNS:
-        refuse(f'over {MAX_COLUMNS:,} attributes')
-    return TextTable(path, names, [[item.get(n, '') for item in items] for n in names], lines)
-
-
-FORMATS: dict[str, Callable[[Part, FileIndex, str], TextTable]] = {
-    'list': _read_separated,
-    'xml': _read_xml,
-}
-
-
-def read_texts(part: Part, index: FileIndex, folder: str) -> TextTable:
-    """Parse a part's file, once. ``folder`` is where its paths start."""
-    syntax = [part.options.get(name) for name in ('separator', 'skip', 'header', 'path_first')]
-    if (key := (part.file, part.format, str(syntax))) not in index.parsed:
-        index.parsed[key] = FORMATS[part.format](part, index, index.whole(folder))
-    if not len((table := index.parsed[key]).lines):
-        raise NotAList(f'{table.path} lists no images. {EXPECTED}')
-    return table

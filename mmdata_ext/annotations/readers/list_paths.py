@@ -63,8 +63,10 @@ def search_paths(
     table: TextTable, listed: list[str], splits: Categorical, index: FileIndex, folder: str
 ) -> list[str]:
     """Find the one image that each path means. Of several, a split's own folder holds it."""
-    located = []
-    for row, (path, split) in enumerate(zip(listed, splits.tolist())):
+    located: dict[tuple[str, str], str] = {}
+    for row, (path, split) in enumerate(keys := list(zip(listed, splits.tolist()))):
+        if (path, split) in located:
+            continue
         found = [] if paths.is_url(path) else images_meant(index, folder, path)
         if len(found) > 1:
             found = [image for image in found if split in _splits_above(image)] or found
@@ -80,8 +82,8 @@ def search_paths(
                 f'{index.whole(folder)}. Correct the row, or data_prefix.',
                 row,
             )
-        located.append(found[0] if found else path)
-    return located
+        located[path, split] = found[0] if found else path
+    return list(map(located.__getitem__, keys))
 
 
 def _splits_above(image: str) -> set[str | None]:

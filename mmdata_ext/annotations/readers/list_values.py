@@ -121,7 +121,7 @@ def read_names(
 def _numbers_in(text: str, count: int) -> list[float]:
     if _NO_BOX.fullmatch(text):
         return [np.nan] * count
-    bare = re.sub(r'np\.\w+|[\[\]();]', ' ', text)
+    bare = re.sub(r'np\.\w+|[\[\]();|]', ' ', text)
     if len(numbers := bare.replace(',', ' ').split()) != count:  # decimal commas
         numbers = bare.replace(',', '.').split()
     if len(numbers) != count or re.fullmatch(r'[1-9]\d?,\d{3}', text):  # a thousand, or not?
@@ -129,10 +129,22 @@ def _numbers_in(text: str, count: int) -> list[float]:
     return list(map(float, numbers))
 
 
+def _refuse_thousands(table: TextTable, places: Sequence[int]) -> None:
+    """Among whole numbers, 1.200 may be a spreadsheet's 1200."""
+    dotted = [(at, text) for at in places for text in table.column(at).texts if '.' in text]
+    if dotted and all(re.fullmatch(r'[1-9]\d?\.\d{3}', text) for _, text in dotted):
+        at, text = dotted[0]
+        problem = f'"{text}" in the box may be {text.replace(".", "")}. Write that, or {text}0.'
+        raise error_at(table, table.column(at), text, problem)
+
+
 def read_boxes(table: TextTable, places: Sequence[int], are_corners: bool) -> np.ndarray | None:
     """(N, 4) as left, top, right and bottom, with NaN where a row has none. None if all do."""
     parts, count = [], 4 // len(places)
-    for column in map(table.column, places):
+    for at, column in zip(places, map(table.column, places)):
+        if table.headings[at] == 'bbox' and 'bbox' in table.arrays:
+            parts.append(table.arrays['bbox'].clip(-1e9, 1e9))
+            continue
         values = []
         for text in column.texts:
             try:
@@ -143,6 +155,7 @@ def read_boxes(table: TextTable, places: Sequence[int], are_corners: bool) -> np
                 raise error_at(table, column, text, problem) from None
         parts.append(np.array(values).clip(-1e9, 1e9)[column.codes])
     boxes = np.hstack(parts)
+    _refuse_thousands(table, places)
     if not (is_given := ~np.isnan(boxes).all(1)).any():
         return None
     if np.nanmax(boxes) <= 1:

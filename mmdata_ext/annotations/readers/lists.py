@@ -16,10 +16,11 @@ from ...core.table import Table
 from ...errors import ConfigError, check_choice, some_of
 from ...storage import paths
 from ..index import FileIndex, as_folder
-from ..labels import free_name
+from ..labels import free_name, plain_spelling
 from ..spec import DatasetSpec, Part
 from ..split_names import split_named
-from .list_files import FORMATS, TextTable, read_texts
+from .list_files import TextTable
+from .list_formats import FORMATS, read_texts
 from .list_paths import listed_paths, require_paths, search_paths
 from .list_values import (
     error_at,
@@ -78,19 +79,52 @@ def read_list(part: Part, spec: DatasetSpec, index: FileIndex) -> Table:
             problem = f'"{listed[row]}" is not like {some_of(part.patterns)}.'
             raise table.error(f'{problem} Correct it, or the layout.', row)
         columns = columns | fields | {name: columns[name] for name in columns.keys() & {'split'}}
+    if 'label' in places:
+        columns |= {name: own for name, own in table.arrays.items() if name != 'bbox'}
     used = {at for own in places.values() for at in own}
     for at, heading in enumerate(table.headings):
         is_declined = heading == 'encounter' and heading in part.columns
         if at not in used and not is_declined and table.column(at).texts != ['']:
             columns.setdefault(free_name(heading or f'column_{at}'), table.column(at))
     listed = [paths.join(start, path) for path in listed] if start else listed
-    rows = Table({'path': Categorical.each(listed)}).with_columns(**columns)
-    return rows.take(np.flatnonzero(~splits.is_in(''))) if '' in splits.texts else rows
+    files = Categorical.of(listed) if len(set(listed)) < len(listed) else Categorical.each(listed)
+    rows, is_read = Table({'path': files}).with_columns(**columns), ~splits.is_in('')
+    if 'label' in places and spec.splitting.rule > 1 and len(files.texts) < len(listed):
+        is_repeat = _repeats(table, rows, is_read & ~is_placeholder(rows, spec))
+        is_read &= ~(is_repeat & bool(table.uses))  # one image, for several objects of one kind
+    return rows if is_read.all() else rows.take(np.flatnonzero(is_read))
+
+
+def is_placeholder(table: Table, spec: DatasetSpec) -> np.ndarray:
+    """Which rows have a label that stands for nobody in particular."""
+    if 'label' not in table.names or not spec.placeholders:
+        return np.zeros(len(table), bool)
+    known = set(map(plain_spelling, spec.placeholders))
+    return table.stored('label').mapped(lambda name: plain_spelling(name) in known)
+
+
+def _repeats(table: TextTable, rows: Table, counts: np.ndarray) -> np.ndarray:
+    """Which rows that count list a whole image again. With another label, that is an error."""
+    is_whole = np.isnan(rows.column('box')[:, 0]) if 'box' in rows.names else True
+    own, labels, files = np.flatnonzero(counts & is_whole), *map(rows.stored, ('label', 'path'))
+    _, firsts, file_of = np.unique(files.codes[own], return_index=True, return_inverse=True)
+    first = np.arange(len(rows))
+    first[own] = own[firsts][file_of]
+    for row in np.flatnonzero(labels.codes != labels.codes[first])[:1]:
+        names = some_of(labels.take(np.array([first[row], row])))
+        problem = f'"{files.texts[files.codes[row]]}" has several labels, {names}, but an image has'
+        raise table.error(f'{problem} one. Keep one of them, or give each a box.', row)
+    return first != np.arange(len(rows))
 
 
 def _read_labels(table: TextTable, at: list[int], part: Part, spec: DatasetSpec) -> Categorical:
     what, is_verbatim = 'identity' if spec.task == 'reid' else 'label', part.options.get('verbatim')
     column = table.column(at[0]) if len(at) == 1 else read_one_hot(table, at)
+    if what == 'label' and len(at) == 1 and (names := table.classes.get(table.headings[at[0]])):
+        named = column.renamed(lambda text: names.get(text, text))
+        if set(named.texts) <= set(names.values()):
+            return named
+        column, is_verbatim = named, True
     if what == 'label' and len(at) == 1 and not is_verbatim:
         refuse_odd_classes(table, column, table.headings[at[0]])
     return read_names(table, column, what, spec.placeholders, bool(is_verbatim) or len(at) > 1)

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import collections
 import contextlib
 import json
+import posixpath
 from typing import Any
 
 from ....core.threads import map_in_threads
@@ -13,8 +13,10 @@ from ....storage import paths
 from ....storage.byte_cache import LARGE_FETCHES
 from ....storage.image_columns import ParquetColumn
 from ....storage.row_files import ParquetFile
+from ....storage.stores import is_file
 from ...index import FileIndex
 from ...spec import Part
+from ..list_records import told_apart
 from .rows import StoredRows, as_texts, existing_blob, matching_files
 
 
@@ -31,21 +33,22 @@ def image_headings(file: ParquetFile) -> list[str]:
 def _holds_bytes(kind: Any) -> bool:
     types = import_extra('pyarrow', 'parquet').types
     if types.is_struct(kind):
-        return any(field.name == 'bytes' and _holds_bytes(field.type) for field in kind)
+        names = {field.name: field.type for field in kind}
+        return names.keys() == {'bytes', 'path'} or (
+            'bytes' in names and _holds_bytes(names['bytes'])
+        )
     return types.is_binary(kind) or types.is_large_binary(kind)
 
 
-def _class_names(file: ParquetFile, heading: str) -> dict[str, str]:
+def class_names(file: ParquetFile, heading: str) -> dict[str, str]:
     with contextlib.suppress(KeyError, TypeError, ValueError):
         feature = json.loads(file.schema.metadata[b'huggingface'])['info']['features'][heading]
-        names = list(map(str, feature['names']))
-        counts = collections.Counter(names)  # ImageNet has two classes called "crane"
-        return {str(at): f'{n} ({at})' if counts[n] > 1 else n for at, n in enumerate(names)}
+        return told_apart(dict(enumerate(feature['names'])))
     return {}
 
 
 def read_parquet(part: Part, root: str, index: FileIndex) -> list[StoredRows]:
-    """The rows of each file, whose paths are ``<file>/<column>/<row>``."""
+    """The rows of each file, whose paths are ``<file>/<column>/<row>``, or a cell's own."""
     image, types = str(part.columns.get('path')), import_extra('pyarrow', 'parquet').types
 
     def read(name: str) -> tuple[ParquetColumn, StoredRows]:
@@ -60,7 +63,10 @@ def read_parquet(part: Part, root: str, index: FileIndex) -> list[StoredRows]:
                 values = values.cast('string') if types.is_temporal(field.type) else values
                 fields[field.name] = as_texts(values.to_pylist())
         rows = [f'{name}/{image}/{row}' for row in range(file.starts[-1])]
-        classes = {heading: _class_names(file, heading) for heading in fields}
+        for row, path in file.linked_files(image).items():
+            near = paths.join(posixpath.dirname(name), path)
+            rows[row] = near if is_file(paths.join(root, near)) else path
+        classes = {heading: class_names(file, heading) for heading in fields}
         return ParquetColumn(file, image), StoredRows(name, rows, fields, classes)
 
     names = matching_files(index, root, part.file, part.format)
