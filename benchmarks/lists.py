@@ -1,4 +1,4 @@
-"""Time and memory to open lists of a million rows: ``python -m benchmarks.lists``."""
+"""Time and memory to open a million rows, and a large COCO file: ``python -m benchmarks.lists``."""
 
 from __future__ import annotations
 
