@@ -50,14 +50,15 @@ def lay_out_data(folder, code, request):
         shutil.copy(excerpt, folder / 'song.wav')
     if 'tracks.txt' in code:
         shutil.copy(request.getfixturevalue('real_data') / 'osnet/osnet_x0_25_msmt17.pth', folder)
+        (clip := folder / 'my_clip').mkdir()
         video = cv2.VideoWriter(
-            str(folder / 'video.mp4'), cv2.VideoWriter.fourcc(*'mp4v'), 10, (400, 40)
+            str(clip / 'clip.mp4'), cv2.VideoWriter.fourcc(*'mp4v'), 10, (400, 40)
         )
         for frame in np.random.default_rng(0).integers(0, 256, (21, 40, 400, 3), np.uint8):
             video.write(frame)
         video.release()
-        rows = [(f, n, n * 16 - 2, 0, 16, 40, 1) for f in range(1, 22) for n in range(25)]
-        np.savetxt(folder / 'tracks.txt', rows, '%d', ',')
+        rows = [(f, n, n * 16 + 1, 1, 16, 40, 1) for f in range(1, 22) for n in range(25)]
+        np.savetxt(clip / 'tracks.txt', rows, '%d', ',')
     if 'my_photos' in code:
         write_identities(folder / 'my_photos')
         shutil.copy(folder / 'my_photos/person00/0.png', folder / 'query.png')
