@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     models.add_model_and_photos(parser)
     parser.add_argument('--neighbours', type=int, help='about the photos that an individual has')
     parser.add_argument('--distance', type=float, help='from 0 to 1: more gives fewer clusters')
-    parser.add_argument('--csv', metavar='FILE', help='save path,cluster')
+    models.add_csv(parser, 'path', 'cluster')
     add_picture(parser, 'the clusters', 'clusters.png')
 
 
@@ -25,7 +25,7 @@ def run(args: argparse.Namespace) -> None:
     found = clusters.cluster(embeddings, args.neighbours, args.distance).tolist()
     sheets.draw_clusters(embeddings.paths, found, args.picture)
     rows = sorted(zip(embeddings.paths, found), key=lambda row: row[1])
-    models.report(args, ('path', 'cluster'), rows, saved=2)
+    models.report(args, rows)
     sizes = list(collections.Counter(found).values())
     print(
         f'{len(rows):,} photo(s) in {len(sizes):,} cluster(s). The largest has {max(sizes):,}, '

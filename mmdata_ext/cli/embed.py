@@ -14,13 +14,10 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
 
 
 def run(args: argparse.Namespace) -> None:
-    from ..inference import Embedder, Embeddings
+    from ..inference import Embedder
 
     if not args.out.lower().endswith('.npz'):
         raise ConfigError(f'--out must end with .npz, but is "{args.out}".')
-    embedder = models.open_model(args, Embedder)
-    if Embeddings.is_in(args.out, 'names'):
-        raise ConfigError(f'{args.out} is a gallery, whose names would be lost. Change --out.')
-    embeddings = embedder.embed(args.photos, args.skip_broken)
+    embeddings = models.open_model(args, Embedder).embed(args.photos, args.skip_broken)
     embeddings.save(args.out)
     print(f'Wrote {len(embeddings):,} × {embeddings.features.shape[1]} features to {args.out}')

@@ -32,6 +32,8 @@ def run(args: argparse.Namespace) -> None:
     if args.photos:
         done = gallery.enroll(args.photos, args.name, args.skip_broken, args.layout)
         print(f'Added {done.added:,}, updated {done.updated:,}, already there {done.skipped:,}.')
+        if done.left_out:
+            print(f'Left out {done.left_out:,} that were removed. --name brings them back.')
     elif args.rename:
         print(f'Renamed {gallery.rename(*args.rename):,} photo(s).')
     elif args.remove:

@@ -16,7 +16,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--strangers', metavar='FOLDER', help='individuals who are not enrolled, for the threshold'
     )
-    parser.add_argument('--csv', metavar='FILE', help='save path,name,similarity')
+    models.add_csv(parser, 'path', 'name', 'similarity')
     add_picture(parser, 'each photo with its match')
 
 
@@ -34,6 +34,6 @@ def run(args: argparse.Namespace) -> None:
     if args.picture:
         sheets.draw_identifications(results, args.picture)
     rows = [(r.path, r.name, r.similarity, r.nearest_path, r.file_state) for r in results]
-    models.report(args, ('path', 'name', 'similarity', 'nearest', ''), rows, saved=3)
+    models.report(args, rows, 'nearest', '')
     named = sum(found.name is not None for found in results)
     print(f'Named {named:,} of {len(results):,} at a threshold of {threshold:.4f}{basis}.')

@@ -11,6 +11,7 @@ import re
 import sys
 import threading
 from collections.abc import Iterator, Sequence
+from typing import Any, TextIO, cast
 
 from .. import __version__, _import_everything
 from ..errors import MMDataError
@@ -77,6 +78,24 @@ def _brief_side_errors(in_full: bool) -> Iterator[None]:
         logging.raiseExceptions, threading.excepthook = before
 
 
+class _Pipe:
+    """An output whose reader may leave, as ``head`` does. The command then finishes in silence."""
+
+    def __init__(self, stream: TextIO) -> None:
+        self._stream = stream
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._stream, name)
+
+    def write(self, text: str) -> int:
+        try:
+            self._stream.write(text)
+            self._stream.flush()
+        except BrokenPipeError:
+            os.dup2(os.open(os.devnull, os.O_WRONLY), self._stream.fileno())
+        return len(text)
+
+
 def _share_the_machine() -> None:
     """Import torch for a command. What the user has set stays, as does a torch that is running."""
     if 'torch' in sys.modules:
@@ -99,7 +118,11 @@ def main(argv: Sequence[str] | None = None) -> int:
     args = build_parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS).parse_args(argv)
     try:
         _share_the_machine()
-        with _brief_side_errors(args.traceback):
+        with (
+            _brief_side_errors(args.traceback),
+            contextlib.redirect_stdout(cast(TextIO, _Pipe(sys.stdout))),
+            contextlib.redirect_stderr(cast(TextIO, _Pipe(sys.stderr))),
+        ):
             _import_everything()
             return args.run(args) or 0
     except KeyboardInterrupt:

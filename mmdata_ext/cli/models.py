@@ -29,6 +29,11 @@ def add_model_and_photos(parser: argparse.ArgumentParser, required: bool = True)
     parser.add_argument('--skip-broken', action='store_true', help='leave out unreadable images')
 
 
+def add_csv(parser: argparse.ArgumentParser, *header: str) -> None:
+    parser.add_argument('--csv', metavar='FILE', help=f'save {",".join(header)}')
+    parser.set_defaults(csv_header=header)
+
+
 def add_threshold(parser: argparse.ArgumentParser) -> None:
     def rate(text: str) -> float:
         return float(text[:-1]) / 100 if text.endswith('%') else float(text)
@@ -53,10 +58,8 @@ def open_model(args: argparse.Namespace, kind: Any) -> Any:
     return kind(args.model, args.config and config_from(args), vars(args).get('batch_size', 64))
 
 
-def report(
-    args: argparse.Namespace, header: Sequence[str], rows: Sequence[Sequence[Any]], saved: int
-) -> None:
-    """Print the rows, and save their first ``saved`` columns in ``--csv``. None is someone new."""
+def report(args: argparse.Namespace, rows: Sequence[Sequence[Any]], *more: str) -> None:
+    """Print the rows, and save them in ``--csv`` without the ``more`` columns at their end."""
     from ..visualization.tables import format_table, write_csv
 
     def shown(cell: Any) -> Any:
@@ -64,9 +67,9 @@ def report(
             return cell.removeprefix(os.path.join(os.getcwd(), ''))
         return round(cell, 4) if isinstance(cell, float) else cell
 
-    rows = [list(map(shown, row)) for row in rows]
+    header, rows = args.csv_header, [list(map(shown, row)) for row in rows]
     if args.csv:
-        write_csv(args.csv, header[:saved], [row[:saved] for row in rows])
-    print(format_table(header, rows, blank='(someone new)'))
+        write_csv(args.csv, header, [row[: len(header)] for row in rows])
+    print(format_table((*header, *more), rows, blank='(someone new)'))
     if written := [path for path in (vars(args).get('picture'), args.csv) if path]:
         print(f'Wrote {" and ".join(written)}')

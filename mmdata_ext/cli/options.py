@@ -18,6 +18,13 @@ if TYPE_CHECKING:
 
     from ..engine import StreamRunner
 
+_INPUTS = ('config', 'checkpoint', 'model', 'gallery', 'strangers', 'calibrate')
+_FILES = {
+    'embed': r'\APK.{28}version\.npy(?!.*names\.npy)(?=.*paths\.npy)(?=.*model\.npy)',
+    'export': r'\A\x08.*\n\x0fdecode_at_least\x12',
+    'import': r'\APK.{0,400}written by mmdata import',
+}
+
 
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('config', help='a config file, or the name of a shipped one')
@@ -104,21 +111,25 @@ def as_flags(arguments: Mapping[str, Any], args: argparse.Namespace) -> str | No
 
 
 def check_outputs(args: argparse.Namespace) -> None:
-    """Before the work starts: no output file may replace an input or another output."""
-    from ..storage.paths import canonical, is_url
+    """Before the work starts: refuse an output that would replace what is not its like."""
+    from ..storage.outputs import REPORT, mark, require_writable
     from ..visualization.sheets import picture_format
 
-    given = vars(args)
+    given, own = vars(args), mark(args.command)
     if given.get('picture'):
         picture_format(args.picture)
-    inputs = given.get('model'), given.get('gallery'), *(given.get('photos') or ())
-    taken = {canonical(path) for path in inputs if path}
-    for path in filter(None, map(given.get, ('picture', 'out', 'csv'))):
-        if is_url(path) or os.path.isdir(path):
-            raise ConfigError(f'Cannot write to {path}. Give the name of a local file.')
-        if canonical(path) in taken:
-            raise ConfigError(f'Writing {path} would replace a file of this command. Rename it.')
-        taken.add(canonical(path))
+    header = ','.join(f'"{name}"' for name in given.get('csv_header', ()))
+    outputs = {
+        'picture': (own, 'a picture'),
+        'csv': (rf'\A{header}\r\n', 'a table'),
+        'report': (REPORT, 'a report'),
+        'out': (_FILES.get(args.command, own), 'a file'),
+    }
+    inputs = [*map(given.get, _INPUTS), *(given.get('photos') or ())]
+    for name, (pattern, kind) in outputs.items():
+        if path := given.get(name):
+            require_writable(path, pattern, f'{kind} of "mmdata {args.command}"', inputs)
+            inputs.append(path)
 
 
 def add_picture(parser: argparse.ArgumentParser, shows: str, default: str | None = None) -> None:

@@ -12,7 +12,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--calibrate', metavar='FOLDER', help='fit the confidence on unseen, labelled photos'
     )
-    parser.add_argument('--csv', metavar='FILE', help='save path,label,confidence')
+    models.add_csv(parser, 'path', 'label', 'confidence')
 
 
 def run(args: argparse.Namespace) -> None:
@@ -23,4 +23,4 @@ def run(args: argparse.Namespace) -> None:
         predictor.calibrate(args.calibrate, skip_broken=args.skip_broken)
     results = predictor.predict(args.photos, args.skip_broken)
     rows = [(found.path, found.label, found.confidence) for found in results]
-    models.report(args, ('path', 'label', 'confidence'), rows, saved=3)
+    models.report(args, rows)

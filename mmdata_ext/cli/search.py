@@ -13,7 +13,7 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('--gallery', required=True, help='a folder, or a file of embed or enroll')
     parser.add_argument('--top', type=int, default=10, help='matches a query; default: %(default)s')
     parser.add_argument('--rerank', action='store_true', help='order by k-reciprocal re-ranking')
-    parser.add_argument('--csv', metavar='FILE', help='save query,rank,similarity,match')
+    models.add_csv(parser, 'query', 'rank', 'similarity', 'match')
     add_picture(parser, 'the matches', 'search.png')
 
 
@@ -26,4 +26,4 @@ def run(args: argparse.Namespace) -> None:
     rows = [
         (query, m.rank, m.similarity, m.path, m.file_state) for query in found for m in found[query]
     ]
-    models.report(args, ('query', 'rank', 'similarity', 'match', ''), rows, saved=4)
+    models.report(args, rows, '')

@@ -59,9 +59,11 @@ def run(args: argparse.Namespace) -> None:
     cfg.load_from = args.checkpoint or cfg.work_dir
     cfg.resume = args.resume and not args.checkpoint
     cfg.test_cfg = {**(cfg.get('test_cfg') or {}), **({'fp16': True} if args.amp else {})}
+    if args.report == '':
+        args.report = Path(cfg.work_dir, 'report.html')
+    options.check_outputs(args)
     with options.running(cfg) as runner:
         metrics = runner.test()
         if args.report is not None and runner.rank == 0:
-            path = Path(args.report or Path(runner.work_dir, 'report.html'))
-            for written in write_report(runner, metrics, path):
+            for written in write_report(runner, metrics, args.report):
                 runner.logger.info(f'Wrote {written}')

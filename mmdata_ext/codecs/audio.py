@@ -64,7 +64,9 @@ def fit_length(audio: np.ndarray, samples: int) -> np.ndarray:
 
 
 @contextlib.contextmanager
-def writing_wav(path: StrPath, rate: int, channels: int) -> Iterator[Callable[[np.ndarray], None]]:
+def writing_wav(
+    path: StrPath, rate: int, channels: int, comment: str = ''
+) -> Iterator[Callable[[np.ndarray], None]]:
     """Yield a function that appends (channels, samples). The file appears only when complete.
 
     It is a plain WAV file, or RF64 if it passes 4 GiB.
@@ -86,6 +88,8 @@ def writing_wav(path: StrPath, rate: int, channels: int) -> Iterator[Callable[[n
                 # soundfile has no name for this command of libsndfile.
                 downgrade = _SFC_RF64_AUTO_DOWNGRADE, soundfile._ffi.NULL, True
                 soundfile._snd.sf_command(sound._file, *downgrade)
+                if comment:
+                    sound.comment = comment
                 yield append
     except MMDataError:
         raise
@@ -94,7 +98,7 @@ def writing_wav(path: StrPath, rate: int, channels: int) -> Iterator[Callable[[n
         raise DataError(f'Cannot write {path} ({reason}). Choose another folder.') from error
 
 
-def write_wav(path: StrPath, audio: np.ndarray, rate: int) -> None:
+def write_wav(path: StrPath, audio: np.ndarray, rate: int, comment: str = '') -> None:
     """Write 32-bit floats, which cannot clip."""
-    with writing_wav(path, rate, len(audio)) as append:
+    with writing_wav(path, rate, len(audio), comment) as append:
         append(audio)

@@ -17,6 +17,7 @@ from tqdm import tqdm
 from ..errors import DataError, warn
 from ..storage.caches import cached
 from ..storage.files import atomic_path, digest
+from ..storage.outputs import mark, require_writable
 from ..storage.paths import canonical
 from ..storage.stores import is_local, open_file, stat_of
 from .audio import fit_length, match_channels, resample_blocks
@@ -45,7 +46,7 @@ def pack_songs(
     """
     for song in songs:
         if out and not song.is_packed:
-            _refuse_foreign(out / f'{song.name}.h5')
+            require_writable(out / f'{song.name}.h5', _mark(song), f'a pack of {song.path}')
     paths = []
     for song in tqdm(songs, 'Packing songs', unit='song', delay=1):
         if song.is_packed:
@@ -93,13 +94,8 @@ def _pack_into(path: Path, recipe: str, build: Callable[[Path], None]) -> None:
             raise DataError(f'Cannot write {path} ({error}). Choose another folder.') from error
 
 
-def _refuse_foreign(path: Path) -> None:
-    attributes = read_attributes(path)
-    if attributes and 'mmdata_version' not in attributes:
-        raise DataError(
-            f'{path} was not written by "mmdata pack", and would be lost. Move it away, or choose '
-            'another --out.'
-        )
+def _mark(song: Song) -> str:
+    return mark('pack', digest(canonical(song.path)))
 
 
 class _Decoded:
@@ -170,6 +166,7 @@ def _pack(song: Song, rate: int, channels: int, sums: Sums, recipe: str, path: P
                 mmdata_version=PACK_VERSION,
                 mmdata_recipe=recipe,
                 mmdata_gain=gain,
+                mmdata_source=np.bytes_(_mark(song)),
             )
             shape, scale = (channels, decoded.samples), np.float32(32767 * gain)
             arrays = {name: pack.create_dataset(name, shape, '<i2') for name in names}

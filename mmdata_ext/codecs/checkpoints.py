@@ -133,17 +133,26 @@ def weights_of(checkpoint: dict[str, Any]) -> dict[str, torch.Tensor]:
     return bare
 
 
+def hub_problem(error: BaseException, advice: str) -> str:
+    """The end of a message about the hub: its own reason, and what to do."""
+    while error.__cause__ and not hasattr(error, 'response'):  # clients add advice of their own
+        error = error.__cause__
+    status = getattr(getattr(error, 'response', None), 'status_code', None)
+    if status == 403 or type(error).__name__ == 'GatedRepoError':
+        advice = 'If the model is gated, accept its terms on its page, and run "hf auth login".'
+    return f'({(str(error).strip().splitlines() or [type(error).__name__])[0]}). {advice}'
+
+
 def locate_weights(source: str) -> str:
-    """A local file for a path, an ``hf://owner/name`` repository or an HTTP URL."""
+    """A local file for a path, an ``hf://owner/name[@revision]`` repository or an HTTP URL."""
     if source.startswith('hf://'):
+        name, _, revision = source.removeprefix('hf://').partition('@')
         hub = import_extra('huggingface_hub', 'hub')
         try:
-            return hub.hf_hub_download(source.removeprefix('hf://'), 'model.safetensors')
+            return hub.hf_hub_download(name, 'model.safetensors', revision=revision or None)
         except Exception as error:
-            raise MissingFileError(
-                f'Cannot get model.safetensors from {source} ({str(error).splitlines()[0]}). '
-                'Check the name, or give the path of a local file.'
-            ) from error
+            problem = hub_problem(error, 'Check the name, or give the path of a local file.')
+            raise MissingFileError(f'Cannot get the weights of {source} {problem}') from error
     if re.match('https?://', source):
         remote = RemoteFile(source.partition('?')[0].rpartition('/')[2], [source])
         downloader = Downloader(cache_dir('weights', digest(source)), public=False)

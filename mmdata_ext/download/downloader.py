@@ -195,10 +195,7 @@ class Downloader:
 
         def build(temporary: Path) -> None:
             if not content_checksum and not self._matches(archive, remote.checksum):
-                warn(
-                    f'{archive} does not have the published checksum. Taking it as a recompressed '
-                    'copy: its own checksums and the shape of its content are checked.'
-                )
+                raise _wrong_checksum(archive, remote.checksum)
             if remote.unpack == 'extract':
                 archives.extract(archive, temporary, remote.max_bytes, top=target.name)
             else:

@@ -46,8 +46,10 @@ def readable_checkpoints(folder: Path) -> list[Saved]:
     return sorted(found)
 
 
-def holds_run(folder: Path, started: float) -> bool:
-    return any(saved.started in (started, 0.0) for saved in readable_checkpoints(folder))
+def leading_to(folder: Path, started: float, step: int) -> set[Path]:
+    """The checkpoints of the run that ``started`` then, up to this step."""
+    found = readable_checkpoints(folder)
+    return {own.path for own in found if own.started in (started, 0.0) and 0 < own.step <= step}
 
 
 def latest_checkpoint(folder: str | os.PathLike) -> Path | None:

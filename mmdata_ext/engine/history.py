@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any
 
 import numpy as np
@@ -36,6 +36,12 @@ def place_of(dataset: Any) -> str:
     prefix = getattr(dataset, 'data_prefix', {}).get('img_path')
     places = getattr(dataset, 'data_root', ''), getattr(dataset, 'ann_file', ''), prefix
     return digest(*(canonical(place or '') for place in places))
+
+
+def _name_digests(home: str, names: Iterable[Any]) -> np.ndarray:
+    plain = (plain_spelling(str(name)) for name in names)
+    texts = (f'{home * any(map(str.isdigit, name))}/{name}' for name in plain)
+    return np.array([content_digest(ascii(text).encode()) for text in texts], np.uint64)
 
 
 class History:
@@ -85,9 +91,12 @@ class History:
         """A name with a digit, such as ``17`` or ``dog3``, means somebody only in its own data."""
         place = place_of(dataset)
         home = next((own['name'] for own in reversed(self.data) if own['place'] == place), place)
-        plain = (plain_spelling(str(name)) for name in names)
-        texts = (f'{home * any(map(str.isdigit, name))}/{name}' for name in plain)
-        return np.array([content_digest(ascii(text).encode()) for text in texts], np.uint64)
+        return _name_digests(home, names)
+
+    def may_know(self, names: Collection[Any]) -> np.ndarray:
+        """Whether each name is that of a trained identity, in any of the model's data."""
+        homes = {'', *(own[key] for own in self.data for key in ('name', 'place'))}
+        return np.any([self.has('identities', _name_digests(home, names)) for home in homes], 0)
 
     def unseen_rows(self, dataset: Any, key: str) -> tuple[np.ndarray | None, dict[str, int]]:
         """The indices that a score may count (None for all), and the numbers left out."""

@@ -29,6 +29,8 @@ from ..errors import ConfigError, MMDataError
 from ..models.weights import load_all_weights, pretrained_last
 from ..registry import HOOKS, LOOPS, RUNNERS, register, type_of
 from ..storage.files import atomic_path
+from ..storage.outputs import mark
+from ..storage.paths import canonical
 from ..stream.config import build_dataset
 from . import loaders
 from .checkpoints import (
@@ -37,7 +39,7 @@ from .checkpoints import (
     choose_start,
     fill_in,
     find_checkpoint,
-    holds_run,
+    leading_to,
     open_questions,
 )
 from .config import check_length, fill_input_size, give_optimizer, safe_to_save, set_formatting
@@ -53,7 +55,14 @@ from .scoring import check_evaluation, note_training_data, plan_evaluation, refu
 from .several_sets import SeveralSetsLoop, several_sets
 from .specs import RunData
 from .stopping import RunGuard
-from .work_folder import clear_unfinished_saves, occupying, set_aside, write_metrics, write_specs
+from .work_folder import (
+    check_files,
+    clear_unfinished_saves,
+    occupying,
+    set_aside,
+    write_metrics,
+    write_specs,
+)
 
 _runners_by_time: Counter[str] = Counter()
 
@@ -111,6 +120,7 @@ class StreamRunner(Runner):
     def dump_config(self) -> None:
         """Not while the runner is built: the work folder's copy may still be another run's."""
         if self._is_built:
+            self.cfg.written_by = mark('train')
             set_formatting(self.cfg, True)
             super().dump_config()
             set_formatting(self.cfg, False)
@@ -171,7 +181,7 @@ class StreamRunner(Runner):
         with contextlib.suppress(MMDataError):  # loading reports it, if it comes to that
             start = self._checkpoint_to_start_from()
         self._open_data(start)
-        if start and self._train_loop is None:
+        if start and (start.resumes or self._train_loop is None):
             model = as_trained(model, start.checkpoint)
         if open_questions(model):
             if isinstance(self._train_dataloader, dict):
@@ -274,9 +284,11 @@ class StreamRunner(Runner):
         saved = {work_dir: [], **dict(h.saved_files(self.work_dir) for h in saving_hooks(self))}
         for folder, checkpoints in saved.items():
             clear_unfinished_saves(folder)
-            if not (self._resume and holds_run(folder, self.started)):
-                set_aside(folder, checkpoints, folder / config_name(self))
-        self.dump_config()
+            kept = leading_to(folder, self.started, self.iter) if self._resume else set()
+            if (others := set(checkpoints) - kept) or not kept:
+                set_aside(folder, others, folder / config_name(self))
+        if canonical(self.cfg.filename or '') != canonical(work_dir / config_name(self)):
+            self.dump_config()
         write_specs(work_dir, self.data.specs.values())
 
     def resume(self, filename: str, *args: Any, **kwargs: Any) -> None:
@@ -315,8 +327,10 @@ class StreamRunner(Runner):
             super().save_checkpoint(str(temporary.parent), temporary.name, *args, **kwargs)
 
     def train(self) -> torch.nn.Module:
+        folder = Path(self.work_dir)
+        from_rank_zero(lambda: check_files(folder, folder / config_name(self)))
         with contextlib.ExitStack() as held:
-            from_rank_zero(lambda: held.enter_context(occupying(Path(self.work_dir))))
+            from_rank_zero(lambda: held.enter_context(occupying(folder)))
             held.callback(self._guard.release_signal)
             if self._train_loop is not None:
                 refuse_test_data(self.train_dataloader.dataset)
@@ -334,6 +348,7 @@ class StreamRunner(Runner):
         return model
 
     def test(self) -> dict:
+        from_rank_zero(lambda: check_files(Path(self.work_dir)))
         metrics = super().test()
         self._write_metrics()
         return metrics

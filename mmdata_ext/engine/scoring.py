@@ -8,10 +8,11 @@ from typing import Any
 
 from mmengine.runner import BaseLoop
 
+from ..annotations.labels import plain_spelling
 from ..annotations.split_names import splits_mentioned
 from ..annotations.splitter import TEST_SPLITS
 from ..datasets.foreign import classes_of
-from ..errors import ConfigError, inform, warn
+from ..errors import ConfigError, inform, some_of, warn
 from .config import leaf_datasets
 from .history import datasets_in, digests_of
 from .loops import StreamTestLoop, StreamValLoop
@@ -96,20 +97,15 @@ def check_evaluation(runner: Any, loop: Any, key: str, learnt: Sequence[Any] | N
 
 
 def _compare_classes(learnt: Sequence[Any] | None, dataset: Any, loader_key: str) -> None:
-    """A name at another number is a certain fault. An unknown one may be a synonym."""
+    """Refuse a label that has one name in the data and another in the model."""
     known, names = (list(map(str, each or ())) for each in (learnt, classes_of(dataset)))
-    differing = [
-        (label, name) for label, name in enumerate(names) if known[label : label + 1] != [name]
-    ]
-    if not known or not differing:
-        return
-    moved = [(label, name) for label, name in differing if name in known]
-    label, name = (moved or differing)[0]
-    in_model = f'"{known[label]}"' if label < len(known) else 'no class'
-    message = (
-        f'In {loader_key}, the label {label} is "{name}", but to the model it is {in_model}. '
-        "Give that dataset the training set's list, as metainfo=dict(classes=[...])."
-    )
-    if moved:
-        raise ConfigError(message)
-    warn(message)
+    for label, name in enumerate(names if known else ()):
+        own = known[label] if label < len(known) else None
+        if plain_spelling(name) == plain_spelling(own or '') and (name == own or name not in known):
+            continue
+        if name in known or (own and str(label) not in (name, own)):
+            raise ConfigError(
+                f'In {loader_key}, the label {label} is "{name}", but to the model it is '
+                f'{some_of([own]) if own else "no class"}. Give that dataset the training '
+                "set's names: rename or remove this class, or set metainfo=dict(classes=[...])."
+            )

@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import numbers
+import shutil
 import time
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -16,11 +17,15 @@ import torch
 
 from ..errors import TrainingError, inform, warn
 from ..storage.files import lock, remove, write_text
+from ..storage.outputs import mark, require_writable
 
 EARLIER = 'earlier'
 PATIENCE_SECONDS = 8.0  # the workers of a killed run hold its lock until they notice
 
 _RESULTS = ('metrics.json', 'report.html', 'last_checkpoint')
+_METRICS = r'\A\{(\n  "[^\n]*": -?\d+[.e][-+\de]*,?)*\n?\}\n\Z'
+_SPEC = r'\A\{\n  "version": \d+,\n  "task"'
+_DUMP = mark('train') + r"|\nlauncher = '\w+'\n.*\nwork_dir = "  # ours, or any MMEngine job's
 
 
 @contextlib.contextmanager
@@ -43,8 +48,17 @@ def clear_unfinished_saves(folder: Path) -> None:
             remove(path)
 
 
+def check_files(folder: Path, config: Path | None = None) -> None:
+    """Refuse a folder whose own file has the name of a result, or of a new run's ``config``."""
+    require_writable(folder / 'metrics.json', _METRICS, "a run's metrics")
+    if config is not None:
+        require_writable(config, _DUMP, "a run's copy of its config")
+        for path in folder.glob('dataset_spec*.json'):
+            require_writable(path, _SPEC, "a run's spec")
+
+
 def set_aside(folder: Path, checkpoints: Iterable[Path], config: Path) -> None:
-    """Move a run's checkpoints, results and config into ``earlier/``. Logs have their own names."""
+    """Move checkpoints and results into ``earlier/``, with a copy of the config. Logs stay."""
     files = [path for path in (*checkpoints, *(folder / n for n in _RESULTS)) if path.is_file()]
     if not files:
         return
@@ -52,8 +66,10 @@ def set_aside(folder: Path, checkpoints: Iterable[Path], config: Path) -> None:
     names = itertools.chain([ended], (f'{ended}_{number}' for number in itertools.count(1)))
     home = next(path for name in names if not (path := folder / EARLIER / name).exists())
     home.mkdir(parents=True)
-    for path in files + [config] * config.is_file() + list(folder.glob('dataset_spec*.json')):
+    for path in files + list(folder.glob('dataset_spec*.json')):
         path.rename(home / path.name)
+    if config.is_file():
+        shutil.copy2(config, home)
     inform(f'Moved the files of an earlier run to {home}. To go on with a run, pass --resume.')
 
 

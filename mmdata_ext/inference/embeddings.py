@@ -14,15 +14,15 @@ import numpy as np
 
 from ..core.threads import map_in_threads
 from ..engine.recipe import differing_steps
-from ..errors import ConfigError, DataError, MissingFileError, MMDataError, warn
+from ..errors import ConfigError, DataError, MissingFileError, warn
 from ..storage.files import StrPath, atomic_path
 from ..storage.paths import is_url
 from ..storage.stores import is_file, open_file
-from .photos import Photo, digest_of, is_in_memory
+from .photos import Photo, is_in_memory
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
-_TEXT_COLUMNS = ('paths', 'digests', 'names')
+_TEXT_COLUMNS = ('paths', 'digests', 'names', 'read_names')
 
 
 @dataclasses.dataclass(frozen=True)
@@ -36,6 +36,8 @@ class Embeddings:
         preprocessing: The steps from a file to the network, as JSON. Older files lack it.
         digests: A hash of each file when it was embedded. Older files lack them.
         names: Who each photograph shows, in a gallery.
+        read_names: The name that each one's place gave it, if that is known.
+        corrections: By the hash of a name or of a file, the name that it gets. Empty is removed.
     """
 
     paths: list[str]
@@ -44,9 +46,15 @@ class Embeddings:
     preprocessing: str | None = None
     digests: list[str] | None = None
     names: list[str] | None = None
+    read_names: list[str] | None = None
+    corrections: dict[str, str] | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    def texts(self) -> dict[str, Any]:
+        """Copies of ``paths``, ``digests``, ``names`` and ``read_names``, empty where unknown."""
+        return {name: list(vars(self)[name] or [''] * len(self)) for name in _TEXT_COLUMNS}
 
     def take(self, rows: Sequence[int] | np.ndarray) -> Embeddings:
         """These rows alone."""
@@ -63,11 +71,8 @@ class Embeddings:
         def state(row: int) -> str:
             if not self.digests or not self.digests[row] or is_in_memory(self.paths[row]):
                 return ''
-            try:
-                now = digest_of(Photo(self.paths[row]).read())
-            except MMDataError:
-                return 'missing'
-            return '' if now == self.digests[row] else 'changed'
+            now = Photo(self.paths[row]).digest()
+            return '' if now == self.digests[row] else 'changed' if now else 'missing'
 
         rows = sorted(set(rows))
         states = {row: found for row, found in zip(rows, map_in_threads(state, rows)) if found}
@@ -87,10 +92,12 @@ class Embeddings:
             raise DataError(f'Some embeddings are NaN or infinite, so {path} is not written.')
         arrays = {name: value for name, value in vars(self).items() if value is not None}
         arrays |= {name: np.array(arrays[name], str) for name in _TEXT_COLUMNS if name in arrays}
+        if self.corrections is not None:
+            arrays['corrections'] = json.dumps(self.corrections)
         with atomic_path(path, locked) as temporary, temporary.open('wb') as file:
             if os.path.isfile(path):
                 shutil.copymode(path, temporary)  # a private gallery stays private
-            np.savez(file, version=FORMAT_VERSION, **arrays)
+            np.savez(file, version=1 if self.names is None else FORMAT_VERSION, **arrays)
 
     @classmethod
     def load(cls, path: StrPath) -> Embeddings:
@@ -127,7 +134,9 @@ class Embeddings:
         preprocessing = str(stored['preprocessing']) if 'preprocessing' in stored else None
         if not all(isinstance(step, dict) for step in json.loads(preprocessing or '[]')):
             raise ValueError('the preprocessing is not a list of steps')
+        corrections = json.loads(str(stored['corrections'])) if 'corrections' in stored else None
         return cls(
+            corrections=corrections and {key: str(name) for key, name in corrections.items()},
             features=features.astype(np.float32, copy=False),
             model=str(stored['model']),
             preprocessing=preprocessing,
@@ -135,13 +144,13 @@ class Embeddings:
         )
 
     @staticmethod
-    def is_in(path: StrPath, array: str = 'features') -> bool:
-        """Whether this is a file of embeddings that has the ``array``, whatever its name."""
+    def is_in(path: StrPath) -> bool:
+        """Whether this is a file of embeddings, whatever its name."""
         if not is_file(path):
             return False
         try:
             with open_file(path) as file, zipfile.ZipFile(file) as archive:
-                return f'{array}.npy' in archive.namelist()
+                return 'features.npy' in archive.namelist()
         except zipfile.BadZipFile:
             return False
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import collections
 import contextlib
 import dataclasses
+import itertools
 import time
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from pathlib import Path
 
 import numpy as np
 
-from ..errors import ConfigError, DataError, MissingFileError, suggest, warn
+from ..core.threads import map_in_threads
+from ..errors import ConfigError, DataError, MissingFileError, some_of, suggest, warn
 from ..evaluation.similarity import nearest
 from ..models.heads.strangers import check_rate
 from ..storage.files import StrPath, lock
@@ -19,10 +21,10 @@ from ..storage.paths import absolute, canonical, is_url
 from ..storage.stores import stat_of
 from .embedder import Embedder
 from .embeddings import Embeddings
-from .enrolment import Enrolment, Entry, merge
+from .enrolment import Enrolment, Entry, settle, with_corrections, with_new
 from .matches import check_searchable
 from .naming import clean_name, name_of_folder, name_photos
-from .photos import Images, whole_path
+from .photos import Images, Photo, whole_path
 from .thresholds import FALSE_ACCEPT_RATE, check_threshold, threshold_above, thresholds_of
 
 SAVE_EVERY_SECONDS = 15.0
@@ -98,22 +100,32 @@ class Gallery:
         Args:
             images: As for ``Embedder.embed``.
             names: One name for all, or one for each item of ``images``. By default, those that
-                training reads. A name that is given also corrects an enrolled photograph's.
+                training reads. A name that is given also corrects an enrolled photograph's, and
+                brings back one that was removed.
             skip_broken: Leave out, with a warning, the files that cannot be read.
             layout: In place of ``names``, where the name is in a path, as in ``'{identity}_*'``.
         """
         self._require_local()
         embedder, named = self.embedder, name_photos(images, names, layout)
-        known = frozenset(present.digests or ()) if (present := self._refresh()) else frozenset()
-        total, pending = Enrolment(), []
-        due = time.monotonic() + SAVE_EVERY_SECONDS
+        before, total, is_named = self._entries_so_far(), Enrolment(), names is not None
+        if isinstance(names, str):
+            _refuse_to_merge(before, named)
+        known = {*(before.digests or ()), *(() if is_named else before.corrections or ())}
+        seen: list[Entry] = []
+        saved, due = 0, time.monotonic() + SAVE_EVERY_SECONDS
+
+        def add(entries: Embeddings) -> Embeddings:
+            after = with_new(entries, seen[saved:], is_named)
+            total.added += len(after) - len(entries)
+            return after
+
         for photo, digest, features in embedder.run(list(named), skip_broken, known):
-            pending.append(Entry(photo.path, digest, named[photo], features))
+            seen.append(Entry(photo.path, digest, named[photo], features))
             if (start := time.monotonic()) >= due:
-                self._add(pending, names is not None, total)
-                pending, spent = [], time.monotonic() - start
+                self._change(add)
+                saved, spent = len(seen), time.monotonic() - start
                 due = time.monotonic() + max(SAVE_EVERY_SECONDS, SAVE_SPACING * spent)
-        self._add(pending, names is not None, total)
+        self._change(lambda entries: settle(add(entries), before, seen, is_named, total))
         if total.conflicts:
             path, name = total.conflicts[0]
             warn(
@@ -123,24 +135,26 @@ class Gallery:
         return total
 
     def rename(self, old: str, new: str) -> int:
-        """Give the photographs of one name another, which may be in use. Returns their number."""
+        """Give a name's photographs, and its later ones, another name. Returns their number."""
         new = clean_name(new)
         with self._locked():
             entries, old = self.entries, clean_name(old)
             if old not in (names := entries.names or []):
                 raise ConfigError(f'{self.path} has no name "{old}". {_suggest(old, names)}')
             renamed = [new if name == old else name for name in names]
-            self._save(dataclasses.replace(entries, names=renamed))
+            self._save(with_corrections(dataclasses.replace(entries, names=renamed), {old: new}))
         return names.count(old)
 
     def remove(self, *names_or_files: StrPath) -> int:
-        """Remove all photographs of each name, or single files. Returns their number."""
+        """Remove all photographs of each name, or single files, for good. Returns their number."""
         with self._locked():
             entries = self.entries
             names, paths = np.array(entries.names, str), np.array(entries.paths, str)
-            gone = np.zeros(len(entries), bool)
+            gone, gone_names = np.zeros(len(entries), bool), {}
             for given in map(str, names_or_files):
-                if not (rows := names == clean_name(given)).any():
+                if (rows := names == clean_name(given)).any():
+                    gone_names[clean_name(given)] = ''
+                else:
                     rows = np.isin(paths, [absolute(given), canonical(given)])
                 if not rows.any():
                     raise ConfigError(
@@ -148,7 +162,8 @@ class Gallery:
                         f'{_suggest(given, names.tolist())}'
                     )
                 gone |= rows
-            self._save(entries.take(np.flatnonzero(~gone)))
+            digests = filter(None, itertools.compress(entries.digests or (), gone))
+            self._save(with_corrections(entries, gone_names, digests).take(np.flatnonzero(~gone)))
         return int(gone.sum())
 
     def threshold(
@@ -159,7 +174,7 @@ class Gallery:
         """The similarity that this share of strangers reaches, in a gallery of this size.
 
         It comes from ``strangers``, photographs of individuals who are not enrolled; else from the
-        model's calibration; else from how alike the gallery's different names are.
+        model's calibration; else from the gallery's names that the model was not trained on.
         """
         check_rate(false_accept_rate)
         if strangers is not None:
@@ -167,7 +182,7 @@ class Gallery:
         entries = self.entries
         check_searchable(entries, entries)
         if self._thresholds is None:
-            self._thresholds = thresholds_of(self.embedder.model, entries)
+            self._thresholds = thresholds_of(self.embedder, entries)
         return self._thresholds(false_accept_rate)
 
     def identify(
@@ -246,14 +261,26 @@ class Gallery:
         entries.save(canonical(self.path), locked=True)
         self._hold(entries, stat_of(self.path))
 
-    def _add(self, new: Iterable[Entry], relabel: bool, total: Enrolment) -> None:
-        weights, preprocessing = self.embedder.weights_hash, self.embedder.recipe.preprocessing
+    def _entries_so_far(self) -> Embeddings:
+        nobody = Embeddings([], np.empty((0, 0), np.float32), self.embedder.weights_hash, names=[])
+        return nobody if (entries := self._refresh()) is None else entries
+
+    def _change(self, change: Callable[[Embeddings], Embeddings]) -> None:
         with self._locked():
-            before = self._refresh()
-            if before is None:
-                before = Embeddings([], np.empty((0, 0), np.float32), weights, names=[])
-            if after := merge(before, new, relabel, total):
-                self._save(dataclasses.replace(after, preprocessing=preprocessing))
+            after = change(before := self._entries_so_far())
+            if after.texts() != before.texts():
+                stated = self.embedder.recipe.preprocessing
+                self._save(dataclasses.replace(after, preprocessing=stated))
+
+
+def _refuse_to_merge(gallery: Embeddings, photos: Iterable[Photo]) -> None:
+    name_of = dict(zip(gallery.digests or (), gallery.names or ()))
+    digests = map_in_threads(Photo.digest, photos) if name_of else ()
+    if len(names := {name_of[own] for own in digests if own and own in name_of}) > 1:
+        raise ConfigError(
+            f'These photographs are enrolled as {some_of(sorted(names))}, which one name would '
+            'merge for good. Leave out --name, give fewer photographs, or use --rename OLD NEW.'
+        )
 
 
 def _suggest(name: str, names: Iterable[str]) -> str:

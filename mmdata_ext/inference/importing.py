@@ -16,6 +16,7 @@ from ..models.backbones.osnet import osnet_arguments
 from ..models.weights import read_weights
 from ..registry import MODELS
 from ..storage.files import StrPath, atomic_path
+from ..storage.outputs import mark
 
 
 def import_weights(
@@ -52,7 +53,11 @@ def import_weights(
         dict(type='mmdata_ext.PackBatch'),
     ]
     cfg = dict(model=config, test_dataloader=dict(dataset=dict(pipeline=pipeline)))
-    record = {'version': FORMAT_VERSION, 'recipe': record_recipe(cfg, model, {}, None)}
+    record = {
+        'by': mark('import'),
+        'version': FORMAT_VERSION,
+        'recipe': record_recipe(cfg, model, {}, None),
+    }
     with atomic_path(path) as temporary, temporary.open('wb') as file:
         torch.save({'meta': {META_KEY: record}, 'state_dict': model.state_dict()}, file)
     return backbone

@@ -33,10 +33,11 @@ from ..engine.recipe import (
     loading_steps,
     point_out_differences,
 )
-from ..errors import ConfigError, DataError, MissingFileError, check_count, warn
+from ..errors import ConfigError, DataError, MissingFileError, check_count, inform, warn
 from ..models import ImagePreprocessor
 from ..registry import DATASETS, type_of
 from ..storage.files import StrPath
+from ..storage.outputs import holds, mark
 from ..stream.config import build_dataset
 from ..transforms import LoadImages, Pipeline
 from .photos import Photo, digest_of
@@ -141,6 +142,9 @@ class TrainedModel:
         def load(photo: Photo) -> tuple[Photo, str, Batch | None] | None:
             try:
                 digest = digest_of(content := photo.read())
+                if photo.storage and holds(content[:200], mark('')):
+                    inform(f'Left out {photo.path}, which a command has drawn.')
+                    return None
                 return photo, digest, None if digest in known else self.prepare(photo, content)
             except (DataError, MissingFileError) as error:
                 if not skip_broken:
@@ -148,8 +152,10 @@ class TrainedModel:
                         f'{error} To leave such files out, pass --skip-broken.'
                     ) from None
                 warn(f'Skipped: {error}')
+                broken.append(photo)
                 return None
 
+        broken: list[Photo] = []
         count, loaded = 0, filter(None, map_in_threads(load, photos))
         with tqdm(
             total=len(photos), desc='Reading', unit='image', leave=False, disable=None
@@ -165,8 +171,8 @@ class TrainedModel:
             raise DataError(
                 f'None of the {len(photos)} images can be read, such as {photos[0].path}.'
             )
-        if count < len(photos):
-            warn(f'Skipped {len(photos) - count} of {len(photos)} images.')
+        if broken:
+            warn(f'Skipped {len(broken)} of {len(photos)} images.')
 
     def answer(self, module: Any, inputs: torch.Tensor) -> torch.Tensor:
         """The outputs for normalised images in plain torch, from ``model`` or a copy of it."""

@@ -14,7 +14,7 @@ from ..annotations.spec import Splitting, as_texts
 from ..datasets.opening import read_all_splits, saved_spec
 from ..detect.folders import NoLabels
 from ..detect.levels import DATE
-from ..errors import ConfigError, DataError, warn
+from ..errors import ConfigError, DataError
 from ..storage.paths import absolute, join
 from .photos import Images, Photo, photos_in, split_images, whole_path
 
@@ -109,5 +109,8 @@ def _by_paths(photos: list[Photo], layout: Sequence[str]) -> dict[Photo, str]:
         named[photo] = clean_name(name)
         homes.add((name, photo.path.rpartition(f'/{name}/')[0]))
     if not layout and len(homes) > len(set(named.values())):
-        warn("Some names join several folders. For a folder higher up: --layout '{identity}/*/*'.")
+        raise ConfigError(
+            "Some names would join several folders. If that is right, add --layout '{identity}/*'. "
+            "For a folder higher up, add --layout '{identity}/*/*'."
+        )
     return named

@@ -15,7 +15,7 @@ import torch
 from PIL import Image, ImageOps
 
 from ..codecs.images import MAX_IMAGE_BYTES, find_images
-from ..errors import ConfigError, DataError, MissingFileError
+from ..errors import ConfigError, DataError, MissingFileError, MMDataError
 from ..storage.files import StrPath
 from ..storage.paths import absolute, join
 from ..storage.storage import Storage, locate
@@ -48,6 +48,13 @@ class Photo:
         except (OSError, ValueError) as error:
             raise DataError(f'Cannot read {self.path}: {error}.') from error
         return encoded.getvalue()
+
+    def digest(self) -> str:
+        """A hash of what it holds now. Empty if it cannot be read."""
+        try:
+            return digest_of(self.read())
+        except MMDataError:
+            return ''
 
 
 OneImage = StrPath | bytes | np.ndarray | torch.Tensor | Image.Image | Photo

@@ -25,9 +25,12 @@ from ..codecs.audio import (
 )
 from ..codecs.audio_files import Sound, open_audio
 from ..errors import ConfigError, DataError, MissingFileError
+from ..storage.digests import file_digests
 from ..storage.files import StrPath
+from ..storage.outputs import mark, require_writable
 from ..storage.paths import absolute, canonical, join
-from ..storage.stores import is_folder, is_local, walk_files
+from ..storage.storage import Storage
+from ..storage.stores import is_folder, walk_files
 
 _CORE_SECONDS = 10
 _OVERLAP_SECONDS = 1
@@ -108,14 +111,12 @@ def _stem_paths(model: Any, folder: StrPath) -> list[Path]:
     return [Path(folder) / f'{source.replace(os.sep, "_")}.wav' for source in model.sources]
 
 
-def _refuse_to_overwrite(songs: Iterable[StrPath], stems: Iterable[Path]) -> None:
-    def identity(path: StrPath) -> tuple[int, int]:
-        return (status := os.stat(path)).st_dev, status.st_ino
-
-    taken = {identity(stem) for stem in stems if stem.exists()}
-    for song in songs:
-        if is_local(song) and os.path.exists(song) and identity(song) in taken:
-            raise ConfigError(f'A stem would overwrite {song}. Choose another --out.')
+def _checked_mark(song: StrPath, stems: Iterable[Path], songs: Sequence[StrPath]) -> str:
+    """The mark of a song's stems, which replace only earlier stems of the same recording."""
+    own = mark('separate', f'{file_digests([absolute(song)], Storage([song]))[0]:016x}')
+    for stem in stems:
+        require_writable(stem, own, f'a stem of {song}', songs if stem.exists() else ())
+    return own
 
 
 def separate_file(model: Any, path: StrPath, folder: StrPath) -> list[Path]:
@@ -124,10 +125,10 @@ def separate_file(model: Any, path: StrPath, folder: StrPath) -> list[Path]:
     Memory does not grow with the song's length. After an error the folder is as it was.
     """
     paths = _stem_paths(model, folder)
-    _refuse_to_overwrite([path], paths)
     with open_audio(path) as song, contextlib.ExitStack() as files:
         check_channels(song.channels, model.channels, path)
-        writers = [files.enter_context(writing_wav(out, song.rate, song.channels)) for out in paths]
+        form = song.rate, song.channels, _checked_mark(path, paths, [path])
+        writers = [files.enter_context(writing_wav(out, *form)) for out in paths]
         for block in _stem_blocks(model, song, path):
             for append, stem in zip(writers, np.split(block, len(writers))):
                 append(stem)
@@ -176,7 +177,8 @@ def separate_files(model: Any, paths: Sequence[StrPath], folder: StrPath) -> Ite
         return
     songs = _songs_in(paths, folder)
     folders = [Path(folder, name) for name in _folder_names(songs)]
-    _refuse_to_overwrite(songs, (stem for own in folders for stem in _stem_paths(model, own)))
+    for song, own in zip(songs, folders):
+        _checked_mark(song, _stem_paths(model, own), songs)
     failures = []
     for song, own in zip(songs, folders):
         try:

@@ -37,7 +37,8 @@ def draw_matches(results: dict[str, list[Match]], path: StrPath) -> None:
         scored = [(m.path, f'{m.rank}: {m.similarity:.3f} {m.file_state}') for m in found]
         files = [(query, 'Query'), *scored[:MAX_DRAWN_MATCHES]]
         rows.append(('', [_Shown(f, f'{t}\n{folder_name(f)}/\n{basename(f)}') for f, t in files]))
-    _draw(rows, f'Matches of {_part(len(rows), len(results))} queries, with their cosines', path)
+    title = f'Matches of {_part(len(rows), len(results))} queries, with their cosines'
+    _draw(rows, title, path, 'search')
 
 
 def draw_identifications(results: Sequence[Identification], path: StrPath) -> None:
@@ -51,7 +52,7 @@ def draw_identifications(results: Sequence[Identification], path: StrPath) -> No
     for part in wrapped(shown, _IDENTIFICATIONS_ACROSS):
         rows.append(('Photo', [_Shown(found.path, basename(found.path)) for found in part]))
         rows.append(('Nearest\nenrolled', list(map(answer, part))))
-    _draw(rows, f'Who is in {_part(len(shown), len(results))} photographs?', path)
+    _draw(rows, f'Who is in {_part(len(shown), len(results))} photographs?', path, 'identify')
 
 
 def draw_clusters(paths: Sequence[str], clusters: Sequence[int], path: StrPath) -> None:
@@ -67,14 +68,14 @@ def draw_clusters(paths: Sequence[str], clusters: Sequence[int], path: StrPath) 
     rows += [('Each alone', list(line)) for line in wrapped(alone, MAX_DRAWN_MEMBERS)]
     shown = rows[:MAX_DRAWN_CLUSTERS]
     title = f'{len(paths):,} photographs in {len(members):,} clusters'
-    _draw(shown, f'{title}: {_part(len(shown), len(rows))} rows', path)
+    _draw(shown, f'{title}: {_part(len(shown), len(rows))} rows', path, 'cluster')
 
 
 def _part(shown: int, total: int) -> str:
     return f'the first {shown} of ' * (shown < total) + f'{total:,}'
 
 
-def _draw(rows: list[tuple[str, list[_Shown]]], title: str, path: StrPath) -> None:
+def _draw(rows: list[tuple[str, list[_Shown]]], title: str, path: StrPath, command: str) -> None:
     gone = []
 
     def tile(shown: _Shown) -> Tile:
@@ -88,4 +89,4 @@ def _draw(rows: list[tuple[str, list[_Shown]]], title: str, path: StrPath) -> No
     drawn = [Row(label, list(map_in_threads(tile, line))) for label, line in rows]
     if gone:
         warn(f'{len(gone)} image(s) can no longer be read and are drawn grey, such as {min(gone)}.')
-    save_picture(contact_sheet(drawn, title, side=None), path)
+    save_picture(contact_sheet(drawn, title, side=None), path, command)

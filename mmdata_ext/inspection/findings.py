@@ -92,7 +92,7 @@ class DataReport:
         tiles = [tile for pair in shown for tile in pair()]
         if rows := [Row('', line) for line in wrapped(tiles, 8)]:
             title = f'{len(shown):,} of {len(self.pairs):,} pairs of copies, four pairs a row'
-            save_picture(contact_sheet(rows, title, 160), path)
+            save_picture(contact_sheet(rows, title, 160), path, 'check')
         return len(shown)
 
     def format(self, limit: int = 10) -> str:

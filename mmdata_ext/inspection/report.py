@@ -13,6 +13,7 @@ from ..evaluation import SampleMetric
 from ..evaluation.classification import is_of_one_class
 from ..evaluation.intervals import with_bounds
 from ..storage.files import StrPath
+from ..storage.outputs import REPORT, require_writable
 from ..visualization import Page
 from .task import Evaluation, task_named
 
@@ -36,6 +37,7 @@ def write_report(runner: Any, metrics: Mapping[str, Any], path: StrPath) -> list
 
 
 def _write(runner: Any, loop: Any, loader: Any, metrics: Mapping[str, Any], path: StrPath) -> None:
+    require_writable(path, REPORT, 'a report')
     page = Page(f'Test report: {Path(runner.cfg.filename or "model").stem}')
     dataset, leaves = loop.dataloader.dataset, leaf_datasets(loader)
     places = (leaf.get('ann_file') or leaf.get('data_root') or leaf['type'] for leaf in leaves)

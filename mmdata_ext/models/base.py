@@ -66,8 +66,12 @@ def with_stored_description(config: Any, stored: Mapping[str, Any] | None) -> An
     """A model's config, with what a checkpoint's portable config knows of the same backbone."""
     known = (stored or {}).get('backbone')
     given = config.get('backbone') if isinstance(config, Mapping) else None
-    if not (isinstance(given, Mapping) and isinstance(known, Mapping) and 'description' in known):
+    if not (isinstance(given, Mapping) and isinstance(known, Mapping)):
         return config
-    if os.path.expanduser(given.get('name', '')) != known.get('name'):
+    if 'model_name' in known and given.get('model_name') == known['model_name']:
+        kept = {'pretrained_cfg_overlay': known.get('pretrained_cfg_overlay', {})}
+    elif 'description' in known and os.path.expanduser(given.get('name', '')) == known.get('name'):
+        kept = {'description': known['description']}
+    else:
         return config
-    return {**config, 'backbone': {'description': known['description'], **given}}
+    return {**config, 'backbone': {**kept, **given}}

@@ -37,10 +37,12 @@ def _unfilled(module: nn.Module, weights: Mapping[str, Any]) -> list[str]:
 
 def load_all_weights(model: nn.Module, checkpoint: dict[str, Any], path: Any) -> None:
     weights = weights_of(checkpoint)
-    if misfits := _unfilled(model, weights):
+    wanted = model.state_dict()  # a deeper net has all of a shallower one's weights, and more
+    deeper = [name for name in weights if name.startswith('backbone.') and name not in wanted]
+    if misfits := _unfilled(model, weights) + deeper:
         raise ConfigError(
-            f"{path} does not fit this config's model: {len(misfits)} weight(s) are missing or have"
-            f' another shape, such as {misfits[0]}. Use the config that it was trained with.'
+            f"{path} does not fit this config's model: {len(misfits)} weight(s) are missing, extra"
+            f' or of another shape, such as {misfits[0]}. Use the config that it was trained with.'
         )
     if unused := model.load_state_dict(weights, strict=False).unexpected_keys:
         warn(
@@ -50,9 +52,14 @@ def load_all_weights(model: nn.Module, checkpoint: dict[str, Any], path: Any) ->
 
 def load_pretrained(
     module: nn.Module, source: str, adapt: Callable[[Any], dict[str, Any]] = dict
-) -> None:
-    """Load every weight of ``module`` from a file, URL or ``hf://`` name. A head is ignored."""
-    weights = read_weights(source)
+) -> str:
+    """Load every weight of ``module`` from a file, URL or ``hf://`` name. A head is ignored.
+
+    Returns the source, which for the hub ends with the commit that was read.
+    """
+    weights = read_weights(path := locate_weights(source))
+    if source.startswith('hf://'):
+        source = f'{source.partition("@")[0]}@{os.path.basename(os.path.dirname(path))}'
     weights, wanted = adapt(_below(weights, 'backbone.') or weights), module.state_dict()
     # A deeper net of the same family has all of a shallower one's weights, and more.
     parts = {name.partition('.')[0] for name in wanted}
@@ -65,6 +72,7 @@ def load_pretrained(
         )
     module.load_state_dict(weights, strict=False)
     inform(f'Loaded the backbone from {source}.')
+    return source
 
 
 def _is_ours_to_read(entry: Any) -> bool:

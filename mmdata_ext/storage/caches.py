@@ -122,10 +122,19 @@ def entries_of(folder: Path, unfinished: bool = False) -> list[CacheEntry]:
     entries = []
     for name in os.listdir(folder) if folder.is_dir() else ():
         hidden = name.startswith('.')
-        if (hidden and name.endswith('.tmp')) if unfinished else not hidden:
+        if (hidden and name.endswith('.tmp')) if unfinished else _is_entry(folder / name):
             with contextlib.suppress(FileNotFoundError):  # another process removed it
                 entries.append(_entry(folder / name))
     return sorted(entries)
+
+
+def _is_entry(path: Path) -> bool:
+    """``$MMDATA_CACHE`` may name a folder whose ``images`` or ``weights`` are the user's own."""
+    if path.name.startswith('.') or re.fullmatch(r'\.(?!pixels|h5|npy)[A-Za-z]\w*', path.suffix):
+        return False
+    has_hash = re.search('[0-9a-f]{16}', path.name) is not None
+    is_hashed = path.parent.name in KINDS and path.parent.name != 'generated'
+    return has_hash or not (is_hashed and (path.suffix or path.is_dir()))
 
 
 def _entry(path: Path) -> CacheEntry:

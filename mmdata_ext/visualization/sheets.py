@@ -9,10 +9,11 @@ from pathlib import Path
 from typing import TypeVar
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFont
+from PIL import Image, ImageDraw, ImageFont, PngImagePlugin
 
 from ..errors import ConfigError
 from ..storage.files import StrPath, atomic_path
+from ..storage.outputs import mark
 from .tables import printable
 
 TILE_SIDE, PAGE_SIDE = 128, 192
@@ -136,9 +137,11 @@ def picture_format(path: StrPath) -> str:
     return _FORMATS[suffix]
 
 
-def save_picture(picture: Image.Image, path: StrPath) -> None:
-    form = picture_format(path)
+def save_picture(picture: Image.Image, path: StrPath, command: str = 'browse') -> None:
+    """Save it with the mark by which that command knows its own pictures."""
+    form, text = picture_format(path), PngImagePlugin.PngInfo()
+    text.add_text('Comment', mark(command))
     if form == 'JPEG' and max(picture.size) > 65_500:
         raise ConfigError(f'{path}: a picture of {picture.size} is too large for JPEG. Use .png.')
     with atomic_path(path) as temporary:
-        picture.save(temporary, form, quality=88)
+        picture.save(temporary, form, quality=88, pnginfo=text, comment=mark(command))

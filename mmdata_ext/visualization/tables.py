@@ -12,6 +12,7 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from ..errors import with_bare_urls
 from ..storage.files import StrPath, write_text
 
 _UNPRINTABLE = re.compile('[\x00-\x1f\x7f-\x9f\ud800-\udfff]')
@@ -19,8 +20,8 @@ _FORMULA = re.compile(r'\s*[=+\-@\uff1d\uff0b\uff0d\uff20]')
 
 
 def printable(text: object) -> str:
-    """The text, with control characters and undecodable bytes written as escapes."""
-    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], str(text))
+    """The text, with control characters and undecodable bytes as escapes, and with bare URLs."""
+    return _UNPRINTABLE.sub(lambda found: ascii(found[0])[1:-1], with_bare_urls(str(text)))
 
 
 def format_table(header: Sequence[str], rows: Iterable[Sequence[Any]], blank: str = '') -> str:

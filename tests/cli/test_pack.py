@@ -43,10 +43,12 @@ def test_out_replaces_our_own_packs_only(tmp_path, capsys):
     assert mmdata('pack', root, '--out', out) == 0
     assert mmdata('pack', root, '--out', out, '--channels', '1') == 0
     assert StemDataset(out, 'test')[0]['low'].shape[0] == 1
+    assert mmdata('pack', write_tone_songs(tmp_path / 'others'), '--out', out) == 1
+    assert StemDataset(out, 'test')[0]['low'].shape[0] == 1
     theirs = write_h5(out / 'test/song 3.h5', vocals=noise(0))
     before = theirs.read_bytes()
     assert mmdata('pack', root, '--out', out) != 0
-    assert 'song 3.h5 was not written by' in capsys.readouterr().err
+    assert 'song 3.h5 is not a pack of' in capsys.readouterr().err
     assert theirs.read_bytes() == before
 
 

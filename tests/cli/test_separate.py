@@ -55,6 +55,27 @@ def test_the_song_is_never_overwritten(work_dir, tmp_path):
     assert [path.name for path in tmp_path.iterdir()] == ['low.wav']
 
 
+def test_stems_replace_only_those_of_their_own_song(work_dir, tmp_path):
+    def separate(name):
+        return mmdata('separate', CONFIG, work_dir, tmp_path / name, '--out', tmp_path, *SMALL)
+
+    write_stem(tmp_path / 'a.wav', sine(100))
+    write_stem(tmp_path / 'b.wav', sine(200))
+    assert separate('a.wav') == 0 and separate('a.wav') == 0
+    before = (tmp_path / 'low.wav').read_bytes()
+    assert separate('b.wav') == 1
+    (tmp_path / 'b.wav').replace(tmp_path / 'a.wav')
+    assert separate('a.wav') == 1 and (tmp_path / 'low.wav').read_bytes() == before
+
+
+def test_browse_replaces_only_its_own_sounds(songs, tmp_path):
+    browse = 'browse', CONFIG, '--data-root', songs, '--out', tmp_path / 'b.png', *SMALL
+    assert mmdata(*browse) == 0 and mmdata(*browse) == 0
+    write_stem(tmp_path / 'b/01_low.wav', sine(100))
+    before = (tmp_path / 'b/01_low.wav').read_bytes()
+    assert mmdata(*browse) == 1 and (tmp_path / 'b/01_low.wav').read_bytes() == before
+
+
 def test_resuming_is_exact(songs, work_dir, tmp_path):
     (middle,) = work_dir.glob('iter_30.pth')
     arguments = ['--data-root', songs, '--work-dir', tmp_path, '--resume', middle]

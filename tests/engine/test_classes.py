@@ -34,8 +34,9 @@ def test_labels_that_have_shifted_are_refused(job, capsys):
     assert mmdata('test', 'job.py', '--cfg-options', fix) == 0
 
 
-def test_an_unknown_name_is_pointed_out(job, capsys):
-    assert 'to the model it is' not in capsys.readouterr().out
+def test_an_unknown_name_never_stands_for_a_known_one(job, capsys):
     (job / 'b/person02').rename(job / 'b/zebra')
+    assert mmdata('test', 'job.py') == 1
+    assert 'label 2 is "zebra", but to the model it is "person02"' in capsys.readouterr().err
+    (job / 'b/zebra').rename(job / 'b/person_02')
     assert mmdata('test', 'job.py') == 0
-    assert 'label 2 is "zebra"' in capsys.readouterr().out

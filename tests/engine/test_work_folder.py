@@ -1,5 +1,7 @@
 import shutil
 
+import pytest
+
 from mmdata_ext.engine import work_folder
 from tests.engine.jobs import TRAIN, stopped_at, train
 from tests.support import mmdata, run, write_identities
@@ -66,3 +68,27 @@ def test_what_a_killed_save_left_is_cleared(config, whole, tmp_path):
     (folder / '.iter_3.pth.tmp').write_bytes(b'half')
     assert train(config, folder, '--resume') == 0
     assert not list(folder.glob('.*.tmp')) and not (folder / 'earlier').exists()
+
+
+def test_resuming_from_an_earlier_checkpoint_keeps_the_later_ones(config, whole, tmp_path):
+    folder = shutil.copytree(whole, tmp_path / 'run')
+    faster = '--cfg-options', 'optim_wrapper.optimizer.lr=0.1'
+    assert train(config, folder, '--resume', folder / 'iter_10.pth', *faster) == 0
+    moved = results_in(next(folder.glob('earlier/*')))
+    assert {'iter_15.pth', 'iter_20.pth', 'iter_21.pth'} <= moved.keys()
+    assert moved.items() <= results_in(whole).items() and 'iter_5.pth' not in moved
+
+
+@pytest.mark.parametrize('name', ['tiny.py', 'metrics.json', 'dataset_spec.json'])
+def test_a_users_file_in_the_work_folder_is_refused(config, tmp_path, name, capsys):
+    own = shutil.copy(config, tmp_path / name)
+    for given in {config, own if name == 'tiny.py' else config}:
+        assert train(given, tmp_path) == 1 and 'would be lost' in capsys.readouterr().err
+    assert own.read_bytes() == config.read_bytes() and not list(tmp_path.glob('*.pth'))
+
+
+def test_a_run_from_its_own_edited_config_leaves_that_alone(whole, tmp_path):
+    own = shutil.copytree(whole, tmp_path / 'run') / 'tiny.py'
+    own.write_text(text := f'# my notes\n{own.read_text()}')
+    for flags in (['--resume'], []):
+        assert train(own, own.parent, *flags) == 0 and own.read_text() == text

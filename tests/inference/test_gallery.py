@@ -111,8 +111,8 @@ def test_names_come_from_a_list_or_a_layout(model, people, tmp_path, log):
         shutil.move(people / f'person0{len(dog)}', tmp_path / 'dogs' / dog / '2024')
     gallery.enroll(tmp_path / 'dogs')
     assert gallery.counts().items() >= {('rex', 3), ('fido', 3)} and not warnings_in(log)
-    gallery.enroll(tmp_path.glob('dogs/*/*/*.png'))
-    assert 'join several folders' in log.text
+    with pytest.raises(ConfigError, match='join several folders'):
+        gallery.enroll(tmp_path.glob('dogs/*/*/*.png'))
 
 
 def test_rename_and_remove_need_no_model(gallery, people, capsys):
@@ -128,7 +128,7 @@ def test_rename_and_remove_need_no_model(gallery, people, capsys):
     assert gallery.remove(*gallery.counts()) == 14
     with pytest.raises(DataError, match='empty'):
         gallery.identify(people)
-    assert gallery.enroll(people).added == 18
+    assert gallery.enroll(people) == Enrolment(left_out=18)
 
 
 def test_a_file_that_is_not_this_models_gallery_is_left_alone(
@@ -144,7 +144,7 @@ def test_a_file_that_is_not_this_models_gallery_is_left_alone(
         (['enroll', model.path, people, '--gallery', named, '--name', ' '], 'cannot be empty'),
         (['enroll', model.path, people, '--gallery', tmp_path / 'g.zip'], 'for an archive'),
         (['enroll', model.path, '--gallery', named], 'Give either'),
-        (['embed', model.path, people, '--out', named], 'names would be lost'),
+        (['embed', model.path, people, '--out', named], 'would be lost'),
         (['identify', model.path, people, '--gallery', named, '--csv', named], 'would replace'),
         (['identify', model.path, people, '--gallery', named, '--far', 5], '0.05 for 5%'),
         (['identify', model.path, people, '--gallery', tmp_path / 'no'], 'does not exist'),
@@ -192,15 +192,15 @@ def test_an_uncalibrated_model_holds_the_rate_by_its_gallery(model, tmp_path, na
     assert (0.025 if names > 10 else 0) <= np.mean(rates) < 0.075 and np.mean(named) > 0.9
 
 
-def test_a_threshold_from_strangers_has_their_rate(gallery, tmp_path, log):
+def test_a_threshold_from_strangers_has_their_rate(gallery, tmp_path):
     draws = np.random.default_rng(0).random((4000, 40))
     accepted = [draw[0] >= threshold_above(draw[1:], 0.1) for draw in draws]
     assert np.mean(accepted) == pytest.approx(0.1, abs=0.012)
     strangers = sorted(write_identities(tmp_path / 'all', 19, 1).glob('*/*'))[1:]
     found = gallery.identify(strangers, threshold=gallery.threshold(0.2, strangers))
     assert sum(result.name is not None for result in found) == 2
-    gallery.threshold(0.01, strangers)
-    assert 'too few' in log.text
+    with pytest.raises(DataError, match=r'too few.*takes 99'):
+        gallery.threshold(0.01, strangers)
 
 
 def test_neither_a_kill_nor_others_at_once_lose_an_entry(gallery, model, tmp_path):

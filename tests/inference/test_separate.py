@@ -1,4 +1,5 @@
 import contextlib
+import os
 import resource
 import signal
 import tracemalloc
@@ -72,9 +73,9 @@ JOBS = {
 def test_memory_does_not_grow_with_the_song(tmp_path, job):
     peaks = []
     for samples in (300_000, 1_500_000):
-        write_stem(tmp_path / 'song/a.wav', noise(0, samples), RATE)
+        write_stem(tmp_path / f'{samples}/song/a.wav', noise(0, samples), RATE)
         tracemalloc.start()
-        JOBS[job](tmp_path)
+        JOBS[job](tmp_path / f'{samples}')
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.2 * peaks[0]
@@ -94,9 +95,9 @@ def files_of_at_most(size):
 
 @pytest.mark.parametrize('job', JOBS)
 def test_a_full_disk_is_named_and_keeps_the_earlier_result(tmp_path, job):
-    write_stem(tmp_path / 'song/a.wav', noise(0, 9000), RATE)
+    write_stem(tmp_path / 'song/a.wav', noise(0, 300_000), RATE)
     before = {path: path.read_bytes() for path in JOBS[job](tmp_path)}
-    write_stem(tmp_path / 'song/a.wav', noise(1, 300_000), RATE)
+    os.utime(tmp_path / 'song/a.wav', (0, 0))
     with pytest.raises(MMDataError, match=r'disk is full.*out'), files_of_at_most(10**6):
         JOBS[job](tmp_path)
     assert {path: path.read_bytes() for path in (tmp_path / 'out').iterdir()} == before
@@ -127,5 +128,5 @@ def test_no_song_is_overwritten_by_the_stems_of_another(tmp_path):
     songs = [tmp_path / 'x.wav', tmp_path / 'x/a.wav']
     for song in songs:
         write_stem(song, noise(0, 100), RATE)
-    with pytest.raises(ConfigError, match=r'overwrite .*x/a\.wav'):
+    with pytest.raises(ConfigError, match=r'x/a\.wav would replace'):
         list(separate_files(separator(), songs, tmp_path))

@@ -3,7 +3,9 @@ import timm
 import torch
 
 from mmdata_ext.errors import ConfigError
+from mmdata_ext.models import portable_config
 from mmdata_ext.models.backbones import input_size_of
+from mmdata_ext.models.base import with_stored_description
 from mmdata_ext.registry import MODELS
 
 BACKBONES = {
@@ -78,3 +80,28 @@ def test_a_photo_model_pools_timms_layers_with_timms_mean(name, blocks):
     assert model(torch.rand(2, 3, 160, 160)).shape == (2, sum(model.block_widths))
     learns = [parameter.requires_grad for parameter in model.backbone.parameters()]
     assert learns == sorted(learns) and not learns[0] and learns[-1]
+
+
+def test_a_weight_tag_brings_its_own_mean_and_a_checkpoint_keeps_what_it_had(tmp_path):
+    name = 'vit_tiny_patch16_224'
+    backbone = dict(type='TimmBackbone')
+    differing = 0
+    for tag in timm.list_pretrained('convnext_tiny.*') + timm.list_pretrained('resnet50d.*'):
+        known, architecture = timm.get_pretrained_cfg(tag), tag.partition('.')[0]
+        backbone = dict(backbone, model_name=architecture, pretrained=f'hf://timm/{tag}')
+        assert input_size_of(backbone) == known.input_size[1:]
+        if known.mean != timm.get_pretrained_cfg(architecture).mean:
+            differing += 1
+            mean = MODELS.build(backbone).expected_input.mean
+            assert mean == pytest.approx([255 * x for x in known.mean])
+    assert differing
+
+    (tmp_path / 'config.json').write_text('{"pretrained_cfg": {"mean": [0.2, 0.4, 0.6]}}')
+    backbone = dict(backbone, model_name=name, pretrained=f'{tmp_path}/model.safetensors')
+    model = MODELS.build(config := dict(type='PhotoReID', backbone=backbone))
+    assert model.data_preprocessor.mean == pytest.approx([51, 102, 153])
+    earlier = MODELS.build(with_stored_description(config, config))  # it recorded no mean
+    assert earlier.data_preprocessor.mean == pytest.approx([127.5] * 3)
+    (tmp_path / 'config.json').unlink()
+    again = MODELS.build(with_stored_description(config, portable_config(config, model)))
+    assert again.data_preprocessor.mean == model.data_preprocessor.mean

@@ -1,5 +1,7 @@
 import json
 import shutil
+import threading
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 import pytest
@@ -7,11 +9,12 @@ import torch
 from safetensors.torch import load_file, save_file
 
 from mmdata_ext.errors import ConfigError, DataError, MissingFileError
-from mmdata_ext.models import Classifier, HubBackbone, ReIDModel, portable_config
+from mmdata_ext.models import Classifier, HubBackbone, ReIDModel, ResNet, portable_config
 from mmdata_ext.models.backbones import input_size_of
 from mmdata_ext.models.base import with_stored_description
 from mmdata_ext.registry import MODELS
 from tests.photo_support import MEAN, SIZE, STD, save_backbone, tiny_backbone
+from tests.support import run
 
 transformers = pytest.importorskip('transformers')
 
@@ -152,6 +155,80 @@ def test_a_bad_folder_is_named(folder, tmp_path, name, damage, error, message):
 def test_bad_arguments(folder, options):
     with pytest.raises(ConfigError):
         HubBackbone(folder, **options)
+
+
+def test_a_masked_autoencoder_sees_every_patch(tmp_path):
+    theirs = transformers.ViTMAEModel(transformers.ViTMAEConfig(**VIT)).eval()
+    ours, images = loaded(save_backbone(theirs, tmp_path), layers=1), torch.randn(2, 3, 32, 32)
+    theirs.config.mask_ratio = 0.0
+    state = theirs(images, output_hidden_states=True).hidden_states[-1]
+    assert state.shape[1] == 17 and torch.equal(ours(images), ours(images))
+    torch.testing.assert_close(ours(images), torch.cat([state[:, 0], state[:, 1:].mean(1)], 1))
+
+
+def test_swin_takes_the_size_of_the_photo_configs(tmp_path):
+    config = transformers.SwinConfig(embed_dim=4, depths=[2] * 4, num_heads=[1] * 4)
+    theirs = transformers.SwinModel(config).eval()
+    ours = loaded(save_backbone(theirs, tmp_path), layers=[3], input_size=168)
+    for side, options in ((168, dict(always_partition=True)), (224, {})):
+        images = torch.randn(1, 3, side, side)
+        states = theirs(images, output_hidden_states=True, **options).hidden_states
+        torch.testing.assert_close(ours(images), states[3].mean(1))
+
+
+def test_the_mean_may_lie_in_a_processors_config_and_is_never_guessed(folder, tmp_path):
+    shutil.copytree(folder, tmp_path, dirs_exist_ok=True)
+    settings = (tmp_path / 'preprocessor_config.json').read_text()
+    (tmp_path / 'preprocessor_config.json').write_text('{"size": 32}')
+    assert HubBackbone(tmp_path).expected_input is None
+    (tmp_path / 'processor_config.json').write_text(f'{{"image_processor": {settings}}}')
+    assert HubBackbone(tmp_path).expected_input.mean == pytest.approx([255 * x for x in MEAN])
+
+
+def test_a_revision_is_read_and_its_commit_recorded(monkeypatch, tmp_path):
+    monkeypatch.setattr('huggingface_hub.constants.HF_HUB_OFFLINE', True)
+    monkeypatch.setattr('huggingface_hub.constants.HF_HUB_CACHE', str(tmp_path))
+    home, images = tmp_path / 'models--lab--net', torch.randn(1, 3, 32, 32)
+    (home / 'refs').mkdir(parents=True)
+    for seed, (ref, revision) in enumerate({'main': None, 'v1': 'v1'}.items()):
+        (home / 'refs' / ref).write_text(commit := str(seed) * 40)
+        files = tiny_backbone(home / 'snapshots' / commit, seed)
+        ours = loaded('lab/net', revision=revision)
+        assert torch.equal(ours(images), loaded(files)(images))
+        assert ours.portable_arguments()['revision'] == commit
+    save_file(ResNet(depth=18).state_dict(), f'{files}/model.safetensors')
+    (resnet := ResNet(depth=18, pretrained='hf://lab/net@v1')).init_weights()
+    assert resnet.portable_arguments() == {'pretrained': f'hf://lab/net@{commit}'}
+
+
+class Gated(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        self.send_response(403)
+        self.send_header('X-Error-Code', 'GatedRepo')
+        self.send_header('Content-Length', '0')
+        self.end_headers()
+
+    do_GET = do_HEAD
+
+
+GATED = """
+from mmdata_ext.models import HubBackbone, ResNet
+for build in (lambda: HubBackbone('lab/net'), ResNet(18, pretrained='hf://lab/net').init_weights):
+    try:
+        build()
+    except FileNotFoundError as error:
+        print(error)
+"""
+
+
+@pytest.mark.slow
+def test_a_gated_model_says_to_log_in(tmp_path):
+    with ThreadingHTTPServer(('127.0.0.1', 0), Gated) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        hub = dict(HF_ENDPOINT=f'http://127.0.0.1:{server.server_port}', HF_HOME=str(tmp_path))
+        printed = run('-c', GATED, env=dict(hub, HF_HUB_OFFLINE='0', HF_TOKEN='')).stdout
+        server.shutdown()
+    assert printed.count('hf auth login') == 2 and 'no network' not in printed
 
 
 def test_with_no_network_the_error_says_how_to_bring_the_weights(monkeypatch, tmp_path):

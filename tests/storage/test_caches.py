@@ -63,7 +63,8 @@ def test_the_command_lists_and_clears_only_what_is_ours(tmp_path, monkeypatch, c
     assert 'Freed 2 kB' in capsys.readouterr().out and not old.exists() and new.exists()
     assert mmdata('cache', 'clear', 'images') == 0 and not new.exists() and song.exists()
     assert mmdata('cache', 'clear', '../thesis') == 1 and 'Choose from' in capsys.readouterr().err
-    assert mmdata('cache', 'clear') == 0
+    own = [entry(tmp_path / name) for name in ('images/1.jpg', 'images/rex/1', 'stems/a.h5')]
+    assert mmdata('cache', 'clear') == 0 and all(path.exists() for path in own)
     assert not song.exists() and theirs.exists() and linked.exists()
 
 

@@ -14,6 +14,7 @@ from ...datasets.source import Source
 from ...engine.config import leaf_datasets
 from ...evaluation import SDRMetric
 from ...registry import DATASETS, TASKS, register
+from ...storage.outputs import mark, require_writable
 from ...visualization import (
     Page,
     Row,
@@ -41,14 +42,15 @@ class SeparationTask:
         assert source is not None
         facts = source.facts()
         names, rate = ['mixture', *facts['sources']], facts['sample_rate']
-        rows, files = [], []
-        for slot in range(len(batch['mixture'])):
+        safe = [n if re.fullmatch(r'\w[\w -]*', n) else f'source.{i}' for i, n in enumerate(names)]
+        slots, rows = range(len(batch['mixture'])), []
+        files = [path.with_suffix('') / f'{slot:02d}_{name}.wav' for slot in slots for name in safe]
+        for file in files:
+            require_writable(file, mark('browse'), 'a sound of "mmdata browse"')
+        for slot in slots:
             tiles = []
-            for number, name in enumerate(names):
-                audio = np.asarray(batch[name][slot])
-                safe = name if re.fullmatch(r'\w[\w -]*', name) else f'source.{number}'
-                files.append(path.with_suffix('') / f'{slot:02d}_{safe}.wav')
-                write_wav(files[-1], audio, rate)
+            for name, file in zip(names, files[slot * len(names) :]):
+                write_wav(file, audio := np.asarray(batch[name][slot]), rate, mark('browse'))
                 tiles.append(Tile(spectrogram(audio), f'{name}, peak {np.abs(audio).max():.2f}'))
             rows.append(Row(f'{slot:02d}', tiles))
         title += f': {audio.shape[1] / rate:g} s across, 0 to {rate / 2000:g} kHz upward'

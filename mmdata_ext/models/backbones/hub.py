@@ -6,6 +6,7 @@ import contextlib
 import functools
 import inspect
 import json
+import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -39,8 +40,10 @@ def _inert(node: Any) -> Any:
     return {k: _inert(v) for k, v in node.items() if k not in _ACTIVE_KEYS and k[:1] != '_'}
 
 
-def _describe(name: str, description: str | None) -> dict[str, Any]:
-    return json.loads(description) if description else hub_files.describe(os.path.expanduser(name))
+def _describe(name: str, description: str | None, revision: str | None) -> dict[str, Any]:
+    if description:
+        return json.loads(description)
+    return hub_files.describe(os.path.expanduser(name), revision)
 
 
 @contextlib.contextmanager
@@ -70,6 +73,7 @@ class HubBackbone(Backbone):
         description: JSON of the architecture and its input, as a checkpoint records it. With it,
             only ``init_weights`` needs ``name``.
         init_cfg: MMEngine's initialisers, applied after the weights are read.
+        revision: A branch, tag or commit on the hub. A checkpoint records the commit.
     """
 
     brings_normalisation = True
@@ -82,12 +86,14 @@ class HubBackbone(Backbone):
         frozen_stages: int = 0,
         description: str | None = None,
         init_cfg: Any = None,
+        revision: str | None = None,
     ) -> None:
         super().__init__()
         self.name = os.path.expanduser(os.fspath(name))
         self.init_cfg = init_cfg
         transformers = import_extra('transformers', 'photos')
-        described = _describe(name, description)
+        described = _describe(name, description, revision)
+        self.revision = described.get('revision')
         self._description = json.dumps(described, sort_keys=True)
         size = height_and_width(input_size or described['size'])
         if mean := described['mean']:
@@ -124,6 +130,8 @@ class HubBackbone(Backbone):
             raise ConfigError(f'"{self.name}" ({kind}) is built on another model. Name that one.')
         takes = inspect.signature(network).parameters
         self._arguments = {key: False for key in ('add_pooling_layer',) if key in takes}
+        if kind == 'vit_mae':
+            architecture['mask_ratio'] = 0.0
         try:
             return network(settings.from_dict(architecture), **self._arguments).float()
         except Exception as error:  # each architecture checks its config in a way of its own
@@ -134,6 +142,7 @@ class HubBackbone(Backbone):
         read = functools.partial(
             type(self.net).from_pretrained,
             config=self.net.config,
+            revision=self.revision,
             dtype=torch.float32,
             output_loading_info=True,
             trust_remote_code=False,
@@ -163,16 +172,22 @@ class HubBackbone(Backbone):
         inform(f'Loaded the backbone from {self.name}.')
 
     def portable_arguments(self) -> dict[str, Any]:
-        return {'name': self.name, 'description': self._description}
+        return {'name': self.name, 'revision': self.revision, 'description': self._description}
 
     @classmethod
     def size_of_weights(cls, arguments: Mapping[str, Any]) -> tuple[int, int]:
         name, description = arguments.get('name', ''), arguments.get('description')
-        return height_and_width(_describe(name, description)['size'])
+        return height_and_width(_describe(name, description, arguments.get('revision'))['size'])
 
     def _states(self, images: torch.Tensor) -> Sequence[torch.Tensor]:
-        output = self.net(pixel_values=images, output_hidden_states=True, **self._options)
-        return output.hidden_states[1:]
+        config, options = self.net.config, dict[str, Any](self._options)
+        if config.model_type == 'vit_mae':  # or it shuffles the patches
+            patches = math.prod(side // config.patch_size for side in images.shape[2:])
+            options['noise'] = torch.arange(patches).to(images).expand(images.shape[0], -1)
+        elif config.model_type == 'swin':  # a last stage that is smaller than a window is padded
+            stride = config.patch_size * 2 ** (len(config.depths) - 1)
+            options['always_partition'] = -(-min(images.shape[2:]) // stride) < config.window_size
+        return self.net(pixel_values=images, output_hidden_states=True, **options).hidden_states[1:]
 
     def blocks(self, images: torch.Tensor) -> list[torch.Tensor]:
         states, blocks = self._states(images), []

@@ -128,7 +128,8 @@ class OSNet(Backbone):
     def start_weights(self) -> None:
         if self.pretrained:
             try:
-                return load_pretrained(self, self.pretrained, self._checked)
+                load_pretrained(self, self.pretrained, self._checked)
+                return
             except MissingFileError as error:
                 raise MissingFileError(
                     f"{error} Take your tracker's OSNet file, or one from torchreid's model zoo, "

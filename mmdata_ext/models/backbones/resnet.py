@@ -95,9 +95,12 @@ class ResNet(mmcv.cnn.ResNet, Backbone):
 
     def start_weights(self) -> None:
         if self.pretrained:
-            load_pretrained(self, self.pretrained)
+            self.pretrained = load_pretrained(self, self.pretrained)
         else:
             mmcv.cnn.ResNet.init_weights(self)
+
+    def portable_arguments(self) -> dict[str, Any]:
+        return {'pretrained': self.pretrained} if str(self.pretrained).startswith('hf://') else {}
 
     def train(self, mode: bool = True) -> ResNet:
         super().train(mode)

@@ -11,12 +11,26 @@ import torch
 from ...errors import ConfigError, import_extra
 from ...registry import MODELS, register
 from ..weights import load_pretrained
+from . import hub_files
 from .base import (
     Backbone,
     ExpectedInput,
     choose_layers,
     height_and_width,
 )
+
+
+def _input_of_weights(arguments: Mapping[str, Any]) -> dict[str, Any]:
+    """The mean, std and size of the weights in ``pretrained``, which differ from tag to tag."""
+    source = arguments.get('pretrained')
+    if 'pretrained_cfg_overlay' in arguments or not isinstance(source, str):
+        return arguments.get('pretrained_cfg_overlay') or {}
+    timm, name = import_extra('timm', 'timm'), source.removeprefix('hf://timm/')
+    if name in timm.list_pretrained():
+        stated = timm.get_pretrained_cfg(name).to_dict()
+    else:
+        stated = hub_files.timm_settings(source)
+    return {key: stated[key] for key in ('mean', 'std', 'input_size') if key in stated}
 
 
 @register(MODELS)
@@ -48,6 +62,9 @@ class TimmBackbone(Backbone):
         super().__init__()
         self.pretrained, self.init_cfg = pretrained, init_cfg
         self._arguments = {'model_name': model_name, 'num_classes': 0, **options}
+        self._arguments['pretrained_cfg_overlay'] = _input_of_weights(
+            {'pretrained': pretrained, **options}
+        )
         timm = import_extra('timm', 'timm')
         try:
             self.net = timm.create_model(**self._arguments)
@@ -74,14 +91,22 @@ class TimmBackbone(Backbone):
 
     @classmethod
     def size_of_weights(cls, arguments: Mapping[str, Any]) -> tuple[int, int] | None:
-        if size := arguments.get('img_size'):
+        if (
+            size := arguments.get('img_size')
+            or _input_of_weights(arguments).get('input_size', ())[1:]
+        ):
             return height_and_width(size)
         known = import_extra('timm', 'timm').get_pretrained_cfg(arguments.get('model_name', ''))
         return known and height_and_width(known.input_size[1:])
 
+    def portable_arguments(self) -> dict[str, Any]:
+        stated = {'pretrained_cfg_overlay': self._arguments['pretrained_cfg_overlay']}
+        is_from_hub = str(self.pretrained).startswith('hf://')
+        return {**stated, 'pretrained': self.pretrained} if is_from_hub else stated
+
     def start_weights(self) -> None:
         if isinstance(self.pretrained, str):
-            load_pretrained(self.net, self.pretrained, self._adapt)
+            self.pretrained = load_pretrained(self.net, self.pretrained, self._adapt)
         elif self.pretrained:
             trained = import_extra('timm', 'timm').create_model(pretrained=True, **self._arguments)
             self.net.load_state_dict(trained.state_dict())

@@ -66,13 +66,15 @@ def test_the_user_can_hold_the_file_open_too(tmp_path):
         assert np.array_equal(PCAM(tmp_path, **OWN)[5]['img'], file['x'][5])
 
 
-def test_a_recompressed_copy(tmp_path):
+def test_an_archive_with_another_checksum_is_refused(tmp_path):
     write_sparse_patches(tmp_path, 'test', 32_768)
     with h5py.File(tmp_path / 'labels', 'w') as file:
         file['y'] = np.ones((32_768, 1, 1, 1), np.uint8)
     packed = gzip.compress((tmp_path / 'labels').read_bytes())
     path_of(tmp_path, 'test', 'y').with_suffix('.h5.gz').write_bytes(packed)
-    assert PCAM(tmp_path, test_mode=True, download=False)[-1]['gt_label'] == 1
+    with pytest.raises(DataError, match='wrong checksum'):
+        PCAM(tmp_path, test_mode=True, download=False)
+    assert PCAM(tmp_path, test_mode=True, **OWN)[-1]['gt_label'] == 1
 
 
 def test_a_patch_and_its_png_reach_the_model_alike(tmp_path):
