@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+import importlib.util
 import logging
 from typing import Any
 
-from mmengine.runner import LogProcessor
+import torch
+from mmengine.runner import LogProcessor, Runner
 
 from ..evaluation.classification import is_of_one_class
 from ..evaluation.intervals import with_bounds
@@ -47,3 +49,33 @@ class BriefLogProcessor(LogProcessor):
             elif bounds := figures[name][1]:
                 line = line.replace(item, f'{item} ({bounds[0]:.3f} to {bounds[1]:.3f})', 1)
         return tag, line
+
+
+class BriefLogRunner(Runner):
+    """The stock ``Runner`` with a short log, and TensorBoard's curves where that is installed."""
+
+    def _log_env(self, env_cfg: dict) -> None:
+        device = torch.cuda.get_device_name() if torch.cuda.is_available() else 'the CPU'
+        self.logger.info(
+            f'torch {torch.__version__} on {device}, {self.world_size} process(es), seed '
+            f'{self.seed}. The full config, log and checkpoints are in {self.work_dir}'
+        )
+
+    def build_logger(self, *args: Any, **kwargs: Any) -> Any:
+        logger = super().build_logger(*args, **kwargs)
+        logger.addFilter(QuietFilter())
+        return logger
+
+    def build_log_processor(self, log_processor: Any) -> Any:
+        if isinstance(log_processor, dict) and 'type' not in log_processor:
+            return BriefLogProcessor(**log_processor)
+        return super().build_log_processor(log_processor)
+
+    def get_hooks_info(self) -> str:
+        return ', '.join(type(hook).__name__ for hook in self.hooks)
+
+    def build_visualizer(self, visualizer: Any = None) -> Any:
+        if visualizer is None and importlib.util.find_spec('tensorboard'):
+            backends = [dict(type='LocalVisBackend'), dict(type='TensorboardVisBackend')]
+            visualizer = dict(type='mmengine.Visualizer', vis_backends=backends)
+        return super().build_visualizer(visualizer)

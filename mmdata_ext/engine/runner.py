@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import copy
-import importlib.util
 import inspect
 import os
 import time
@@ -46,7 +45,7 @@ from .config import check_length, fill_input_size, give_optimizer, safe_to_save,
 from .distributed import applying_sync_bn, follow_global_batch, start_process_group
 from .divergence import config_name
 from .hooks import saving_hooks
-from .log import BriefLogProcessor, QuietFilter
+from .log import BriefLogRunner
 from .loops import STREAM_LOOPS
 from .migration import history_of
 from .recipe import record_recipe
@@ -68,7 +67,7 @@ _runners_by_time: Counter[str] = Counter()
 
 
 @register(RUNNERS)
-class StreamRunner(Runner):
+class StreamRunner(BriefLogRunner):
     """Takes the stock ``Runner``'s config, and writes its final metrics to ``metrics.json``."""
 
     last_metrics: dict[str, Any] | None = None
@@ -110,13 +109,6 @@ class StreamRunner(Runner):
     def bare_model(self) -> Any:
         return self.model.module if is_model_wrapper(self.model) else self.model
 
-    def _log_env(self, env_cfg: dict) -> None:
-        device = torch.cuda.get_device_name() if torch.cuda.is_available() else 'the CPU'
-        self.logger.info(
-            f'torch {torch.__version__} on {device}, {self.world_size} process(es), seed '
-            f'{self.seed}. The full config, log and checkpoints are in {self.work_dir}'
-        )
-
     def dump_config(self) -> None:
         """Not while the runner is built: the work folder's copy may still be another run's."""
         if self._is_built:
@@ -125,25 +117,6 @@ class StreamRunner(Runner):
             super().dump_config()
             set_formatting(self.cfg, False)
         self._is_built = True
-
-    def build_logger(self, *args: Any, **kwargs: Any) -> Any:
-        logger = super().build_logger(*args, **kwargs)
-        logger.addFilter(QuietFilter())
-        return logger
-
-    def build_log_processor(self, log_processor: Any) -> Any:
-        if isinstance(log_processor, dict) and 'type' not in log_processor:
-            return BriefLogProcessor(**log_processor)
-        return super().build_log_processor(log_processor)
-
-    def get_hooks_info(self) -> str:
-        return ', '.join(type(hook).__name__ for hook in self.hooks)
-
-    def build_visualizer(self, visualizer: Any = None) -> Any:
-        if visualizer is None and importlib.util.find_spec('tensorboard'):
-            backends = [dict(type='LocalVisBackend'), dict(type='TensorboardVisBackend')]
-            visualizer = dict(type='mmengine.Visualizer', vis_backends=backends)
-        return super().build_visualizer(visualizer)
 
     def register_default_hooks(self, hooks: Any = None) -> None:
         hooks = {'checkpoint': dict(type='CheckpointHook', interval=1), **(hooks or {})}
