@@ -110,6 +110,9 @@ def test_classes_of_tracks_keep_a_track_on_one_side(frames):
 
 PLAIN = '\n'.join(lines_of(BOXES, '0.9,-1,-1,-1')) + '\n'
 VARIANTS = {
+    'decimal commas': PLAIN.replace(',', ';').replace('.', ',').encode(),
+    'quotes': ('"' + PLAIN.replace(',', '","').replace('\n', '"\n"') + '"').encode(),
+    'rows of separators': (PLAIN + ',,,,,,,,\n').encode(),
     'spaces': PLAIN.replace(',', ' ').replace('\n', ' \n').encode(),
     'tabs': PLAIN.replace(',', '\t').encode(),
     'semicolons': PLAIN.replace(',', '; ').encode(),
@@ -145,7 +148,6 @@ def test_variants_of_a_trackers_output(name, frames):
         ('1,1,0.5,0.5,0.2,0.2\n', 'no box is left'),
         ('1,-1,5,5,20,20,0.9\n', 'in no track'),
         ('frame,id,x1,y1,x2,y2\n' + PLAIN, 'out.txt'),
-        (PLAIN.replace(',', ';').replace('48;', '48,5;'), 'out.txt'),
     ],
     ids=lambda value: value[-20:],
 )

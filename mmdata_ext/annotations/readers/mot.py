@@ -49,11 +49,14 @@ class _Options:
 
 def numbers_in(line: str) -> list[float] | None:
     """A row's numbers: none for a blank line, a comment or a header. None if it is no row."""
+    line = line.replace('"', '').strip(' \t\r,;')
     with contextlib.suppress(ValueError):
-        fields = re.split(r'\s*[,;]\s*|\s+', line.strip(' \t,;'))
+        fields = re.split(r'\s*(?:;|,\s)\s*|\s+', line)  # a comma within one is a decimal comma
+        if len(fields) < 6:
+            fields = re.split(r'\s*[,;]\s*|\s+', line)
         if 6 <= len(fields) <= _MOST_FIELDS:
-            return list(map(float, fields))
-    return [] if line.strip()[:1] in ('', '#') or _HEADER.match(line[:200]) else None
+            return [float(own.replace(',', '.')) for own in fields]
+    return [] if line[:1] in ('', '#') or _HEADER.match(line[:200]) else None
 
 
 def read_numbers(index: FileIndex, file: str) -> np.ndarray:
