@@ -6,6 +6,7 @@ import torch
 
 from mmdata_ext.engine.features import FeatureCache
 
+NAME = 'a' * 32
 INPUTS = torch.arange(6 * 3 * 2 * 2.0).view(6, 3, 2, 2)
 
 
@@ -19,19 +20,19 @@ def sums(inputs):
 
 
 def filled():
-    cache = FeatureCache(sums, 'sums')
+    cache = FeatureCache(sums, NAME)
     cache(INPUTS[:3]), cache(INPUTS[3:])
     return cache
 
 
 def computed_anew():
-    cache = FeatureCache(sums, 'sums')
+    cache = FeatureCache(sums, NAME)
     assert torch.equal(cache(INPUTS), sums(INPUTS))
     return cache.computed
 
 
 def test_each_row_is_computed_once_in_any_order_and_layout():
-    cache = FeatureCache(sums, 'sums')
+    cache = FeatureCache(sums, NAME)
     for rows in ([0, 1, 1], [4, 1, 0, 5], [5, 4, 3, 2, 1, 0]):
         assert torch.equal(cache(INPUTS[rows]), sums(INPUTS[rows]))
     cache(INPUTS.contiguous(memory_format=torch.channels_last))
@@ -74,19 +75,19 @@ def test_where_it_cannot_write_it_goes_on_with_one_warning(tmp_path, log):
 def test_other_backbones_make_room(monkeypatch):
     older = filled().folder
     monkeypatch.setenv('MMDATA_CACHE_LIMIT', '1k')
-    newer = FeatureCache(sums, 'other')
+    newer = FeatureCache(sums, 'b' * 32)
     newer(INPUTS)
     assert newer.folder.exists() and not older.exists()
 
 
 def test_a_stored_part_of_version_1_is_read():
-    folder = FeatureCache(sums, 'sums').folder
+    folder = FeatureCache(sums, NAME).folder
     folder.mkdir(parents=True)
     shutil.copy(Path(__file__).parents[1] / 'stored/features_v1.npz', folder)
     assert computed_anew() == 0
 
 
 def test_inputs_on_another_device_are_not_copied_back():
-    cache = FeatureCache(sums, 'sums')
+    cache = FeatureCache(sums, NAME)
     features = cache(INPUTS.to('meta'))  # which has no values to copy
     assert features.is_meta and features.shape == (6, 3) and not cache.folder.exists()
