@@ -36,8 +36,8 @@ from mmdata_ext.core.columns import Categorical
 from mmdata_ext.core.table import Table
 from mmdata_ext.core.threads import usable_cores
 from mmdata_ext.datasets import ClassificationDataset
-from mmdata_ext.datasets.pack_tables import table_chunks, table_key
 from mmdata_ext.datasets.packing import pack_images
+from mmdata_ext.opening.pack_tables import table_chunks, table_key
 from mmdata_ext.storage.shard_writing import finish
 from mmdata_ext.storage.tree import Tree
 from mmdata_ext.stream import Stream, StreamLoader

@@ -33,7 +33,7 @@ DRAWS, ENROLLED = 200, 100_000
 
 def embedded(embedder: Embedder, folder: Path) -> Embeddings:
     """The folder's photographs, named by the start of each file's name. Kept for later runs."""
-    key = digest(embedder.weights_hash, embedder.recipe.preprocessing, folder.resolve())
+    key = digest(embedder.weights_hash, embedder.file.preprocessing, folder.resolve())
     path = cache_dir('benchmarks') / f'{key}.npz'
     if not path.exists():
         embedder.embed(folder).save(path)
@@ -87,7 +87,10 @@ def rerank(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[
 
 def clusters(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[Row]:
     parts = [embedded(embedder, args.dogs / split) for split in ('query', 'gallery')]
-    found = cluster(np.concatenate([part.features for part in parts]))
+    features = np.concatenate([part.features for part in parts])
+    found = cluster(
+        Embeddings([''] * len(features), features, '', strangers=embedder.file.strangers)
+    )
     truth = [name for part in parts for name in part.names]
     label = f'{len(truth)} photographs of {len(set(truth))} dogs in {found.max() + 1} clusters'
     index = 100 * adjusted_rand_score(truth, found)

@@ -7,6 +7,7 @@ import importlib
 import logging
 import numbers
 import re
+import sys
 from collections.abc import Iterable
 from types import ModuleType
 from typing import Any
@@ -127,6 +128,8 @@ def warn(message: str) -> None:
 
 
 def _log(message: str, level: int) -> None:
-    from mmengine.logging import print_log  # late, so that --help starts at once
+    if 'torch' not in sys.modules:  # MMEngine's logger would import it
+        return print(f'{logging.getLevelName(level)} - {with_bare_urls(message)}')
+    from mmengine.logging import print_log
 
     print_log(with_bare_urls(message), logger='current', level=level)

@@ -15,7 +15,6 @@ import threading
 from collections.abc import Iterable, Iterator
 
 import numpy as np
-import torch
 
 __all__ = ['fold', 'integers', 'make_key', 'permutation', 'spread', 'uniform']
 
@@ -120,6 +119,8 @@ def draw_keys(count: int) -> np.ndarray:
 
 def seed_globals(key: int) -> None:
     """Seed ``np.random``, ``random`` and torch's CPU generator."""
+    import torch
+
     np.random.seed(key & 0xFFFFFFFF)
     random.seed(key)
     torch.default_generator.manual_seed(key >> 32)
@@ -140,6 +141,8 @@ if os.name == 'posix':
 @contextlib.contextmanager
 def borrowed_globals() -> Iterator[None]:
     """Hold the three global generators for one thread, and restore them afterwards."""
+    import torch
+
     with _globals_lock:
         numpy_state, python_state = np.random.get_state(), random.getstate()
         torch_state = torch.get_rng_state()

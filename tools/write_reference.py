@@ -21,7 +21,8 @@ CHOSEN = {
     'stream': 'Stream StreamLoader',
     'transforms': 'LoadImages Pipeline BatchTransform ImageTransform',
     'adapters': 'GrainDataset GrainAdapter to_grain',
-    'models': 'ReIDModel Classifier PhotoReID PhotoClassifier MaskSeparator HubBackbone',
+    'models': 'ReIDModel Classifier PhotoReID PatternReID PhotoClassifier MaskSeparator '
+    'HubBackbone',
     'evaluation': 'ReIDMetric ClassificationMetric SDRMetric SampleMetric Reranking rank_queries',
     'engine': 'StreamRunner load_config load_model',
     'inference': 'Embedder Gallery Predictor cluster export_onnx',

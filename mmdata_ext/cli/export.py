@@ -14,6 +14,8 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--for-tracker', action='store_true', help='take the normalised pixels that trackers feed'
     )
+    parser.add_argument('--int8', action='store_true', help='quantise: smaller, and often faster')
+    parser.add_argument('--photos', nargs='+', help="to compare int8 on; default: the run's data")
     models.add_threshold(parser)
 
 
@@ -22,8 +24,14 @@ def run(args: argparse.Namespace) -> None:
 
     model = models.open_model(args, Embedder if args.gallery else TrainedModel)
     naming = args.gallery, args.false_accept_rate, args.threshold
-    done = export_onnx(model, args.out, None, *naming, for_tracker=args.for_tracker)
-    print(
-        f'Wrote {args.out}: {done.metadata["input"]} in, {", ".join(done.outputs)} out. In '
-        f'onnxruntime it differs from torch by at most {done.largest_difference:.1e}.'
-    )
+    options = {name: vars(args)[name] for name in ('for_tracker', 'int8', 'photos')}
+    done = export_onnx(model, args.out, None, *naming, **options)
+    if each := done.agreement:
+        measure = 'share of equal probability' if model.gives_classes else 'cosine'
+        result = (
+            f'On {len(each)} photographs, its {measure} with the checkpoint is '
+            f'{sum(each) / len(each):.4f} on average, and at least {min(each):.4f}.'
+        )
+    else:
+        result = f'In onnxruntime it differs from torch by at most {done.largest_difference:.1e}.'
+    print(f'Wrote {args.out}: {done.metadata["input"]} in, {", ".join(done.outputs)} out. {result}')

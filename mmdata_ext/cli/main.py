@@ -15,7 +15,7 @@ from typing import Any, TextIO, cast
 
 from .. import __version__, _import_everything
 from ..errors import MMDataError
-from .options import as_flags
+from .options import as_flags, is_exported
 
 COMMANDS = (
     *('check', 'browse', 'download', 'pack', 'cache'),
@@ -117,13 +117,17 @@ def main(argv: Sequence[str] | None = None) -> int:
     argv = list(sys.argv[1:] if argv is None else argv)
     args = build_parser(argv[:1] if argv and argv[0] in COMMANDS else COMMANDS).parse_args(argv)
     try:
-        _share_the_machine()
+        # An exported file needs no torch, which takes seconds to import.
+        needs_torch = args.command == 'export' or not is_exported(vars(args).get('model') or '')
+        if needs_torch:
+            _share_the_machine()
         with (
             _brief_side_errors(args.traceback),
             contextlib.redirect_stdout(cast(TextIO, _Pipe(sys.stdout))),
             contextlib.redirect_stderr(cast(TextIO, _Pipe(sys.stderr))),
         ):
-            _import_everything()
+            if needs_torch:
+                _import_everything()
             return args.run(args) or 0
     except KeyboardInterrupt:
         return 130

@@ -15,7 +15,9 @@ _PHOTOS_HELP = 'image files, or folders, archives and URLs that hold them at any
 
 def add_model(parser: argparse.ArgumentParser, required: bool = True) -> None:
     # Not nargs='?' or '*', which argparse fills with nothing if a flag comes first.
-    model = parser.add_argument('model', metavar='MODEL', help='a work folder or a checkpoint')
+    model = parser.add_argument(
+        'model', metavar='MODEL', help='a work folder, checkpoint or .onnx file'
+    )
     model.required = required
     parser.add_argument('--config', help="replaces the checkpoint's own description")
     add_config_changes(parser)

@@ -26,6 +26,10 @@ _FILES = {
 }
 
 
+def is_exported(model: str) -> bool:
+    return model.lower().endswith('.onnx')
+
+
 def add_config_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument('config', help='a config file, or the name of a shipped one')
     add_config_changes(parser)
@@ -121,7 +125,7 @@ def check_outputs(args: argparse.Namespace) -> None:
     header = ','.join(f'"{name}"' for name in given.get('csv_header', ()))
     outputs = {
         'picture': (own, 'a picture'),
-        'csv': (rf'\A{header}\r\n', 'a table'),
+        'csv': (rf'\A{header}(\r\n|,"candidate_1")', 'a table'),
         'report': (REPORT, 'a report'),
         'out': (_FILES.get(args.command, own), 'a file'),
     }

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import itertools
+import sys
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..errors import ConfigError, DataError
 
@@ -33,6 +33,11 @@ class SharedImages(list):
     """Read-only views of a cache. They are copied when they leave the batch as rows."""
 
 
+def is_tensor(value: Any) -> bool:
+    """Without importing torch, which an exported model runs without."""
+    return 'torch' in sys.modules and sys.modules['torch'].is_tensor(value)
+
+
 def to_list(column: Any) -> list[Any]:
     """The entries of a column, with numbers as Python numbers."""
     if isinstance(column, SharedImages):
@@ -48,15 +53,17 @@ def to_column(values: list[Any], stack_tensors: bool = True) -> Any:
     if isinstance(first, _PLAIN_NUMBERS):
         if all(isinstance(value, _PLAIN_NUMBERS) for value in values):
             return np.array(values)
-    elif isinstance(first, np.ndarray) or (stack_tensors and isinstance(first, torch.Tensor)):
+    elif isinstance(first, np.ndarray) or (stack_tensors and is_tensor(first)):
         kind, shape, dtype = type(first), first.shape, first.dtype
         if all(type(v) is kind and v.shape == shape and v.dtype == dtype for v in values):
-            return torch.stack(values) if isinstance(first, torch.Tensor) else np.array(values)
+            return sys.modules['torch'].stack(values) if is_tensor(first) else np.array(values)
     return values
 
 
 def to_tensor(column: Any) -> Any:
     """A numeric column as a tensor, on the same memory where torch allows. Any other stays."""
+    import torch
+
     if isinstance(column, list):
         column = to_column(column)
     if isinstance(column, _ARRAYS) and (dtype := column.dtype).kind in 'biufc':
@@ -94,6 +101,8 @@ def take_rows(batch: Batch, rows: np.ndarray) -> Batch:
 
 
 def concatenate(batches: Sequence[Batch]) -> Batch:
+    import torch
+
     merged: Batch = {}
     for name in dict.fromkeys(itertools.chain.from_iterable(batches)):
         if any(name not in batch for batch in batches):

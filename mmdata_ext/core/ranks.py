@@ -197,15 +197,9 @@ class _Barrier:
         self._rounds.compare_set('round', str(self._round), str(self._round + 1))
 
 
-def prepare_once(task: str, prepare: Callable[[], _Result]) -> _Result:
-    """Run ``prepare`` on rank 0, then on each node's first rank, then on the rest.
-
-    ``prepare`` takes a file lock and does nothing when its files exist, so only the first process
-    to see each folder works. If it fails on any rank, all raise that error. ``task`` names the
-    work alike on every node, so it holds no local path.
-    """
-    in_job = dist.is_available() and dist.is_initialized() and not _inherited_group
-    if not in_job or dist.get_world_size() == 1:
+def prepare_in_turn(task: str, prepare: Callable[[], _Result]) -> _Result:
+    """The work of ``prepare_once`` in a job: under ``master_only``, and then behind a barrier."""
+    if _inherited_group:
         return prepare()
     rank = dist.get_rank()
     node_leader = max(rank - int(os.environ.get('LOCAL_RANK', 0)), 0)

@@ -11,10 +11,9 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
-import torch
 
 from ..errors import ConfigError, DataError
-from .batch import Batch, to_column, to_rows
+from .batch import Batch, is_tensor, to_column, to_rows
 from .columns import Categorical, Constant, TextColumn
 
 FINGERPRINT_VERSION = 2
@@ -196,7 +195,9 @@ def _content(column: Any) -> list[Any]:
 
 def _plain(value: Any) -> Any:
     """An unknown object counts for nothing, as its ``repr`` may hold an address."""
-    return value.tolist() if isinstance(value, np.ndarray | np.generic | torch.Tensor) else None
+    return (
+        value.tolist() if isinstance(value, np.ndarray | np.generic) or is_tensor(value) else None
+    )
 
 
 def _content_in_version_1(column: Any) -> bytes | bytearray | memoryview:

@@ -20,7 +20,7 @@ from ..codecs import pixel_files
 from ..codecs.images import Size
 from ..codecs.pixel_files import PixelFile
 from ..core.batch import Batch, RowsDropped
-from ..core.ranks import prepare_once
+from ..core.job import prepare_once
 from ..core.table import Table
 from ..core.threads import map_in_threads
 from ..errors import ConfigError, DataError, DownloadError, inform, warn

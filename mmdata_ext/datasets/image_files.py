@@ -20,14 +20,14 @@ from ..core.columns import Categorical, Constant, TextColumn
 from ..core.protocols import Traits
 from ..core.table import Table
 from ..errors import ConfigError
+from ..opening import read_all_splits
+from ..opening.pack_tables import path_column
 from ..storage import paths
 from ..storage.digests import file_digests, with_boxes
 from ..storage.storage import Storage, locate
 from ..transforms.pipeline import Pipeline
 from .base import TableDataset
 from .image_cache import ImageCache, cached_steps
-from .opening import read_all_splits
-from .pack_tables import path_column
 
 _WHOLE = re.compile(r'0|-?[1-9][0-9]{0,17}')
 _FRACTION = re.compile(r'(0|-?[1-9][0-9]{0,14}|-?[0-9]*\.[0-9]+)([eE]-[0-9]+)?|nan|')

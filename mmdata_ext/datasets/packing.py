@@ -26,6 +26,9 @@ from ..core.protocols import Entry
 from ..core.table import Table
 from ..errors import ConfigError, DataError, MissingFileError, MMDataError, check_count, warn
 from ..keys import make_key
+from ..opening import find_spec, read_all_splits
+from ..opening.pack_tables import table_chunks, table_key
+from ..opening.pixel_range import with_pixel_range
 from ..storage import paths
 from ..storage.caches import format_size
 from ..storage.digests import content_digest
@@ -34,9 +37,6 @@ from ..storage.shard_writing import Content, Contents, Item, Shard, earlier_mani
 from ..storage.shards import FORMAT_VERSION, MANIFEST
 from ..storage.storage import locate
 from ..storage.stores import read_bytes, require_folder, stat_of
-from .opening import find_spec, read_all_splits
-from .pack_tables import table_chunks, table_key
-from .pixel_range import with_pixel_range
 
 STORE_ROWS_FROM = 100_000
 """A smaller pack is read as quickly by its paths, and then logs all that its folder did."""

@@ -11,7 +11,7 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from ..core.ranks import prepare_once
+from ..core.job import prepare_once
 from ..errors import inform
 from ..storage.caches import cached
 

@@ -16,7 +16,6 @@ CAMERA_FOLDER = re.compile(r'cam(era)?[ _-]?(\d+|[a-z])|(c|view)[ _-]?\d+', re.I
 WRAPPER = re.compile(
     r'(jpeg|all)?[ _-]?(images?|imgs?|photos|pictures|pics|data|files)', re.IGNORECASE
 )
-DATE = re.compile(r'(19|20)\d\d([ _.-]\d\d){2}.*')
 OCCASION = re.compile(
     r'(day|session|visit|encounter|seq(uence)?|video|clip|track(let)?|batch|part|site|trip|week|'
     r'shot|take|set|view|cam(era)?|c)[ _-]?(\d+|(?<=[ _-])[a-z])|'

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from urllib.parse import quote
 
-from ..core.ranks import prepare_once
+from ..core.job import prepare_once
 from ..errors import (
     DataError,
     DownloadError,

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -13,6 +14,7 @@ from tqdm import tqdm
 
 from ..core.ranks import from_rank_zero, wait_for_all_ranks
 from ..errors import ConfigError, DataError, inform, warn
+from ..keys import spread
 from ..models.photos import PhotoModel
 from ..registry import HOOKS, LOOPS, register
 from ..stream import StreamLoader
@@ -111,9 +113,19 @@ class FitHeadLoop(BaseLoop):
         for name in ('group', 'encounter'):
             if all(leaf.read_column(name) is not None for leaf in source.parts):
                 columns[name] = source.column(name)[columns['sample_idx']]
-        model.fit(features, columns)
+        model.read_rows = lambda rows: self._read(model, columns['sample_idx'][rows])
+        try:
+            model.fit(features, columns)
+        finally:
+            model.read_rows = None
         if not all(tensor.isfinite().all() for tensor in model.state_dict().values()):
             raise DataError('The fitted head is not finite. Set a larger model.shrinkage.')
+
+    def _read(self, model: PhotoModel, indices: np.ndarray) -> Iterator[dict[str, Any]]:
+        stream = self.dataloader.stream
+        for part in np.array_split(indices, -(-len(indices) // stream.batch_size)):
+            batch = stream.source.read_batch(part, spread(self.runner.data_seed, part))
+            yield model.data_preprocessor(batch, False)
 
 
 @register(HOOKS)

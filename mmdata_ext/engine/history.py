@@ -2,18 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import numpy as np
 import torch
 
-from ..annotations.labels import plain_spelling
 from ..annotations.splitter import TEST_SPLITS
+from ..annotations.trained_on import TrainedOn, name_digests
 from ..datasets.foreign import adapt
 from ..datasets.source import WRAPPERS, Source
 from ..errors import DataError
-from ..storage.digests import NO_CONTENT, content_digest
+from ..storage.digests import NO_CONTENT
 from ..storage.files import digest
 from ..storage.paths import canonical
 
@@ -36,12 +36,6 @@ def place_of(dataset: Any) -> str:
     prefix = getattr(dataset, 'data_prefix', {}).get('img_path')
     places = getattr(dataset, 'data_root', ''), getattr(dataset, 'ann_file', ''), prefix
     return digest(*(canonical(place or '') for place in places))
-
-
-def _name_digests(home: str, names: Iterable[Any]) -> np.ndarray:
-    plain = (plain_spelling(str(name)) for name in names)
-    texts = (f'{home * any(map(str.isdigit, name))}/{name}' for name in plain)
-    return np.array([content_digest(ascii(text).encode()) for text in texts], np.uint64)
 
 
 class History:
@@ -91,12 +85,11 @@ class History:
         """A name with a digit, such as ``17`` or ``dog3``, means somebody only in its own data."""
         place = place_of(dataset)
         home = next((own['name'] for own in reversed(self.data) if own['place'] == place), place)
-        return _name_digests(home, names)
+        return name_digests(home, names)
 
-    def may_know(self, names: Collection[Any]) -> np.ndarray:
-        """Whether each name is that of a trained identity, in any of the model's data."""
+    def trained_on(self) -> TrainedOn:
         homes = {'', *(own[key] for own in self.data for key in ('name', 'place'))}
-        return np.any([self.has('identities', _name_digests(home, names)) for home in homes], 0)
+        return TrainedOn(sorted(homes), self.digests['identities'], self.digests['samples'])
 
     def unseen_rows(self, dataset: Any, key: str) -> tuple[np.ndarray | None, dict[str, int]]:
         """The indices that a score may count (None for all), and the numbers left out."""

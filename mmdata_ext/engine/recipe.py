@@ -21,6 +21,7 @@ from ..datasets.foreign import BatchSource, adapt
 from ..datasets.source import Source
 from ..errors import ConfigError, DataError, import_extra, warn
 from ..keys import borrowed_globals
+from ..matching.preprocessing import differing_steps
 from ..models import PhotoReID, ReIDModel, portable_config
 from ..models.backbones.osnet import osnet_arguments
 from ..registry import MODELS, TRANSFORMS
@@ -187,22 +188,6 @@ def point_out_differences(cfg: Any, checkpoint: dict[str, Any], path: StrPath) -
             f'The config prepares images with {now}, but {path} was trained with {then}. The '
             "config's settings are used, and the results may be worse."
         )
-
-
-def differing_steps(first: str, second: str) -> tuple[str, str]:
-    """For two values of ``Recipe.preprocessing``, the steps that only each one has, as text."""
-    one, other = ([_as_call(step) for step in json.loads(text)] for text in (first, second))
-    if sorted(one) == sorted(other):
-        return ', '.join(one), ', '.join(other)
-    return (
-        ', '.join(step for step in one if step not in other) or 'no such step',
-        ', '.join(step for step in other if step not in one) or 'no such step',
-    )
-
-
-def _as_call(step: dict[str, Any]) -> str:
-    arguments = (f'{name}={value!r}' for name, value in step.items() if name != 'type')
-    return f'{step.get("type")}({", ".join(arguments)})'
 
 
 def _classes_and_first_leaf(dataset: Any) -> tuple[list[str], BatchSource | None]:

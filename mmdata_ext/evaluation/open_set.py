@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 
 import numpy as np
 
 from ..core.contexts import share_context
-from .similarity import BLOCK_SCORES, as_embeddings, score_blocks
 
 
 @dataclass(frozen=True)
 class NamingTrade:
-    """Each query's best scores. A score is a cosine, or minus a Euclidean distance.
+    """Each query's best scores. A score is a similarity, or minus a Euclidean distance.
 
     Attributes:
         known: Of its nearest match, or -inf where another identity is as near.
@@ -30,34 +30,25 @@ class NamingTrade:
 
 
 def naming_trade(
-    embeddings: np.ndarray,
+    lines: Iterable[np.ndarray],
     ids: np.ndarray,
     contexts: np.ndarray,
     queries: np.ndarray,
     gallery: np.ndarray,
-    distance: str = 'cosine',
 ) -> NamingTrade:
     """Ask each query twice: with its identity in the gallery, and with it taken out.
 
-    ``queries`` and ``gallery`` are rows. Matches are left out as in ``rank_queries``.
+    ``queries`` and ``gallery`` are rows, and ``lines`` has each query's scores. Matches are left
+    out as in ``rank_queries``.
     """
-    asking = as_embeddings('query', embeddings[queries])
-    enrolled = as_embeddings('gallery', embeddings[gallery])
-    contexts = contexts.reshape(len(ids), -1)
+    contexts, enrolled = contexts.reshape(len(ids), -1), ids[gallery]
     own, other = np.empty((2, len(queries)))
-    block = max(1, BLOCK_SCORES // len(gallery))
-    for rows, scores in score_blocks(asking, enrolled, np.arange(len(queries)), distance, block):
-        query = queries[rows, None]
-        same = ids[query] == ids[gallery]
-        counted = (gallery != query) & ~share_context(contexts[query], contexts[gallery])
-        own[rows] = scores.numpy().max(1, initial=-np.inf, where=same & counted)
-        other[rows] = scores.numpy().max(1, initial=-np.inf, where=~same)
-    lengths = np.linalg.norm(asking.numpy(), axis=1).clip(min=1e-30)
-
-    def as_shown(scores: np.ndarray) -> np.ndarray:
-        if distance == 'cosine':
-            return scores / lengths
-        return -np.sqrt((lengths**2 - 2 * scores).clip(min=0))
-
-    known = np.where(own > other, as_shown(own), -np.inf)
-    return NamingTrade(known[np.isfinite(own)], as_shown(other)[np.isfinite(other)])
+    for at, (query, line) in enumerate(zip(queries, lines)):
+        same = enrolled == ids[query]
+        counted = (gallery[same] != query) & ~share_context(
+            contexts[query], contexts[gallery[same]]
+        )
+        own[at] = line[same].max(initial=-np.inf, where=counted)
+        other[at] = line.max(initial=-np.inf, where=~same)
+    known = np.where(own > other, own, -np.inf)
+    return NamingTrade(known[np.isfinite(own)], other[np.isfinite(other)])

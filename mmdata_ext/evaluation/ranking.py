@@ -19,7 +19,7 @@ import torch
 from ..core.contexts import share_context
 from ..core.device import default_device
 from ..errors import ConfigError, check_choice
-from .reranking import Neighbourhoods, Reranking
+from ..matching.reranking import Neighbourhoods, Reranking
 from .similarity import BLOCK_SCORES, as_embeddings, score_blocks
 
 _Blocks = Iterator[tuple[np.ndarray, torch.Tensor]]
@@ -128,7 +128,33 @@ def rank_queries_reranked(
         for part in np.split(rows, range(block, len(rows), block)):
             yield part, torch.from_numpy(np.stack(list(itertools.islice(lines, len(part)))))
 
-    places = np.full(count, -1)
+    return _rank_rows(blocks, ids, cameras, queries, gallery)
+
+
+def rank_scores(
+    scores: np.ndarray,
+    ids: np.ndarray,
+    cameras: np.ndarray,
+    queries: np.ndarray,
+    gallery: np.ndarray,
+) -> QueryScores:
+    """As ``rank_queries_reranked``, by given Q×G ``scores``."""
+
+    def blocks(rows: np.ndarray, block: int) -> _Blocks:
+        for part in np.split(rows, range(block, len(rows), block)):
+            yield part, torch.from_numpy(scores[part])
+
+    return _rank_rows(blocks, ids, cameras, queries, gallery)
+
+
+def _rank_rows(
+    blocks: Callable[..., _Blocks],
+    ids: np.ndarray,
+    cameras: np.ndarray,
+    queries: np.ndarray,
+    gallery: np.ndarray,
+) -> QueryScores:
+    places = np.full(len(ids), -1)
     places[gallery] = np.arange(len(gallery))
     both_ids, both_cameras = ((labels[queries], labels[gallery]) for labels in (ids, cameras))
     return _rank(blocks, both_ids, both_cameras, places[queries])

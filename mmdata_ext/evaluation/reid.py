@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,11 +10,16 @@ import torch
 
 from ..core.contexts import contexts_of
 from ..errors import ConfigError, DataError, check_choice, check_count, warn
+from ..matching.reranking import Reranking
+from ..matching.scores import Described, distance_lines, score_lines
 from ..registry import METRICS, register
 from .base import SampleMetric
+from .encounters import encounter_ranks
 from .intervals import bootstrap_intervals, means_of
-from .ranking import QueryScores, rank_queries, rank_queries_reranked
-from .reranking import Reranking
+from .ranking import QueryScores, rank_queries, rank_queries_reranked, rank_scores
+
+Lines = Callable[[np.ndarray], Iterable[np.ndarray]]
+"""From places among the queries to their scores: similarities, or minus Euclidean distances."""
 
 
 class Ranking(NamedTuple):
@@ -23,6 +28,7 @@ class Ranking(NamedTuple):
     contexts: np.ndarray
     queries: np.ndarray
     gallery: np.ndarray
+    lines: Lines
 
 
 @register(METRICS)
@@ -32,7 +38,8 @@ class ReIDMetric(SampleMetric):
     Each prediction has an ``embedding`` and an identity (``class_index``, or else ``gt_label``).
     Without ``is_query`` and ``is_gallery`` it is both, and is ranked against all the others.
     A query never matches its own ``encounter``. The images of a ``tracklet`` count as one, with
-    their mean embedding.
+    their mean embedding. Where encounters have several queries, ``rank1_encounter`` and the like
+    take each as one query, and rank identities. A ``pattern`` counts by its ``pattern_weight``.
 
     Args:
         ranks: The k of each rank-k.
@@ -48,6 +55,7 @@ class ReIDMetric(SampleMetric):
 
     TASK = 'reid'
     FINITE = ('embedding',)
+    _matched: tuple[Any, Any] = None, None
 
     def __init__(
         self,
@@ -101,9 +109,18 @@ class ReIDMetric(SampleMetric):
                 f'The evaluation set has {len(queries)} queries and {len(gallery)} gallery images. '
                 "Use split='test', which holds both."
             )
+        asking, enrolled = _described(results, queries), _described(results, gallery)
+        if asking.patterns is not None:
+            matrix = self._match_patterns(results, asking, enrolled)
+            scores = rank_scores(matrix, ids, contexts, queries, gallery)
+            return Ranking(scores, ids, contexts, queries, gallery, matrix.__getitem__)
+
+        def lines(places: np.ndarray) -> Iterable[np.ndarray]:
+            return distance_lines(asking.features[places], enrolled.features, self.distance)
+
         scores = rank_queries(
-            np.array([results[row]['embedding'] for row in queries], np.float32),
-            np.array([results[row]['embedding'] for row in gallery], np.float32),
+            asking.features,
+            enrolled.features,
             ids[queries],
             ids[gallery],
             contexts[queries],
@@ -111,11 +128,19 @@ class ReIDMetric(SampleMetric):
             own_rows=np.where(in_gallery, np.cumsum(in_gallery) - 1, -1)[queries],
             distance=self.distance,
         )
-        return Ranking(scores, ids, contexts, queries, gallery)
+        return Ranking(scores, ids, contexts, queries, gallery, lines)
+
+    def _match_patterns(self, results: list, asking: Described, enrolled: Described) -> np.ndarray:
+        """Q×G scores. They are kept, since the report asks again."""
+        if self.reranking or self.distance != 'cosine':
+            raise ConfigError("Patterns are scored with rerank=False and distance='cosine'.")
+        if self._matched[0] is not results:
+            self._matched = results, np.array(list(score_lines(asking, enrolled)), np.float32)
+        return self._matched[1]
 
     def compute_metrics(self, results: list[dict[str, Any]]) -> dict[str, float]:
         results = pool_tracklets(results)
-        scores, ids, contexts, queries, gallery = self.rank(results)
+        scores, ids, contexts, queries, gallery, lines = self.rank(results)
         valid = scores.valid
         if not valid.any():
             reason = _why_no_match(ids[queries], ids[gallery], np.isin(queries, gallery))
@@ -137,7 +162,22 @@ class ReIDMetric(SampleMetric):
         metrics = {name: float(each.mean()) for name, each in values.items()}
         if self.intervals:
             metrics |= bootstrap_intervals(means_of(values), ids[queries][valid])
+        named = np.c_[ids, contexts[:, 1]][queries[contexts[queries, 1] >= 0]]
+        if len(np.unique(named, axis=0)) < len(named):
+            ranks, owners = encounter_ranks(lines, ids, contexts, queries, gallery)
+            values = {f'rank{k}_encounter': ranks <= k for k in self.ranks if len(ranks)}
+            metrics |= {name: float(each.mean()) for name, each in values.items()}
+            if self.intervals and values:
+                metrics |= bootstrap_intervals(means_of(values), owners)
         return metrics
+
+
+def _described(results: list[dict[str, Any]], rows: np.ndarray) -> Described:
+    features = np.array([results[row]['embedding'] for row in rows], np.float32)
+    if 'pattern' not in results[0]:
+        return Described(features)
+    patterns = np.stack([results[row]['pattern'] for row in rows])
+    return Described(features, patterns, results[0]['pattern_weight'])
 
 
 def pool_tracklets(results: list[dict[str, Any]]) -> list[dict[str, Any]]:

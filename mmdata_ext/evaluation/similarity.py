@@ -1,4 +1,4 @@
-"""Score a gallery for queries, a block at a time. The metric, the report and search share it."""
+"""Score a gallery for queries, a block at a time. It runs on a GPU too."""
 
 from __future__ import annotations
 
@@ -50,25 +50,3 @@ def score_blocks(
         elif distance == 'euclidean':
             scores -= squares / 2
         yield part, scores
-
-
-def best_of(scores: np.ndarray, count: int) -> np.ndarray:
-    """The places of the ``count`` highest scores, best first. A tie goes to the earlier place."""
-    count = min(count, len(scores))
-    near = np.flatnonzero(scores >= np.partition(scores, -count)[-count])
-    return near[np.argsort(-scores[near], kind='stable')][:count]
-
-
-def nearest(
-    query: Any, gallery: Any, count: int, distance: str = 'dot'
-) -> tuple[np.ndarray, np.ndarray]:
-    """The rows of each query's ``count`` best, and their scores. A tie goes to the earlier row."""
-    query, gallery = as_embeddings('query', query), as_embeddings('gallery', gallery)
-    count, block = min(count, len(gallery)), max(1, BLOCK_SCORES // len(gallery))
-    found = np.empty((len(query), count), np.int64)
-    values = np.empty(found.shape, np.float32)
-    for rows, scores in score_blocks(query, gallery, np.arange(len(query)), distance, block):
-        for row, line in zip(rows, scores.numpy()):
-            found[row] = best_of(line, count)
-            values[row] = line[found[row]]
-    return found, values

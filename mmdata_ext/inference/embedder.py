@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import os
-from typing import Any
+from typing import TYPE_CHECKING
 
 import numpy as np
-import torch
-from mmengine.config import Config
 
 from ..codecs.images import is_image_name
-from ..core.batch import Batch
 from ..errors import ConfigError, check_count, inform, warn
-from ..evaluation import Reranking
 from ..storage.files import StrPath
 from ..storage.stores import is_file, is_folder
 from .embeddings import Embeddings, check_comparable
 from .matches import Match, check_searchable, search
 from .model_file import TrainedModel
 from .photos import Images, list_photos
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
+
+    from ..matching.reranking import Reranking
 
 _RECHECKED_PHOTOS, _SAME_COSINE = 3, 0.9999
 
@@ -30,15 +31,15 @@ class Embedder(TrainedModel):
     order. A classifier's embedding is the input of its last layer.
     """
 
+    _embeds = True
+
     def __init__(
         self, model: StrPath, config: Config | StrPath | None = None, batch_size: int = 64
     ) -> None:
-        if isinstance(model, Config) or os.fspath(model).endswith('.py'):
+        if not isinstance(model, str | os.PathLike) or os.fspath(model).endswith('.py'):
             raise ConfigError('The model comes first: Embedder(MODEL, CONFIG), or MODEL --config.')
         super().__init__(model, config, batch_size)
         if self.classifies:
-            if not hasattr(self.model, 'extract_features'):
-                raise ConfigError(f'The model in {self.path} gives no embedding. Use a ReID model.')
             inform('This is a classifier, so the input of its last layer serves as the embedding.')
 
     def embed(self, images: Images, skip_broken: bool = False) -> Embeddings:
@@ -47,9 +48,17 @@ class Embedder(TrainedModel):
         Args:
             skip_broken: Leave out, with a warning, the files that cannot be read.
         """
-        photos, digests, rows = zip(*self.run(list_photos(images), skip_broken))
-        paths, stated = [photo.path for photo in photos], self.recipe.preprocessing
-        return Embeddings(paths, np.stack(rows), self.weights_hash, stated, list(digests))
+        photos, digests, rows, patterns = zip(*self.run(list_photos(images), skip_broken))
+        return Embeddings(
+            [photo.path for photo in photos],
+            np.stack(rows),
+            self.weights_hash,
+            self.file.preprocessing,
+            list(digests),
+            patterns=np.stack(patterns) if self.file.pattern_weight else None,
+            pattern_weight=self.file.pattern_weight,
+            strangers=self.file.strangers,
+        )
 
     def search(
         self,
@@ -75,33 +84,18 @@ class Embedder(TrainedModel):
 
         Where a file records no preprocessing, a few of its photographs are embedded again.
         """
-        check_comparable(self.weights_hash, self.recipe.preprocessing, gallery)
-        if gallery.preprocessing is not None:
+        check_comparable(self.weights_hash, self.file.preprocessing, gallery)
+        if gallery.preprocessing and self.file.preprocessing:
             return
         present = (row for row, path in enumerate(gallery.paths[:20]) if is_file(path))
         if not (old := gallery.take(list(present)[:_RECHECKED_PHOTOS])):
-            return warn('The gallery does not record its preprocessing: it cannot be checked.')
+            return warn('The preprocessing is not on record, so the gallery cannot be checked.')
         check_searchable(now := self.embed(old.paths, skip_broken=True), old)
         if (cosine := (now.features @ old.features.T).max()) < _SAME_COSINE:
             raise ConfigError(
                 f'{old.paths[0]} gives another embedding than the gallery holds (cosine '
                 f'{cosine:.4f}): it has changed, or it had other preprocessing. Embed it again.'
             )
-
-    @property
-    def gives_classes(self) -> bool:
-        return False
-
-    def answer(self, module: Any, inputs: torch.Tensor) -> torch.Tensor:
-        if self.classifies:
-            return torch.nn.functional.normalize(module.extract_features(inputs))
-        return super().answer(module, inputs)
-
-    def _raw_outputs(self, batch: Batch) -> np.ndarray:
-        if self.classifies:
-            inputs = self.model.data_preprocessor(batch)['inputs']
-            return self.model.extract_features(inputs).float().cpu().numpy()
-        return super()._raw_outputs(batch)
 
 
 def _is_saved(path: str) -> bool:

@@ -13,14 +13,17 @@ from typing import Any
 import numpy as np
 
 from ..core.threads import map_in_threads
-from ..engine.recipe import differing_steps
 from ..errors import ConfigError, DataError, MissingFileError, warn
+from ..matching.patterns import POINT, POINTS
+from ..matching.preprocessing import differing_steps
+from ..matching.scores import Described
+from ..matching.strangers import StrangerTable
 from ..storage.files import StrPath, atomic_path
 from ..storage.paths import is_url
 from ..storage.stores import is_file, open_file
 from .photos import Photo, is_in_memory
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 _TEXT_COLUMNS = ('paths', 'digests', 'names', 'read_names')
 
@@ -38,6 +41,9 @@ class Embeddings:
         names: Who each photograph shows, in a gallery.
         read_names: The name that each one's place gave it, if that is known.
         corrections: By the hash of a name or of a file, the name that it gets. Empty is removed.
+        patterns: The local features of each, from a model that matches patterns.
+        pattern_weight: Their share of a similarity.
+        strangers: The model's calibration, for clustering.
     """
 
     paths: list[str]
@@ -48,9 +54,16 @@ class Embeddings:
     names: list[str] | None = None
     read_names: list[str] | None = None
     corrections: dict[str, str] | None = None
+    patterns: np.ndarray | None = None
+    pattern_weight: float = 0.0
+    strangers: StrangerTable | None = None
 
     def __len__(self) -> int:
         return len(self.paths)
+
+    @property
+    def described(self) -> Described:
+        return Described(self.features, self.patterns, self.pattern_weight)
 
     def texts(self) -> dict[str, Any]:
         """Copies of ``paths``, ``digests``, ``names`` and ``read_names``, empty where unknown."""
@@ -63,7 +76,9 @@ class Embeddings:
             for name in _TEXT_COLUMNS
             if (column := vars(self)[name]) is not None
         }
-        return dataclasses.replace(self, features=self.features[np.asarray(rows, int)], **changes)
+        return dataclasses.replace(
+            self, **self.described.take(np.asarray(rows, int))._asdict(), **changes
+        )
 
     def file_states(self, rows: Iterable[int]) -> dict[int, str]:
         """``'changed'`` or ``'missing'`` for each row whose file is not what was embedded."""
@@ -94,10 +109,13 @@ class Embeddings:
         arrays |= {name: np.array(arrays[name], str) for name in _TEXT_COLUMNS if name in arrays}
         if self.corrections is not None:
             arrays['corrections'] = json.dumps(self.corrections)
+        if self.strangers is not None:
+            arrays['strangers'] = self.strangers.flatten()
+        version = FORMAT_VERSION if self.patterns is not None else 1 + (self.names is not None)
         with atomic_path(path, locked) as temporary, temporary.open('wb') as file:
             if os.path.isfile(path):
                 shutil.copymode(path, temporary)  # a private gallery stays private
-            np.savez(file, version=1 if self.names is None else FORMAT_VERSION, **arrays)
+            np.savez(file, version=version, **arrays)
 
     @classmethod
     def load(cls, path: StrPath) -> Embeddings:
@@ -122,13 +140,17 @@ class Embeddings:
 
     @classmethod
     def _from_arrays(cls, stored: Any) -> Embeddings:
-        features = stored['features']
+        features, patterns = stored['features'], stored.get('patterns')
         columns = {name: stored[name] for name in _TEXT_COLUMNS if name in stored}
         if (
             (features.dtype.kind, features.ndim) != ('f', 2)
             or any((c.dtype.kind, c.shape) != ('U', features.shape[:1]) for c in columns.values())
             or not (features.size or 'names' in columns)
             or not _is_finite(features)
+            or not (
+                patterns is None
+                or (patterns.dtype, *patterns.shape) == (POINT, len(features), POINTS)
+            )
         ):
             raise ValueError('the arrays do not fit each other')
         preprocessing = str(stored['preprocessing']) if 'preprocessing' in stored else None
@@ -140,6 +162,11 @@ class Embeddings:
             features=features.astype(np.float32, copy=False),
             model=str(stored['model']),
             preprocessing=preprocessing,
+            patterns=patterns,
+            pattern_weight=float(stored.get('pattern_weight', 0)),
+            strangers=StrangerTable.unflatten(stored['strangers'])
+            if 'strangers' in stored
+            else None,
             **{name: column.tolist() for name, column in columns.items()},
         )
 

@@ -25,6 +25,7 @@ class Entry(NamedTuple):
     digest: str
     name: str
     features: np.ndarray | None
+    pattern: np.ndarray | None = None
 
 
 @dataclasses.dataclass
@@ -68,16 +69,19 @@ def with_new(gallery: Embeddings, entries: Iterable[Entry], is_named: bool) -> E
     for entry in entries:
         name = entry.name if is_named else corrected(gallery, entry)
         if name and entry.features is not None and entry.digest not in present:
-            new.append((entry.path, entry.digest, name, '' if is_named else entry.name, entry[3]))
+            new.append((entry.path, entry.digest, name, '' if is_named else entry.name, *entry[3:]))
             present.add(entry.digest)
     if not new:
         return gallery
-    *texts, features = zip(*new)
+    *texts, features, patterns = zip(*new)
     if len(gallery) and gallery.features.shape[1] != len(features[0]):
         raise ConfigError('The gallery holds embeddings of another length. Use its own config.')
     for column, more in zip((columns := gallery.texts()).values(), texts):
         column += more
     rows = np.stack([*gallery.features, *features])
+    if patterns[0] is not None:
+        earlier = () if gallery.patterns is None else gallery.patterns
+        columns['patterns'] = np.stack([*earlier, *patterns])
     return dataclasses.replace(gallery, features=rows, **columns)
 
 

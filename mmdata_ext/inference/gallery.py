@@ -13,43 +13,23 @@ from pathlib import Path
 import numpy as np
 
 from ..core.threads import map_in_threads
-from ..errors import ConfigError, DataError, MissingFileError, some_of, suggest, warn
-from ..evaluation.similarity import nearest
-from ..models.heads.strangers import check_rate
+from ..errors import ConfigError, DataError, MissingFileError, check_count, some_of, suggest, warn
+from ..matching.scores import Owners, score_lines
+from ..matching.strangers import check_rate
 from ..storage.files import StrPath, lock
 from ..storage.paths import absolute, canonical, is_url
 from ..storage.stores import stat_of
 from .embedder import Embedder
 from .embeddings import Embeddings
 from .enrolment import Enrolment, Entry, settle, with_corrections, with_new
+from .identifying import Identification, identify
 from .matches import check_searchable
-from .naming import clean_name, name_of_folder, name_photos
+from .naming import clean_name, encounters_of, name_of_folder, name_photos
 from .photos import Images, Photo, whole_path
 from .thresholds import FALSE_ACCEPT_RATE, check_threshold, threshold_above, thresholds_of
 
 SAVE_EVERY_SECONDS = 15.0
 SAVE_SPACING = 10  # a large gallery is saved less often: at most a tenth of the time
-
-
-@dataclasses.dataclass(frozen=True)
-class Identification:
-    """Who the photograph at ``path`` shows.
-
-    Attributes:
-        path: The query.
-        name: None for someone new.
-        similarity: The cosine with the nearest enrolled photograph.
-        nearest_name: Who that one shows, even if it is too far to be accepted.
-        nearest_path: Its file.
-        file_state: ``'changed'`` or ``'missing'`` if that file is no longer what was enrolled.
-    """
-
-    path: str
-    name: str | None
-    similarity: float
-    nearest_name: str
-    nearest_path: str
-    file_state: str = ''
 
 
 class Gallery:
@@ -58,7 +38,7 @@ class Gallery:
     Args:
         path: The file. :meth:`enroll` creates it. One from ``mmdata embed`` works too: each
             photograph is then named after its folder.
-        model: An ``Embedder``, a checkpoint or a work folder. Renaming and removing need none.
+        model: An ``Embedder``, or what that opens. Renaming and removing need none.
     """
 
     def __init__(self, path: StrPath, model: Embedder | StrPath | None = None) -> None:
@@ -67,6 +47,7 @@ class Gallery:
         self._stamp: object = None
         self._entries: Embeddings | None = None
         self._thresholds: Callable[[float], float] | None = None
+        self._owners: Owners | None = None
         self._refresh()
 
     @property
@@ -119,8 +100,8 @@ class Gallery:
             total.added += len(after) - len(entries)
             return after
 
-        for photo, digest, features in embedder.run(list(named), skip_broken, known):
-            seen.append(Entry(photo.path, digest, named[photo], features))
+        for photo, digest, features, pattern in embedder.run(list(named), skip_broken, known):
+            seen.append(Entry(photo.path, digest, named[photo], features, pattern))
             if (start := time.monotonic()) >= due:
                 self._change(add)
                 saved, spent = len(seen), time.monotonic() - start
@@ -178,7 +159,8 @@ class Gallery:
         """
         check_rate(false_accept_rate)
         if strangers is not None:
-            return threshold_above(self._nearest(strangers, False)[3], false_accept_rate)
+            lines = score_lines(*(own.described for own in self._embedded(strangers, False)))
+            return threshold_above(np.array([line.max() for line in lines]), false_accept_rate)
         entries = self.entries
         check_searchable(entries, entries)
         if self._thresholds is None:
@@ -191,6 +173,9 @@ class Gallery:
         false_accept_rate: float = FALSE_ACCEPT_RATE,
         threshold: float | None = None,
         skip_broken: bool = False,
+        *,
+        top: int = 1,
+        encounters: str | bool = False,
     ) -> list[Identification]:
         """For each photograph, the name of its nearest enrolled one, or None for someone new.
 
@@ -199,28 +184,28 @@ class Gallery:
             false_accept_rate: The share of strangers who may be given a name.
             threshold: The least similarity that is accepted. It replaces ``false_accept_rate``.
             skip_broken: Leave out, with a warning, the files that cannot be read.
+            top: How many names each has as ``candidates``.
+            encounters: Take the photographs of one sighting as one query. True is all of them, and
+                a pattern such as ``'{encounter}_*'`` finds the sighting at the end of each path.
         """
         if threshold is None:
             threshold = self.threshold(false_accept_rate)
         check_threshold(threshold)
-        queries, entries, rows, scores = self._nearest(images, skip_broken)
-        states = entries.file_states(rows[scores >= threshold].tolist())
-        found = []
-        for path, row, score in zip(queries.paths, rows.tolist(), scores.tolist()):
-            best = (entries.names or [])[row], entries.paths[row]
-            name, state = (best[0], states.get(row, '')) if score >= threshold else (None, '')
-            found.append(Identification(path, name, score, *best, state))
-        return found
+        check_count('top', top)
+        queries, entries = self._embedded(images, skip_broken)
+        self._owners = self._owners or Owners(entries.names)
+        together = encounters_of(queries.paths, encounters)
+        return identify(queries, entries, self._owners, threshold, top, together)
 
-    def _nearest(
+    def _embedded(
         self, images: Images | Embeddings, skip_broken: bool
-    ) -> tuple[Embeddings, Embeddings, np.ndarray, np.ndarray]:
+    ) -> tuple[Embeddings, Embeddings]:
+        """The queries, and the entries that they can be compared with."""
         entries = self.entries
         if not isinstance(images, Embeddings):
             images = self.embedder.embed(images, skip_broken)
         check_searchable(images, entries)
-        rows, scores = nearest(images.features, entries.features, 1)
-        return images, entries, rows[:, 0], scores[:, 0].astype(float).clip(-1, 1)
+        return images, entries
 
     def _refresh(self) -> Embeddings | None:
         """The entries, read again if the file has changed. None if there is no file yet."""
@@ -240,7 +225,7 @@ class Gallery:
         return entries
 
     def _hold(self, entries: Embeddings | None, stamp: object) -> None:
-        self._entries, self._stamp, self._thresholds = entries, stamp, None
+        self._entries, self._stamp, self._thresholds, self._owners = entries, stamp, None, None
 
     def _require_local(self) -> None:
         if is_url(self.path):
@@ -269,8 +254,9 @@ class Gallery:
         with self._locked():
             after = change(before := self._entries_so_far())
             if after.texts() != before.texts():
-                stated = self.embedder.recipe.preprocessing
-                self._save(dataclasses.replace(after, preprocessing=stated))
+                file = self.embedder.file
+                stated, weight = file.preprocessing or after.preprocessing, file.pattern_weight
+                self._save(dataclasses.replace(after, preprocessing=stated, pattern_weight=weight))
 
 
 def _refuse_to_merge(gallery: Embeddings, photos: Iterable[Photo]) -> None:

@@ -2,27 +2,35 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+import numpy as np
 
 from ..errors import ConfigError, DataError, check_count
-from ..evaluation import Reranking, nearest_reranked
-from ..evaluation.similarity import nearest
+from ..matching.patterns import matched_points
+from ..matching.scores import nearest, score_lines
 from ..storage.paths import canonical
 from .embeddings import Embeddings, check_comparable
 from .photos import is_in_memory
 
+if TYPE_CHECKING:
+    from ..matching.reranking import Reranking
+
 
 @dataclass(frozen=True)
 class Match:
-    """A gallery image, its ``rank`` from 1, and its cosine ``similarity`` to the query.
+    """A gallery image, its ``rank`` from 1, and its ``similarity`` to the query.
 
     ``file_state`` is ``'changed'`` or ``'missing'`` if the file is no longer what was embedded.
+    ``points`` are those that matched, from a model of patterns: see ``points_between``.
     """
 
     rank: int
     path: str
     similarity: float
     file_state: str = ''
+    points: np.ndarray | None = field(default=None, repr=False, compare=False)
 
 
 def search(
@@ -35,26 +43,44 @@ def search(
     """
     top = check_count('top', top)
     check_searchable(queries, gallery)
-    if rerank:
+    if not rerank:
+        found, cosines = nearest(score_lines(queries.described, gallery.described), top + 1)
+    elif gallery.patterns is not None:
+        raise ConfigError('A model that matches patterns is not re-ranked. Leave out --rerank.')
+    else:
+        from ..matching.reranking import nearest_reranked  # late: scipy is slow to import
+
         settings = None if rerank is True else rerank
         found = nearest_reranked(queries.features, gallery.features, top + 1, settings)[0]
-        cosines = [gallery.features[rows] @ query for rows, query in zip(found, queries.features)]
-    else:
-        found, scores = nearest(queries.features, gallery.features, top + 1)
-        cosines = list(scores)
+        cosines = np.array([gallery.features[at] @ one for at, one in zip(found, queries.features)])
     kept = {}
     for query, (rows, line) in enumerate(zip(found.tolist(), cosines)):
         own = _identity(queries, query)
         near = [pair for pair in zip(rows, line.tolist()) if _identity(gallery, pair[0]) != own]
-        kept[queries.paths[query]] = near[:top]
+        kept[query] = near[:top]
     states = gallery.file_states(row for near in kept.values() for row, _ in near)
     return {
-        query: [
-            Match(rank, gallery.paths[row], cosine, states.get(row, ''))
+        queries.paths[query]: [
+            Match(
+                rank,
+                gallery.paths[row],
+                cosine,
+                states.get(row, ''),
+                points_between(queries, query, gallery, row),
+            )
             for rank, (row, cosine) in enumerate(near, 1)
         ]
         for query, near in kept.items()
     }
+
+
+def points_between(
+    queries: Embeddings, query: int, gallery: Embeddings, row: int
+) -> np.ndarray | None:
+    """K×2×2: each matched point in the query and in its match, as shares of width and height."""
+    if queries.patterns is None or gallery.patterns is None:
+        return None
+    return matched_points(queries.patterns[query], gallery.patterns[row])
 
 
 def check_searchable(queries: Embeddings, gallery: Embeddings) -> None:

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import functools
 import os
+import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Hashable, Sequence
 
 from ..annotations.index import FileIndex
 from ..annotations.patterns import Pattern
 from ..annotations.request import Request
 from ..annotations.spec import Splitting, as_texts
-from ..datasets.opening import read_all_splits, saved_spec
-from ..detect.folders import NoLabels
-from ..detect.levels import DATE
 from ..errors import ConfigError, DataError
 from ..storage.paths import absolute, join
 from .photos import Images, Photo, photos_in, split_images, whole_path
+
+DATE = re.compile(r'(19|20)\d\d([ _.-]\d\d){2}.*')
 
 _pattern = functools.lru_cache(Pattern)
 
@@ -32,6 +32,21 @@ def name_of_folder(path: str) -> str:
     """The nearest folder above a file that is not named after a date."""
     folders = filter(None, reversed(path.split('/')[:-1]))
     return clean_name(next((name for name in folders if not DATE.fullmatch(name)), '/'))
+
+
+def encounters_of(paths: Sequence[str], encounters: str | bool) -> Sequence[Hashable]:
+    """For each path, what it shares with the rest of its sighting: its place and its field."""
+    if isinstance(encounters, bool):
+        return [0] * len(paths) if encounters else range(len(paths))
+    found, depth = [], encounters.count('/') + 1
+    for path in paths:
+        if not (name := _by_layout(path, [encounters], 'encounter')):
+            raise ConfigError(
+                f'"{encounters}" finds no {{encounter}} at the end of {path}. For a file such as '
+                '"884_left.jpg", the pattern is "{encounter}_*". For a folder, "{encounter}/*".'
+            )
+        found.append((path.rsplit('/', depth)[0], name))
+    return found
 
 
 def name_photos(
@@ -66,6 +81,9 @@ def _by_spec(
     folder: str, photos: list[Photo], layout: tuple[str, ...], task: str
 ) -> dict[Photo, str] | None:
     """None if the folder is one individual's, or if the layout fits the end of every path."""
+    from ..detect.folders import NoLabels  # late: identifying starts sooner without
+    from ..opening import read_all_splits, saved_spec
+
     if layout and '**' not in ''.join(layout) and all(_by_layout(p.path, layout) for p in photos):
         return None
     index, has_one_owner = FileIndex(folder), len({name_of_folder(p.path) for p in photos}) == 1
@@ -90,12 +108,12 @@ def _by_spec(
     }
 
 
-def _by_layout(path: str, layout: Sequence[str]) -> str | None:
-    """The identity in the shortest end of the path that fits."""
+def _by_layout(path: str, layout: Sequence[str], field: str = 'identity') -> str | None:
+    """The field in the shortest end of the path that fits."""
     parts = path.split('/')
     ends = ('/'.join(parts[start:]) for start in reversed(range(len(parts))))
     found = (_pattern(text).match(end) or {} for end in ends for text in layout)
-    return next((fields['identity'] for fields in found if 'identity' in fields), None)
+    return next((fields[field] for fields in found if field in fields), None)
 
 
 def _by_paths(photos: list[Photo], layout: Sequence[str]) -> dict[Photo, str]:

@@ -11,10 +11,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image, ImageOps
 
 from ..codecs.images import MAX_IMAGE_BYTES, find_images
+from ..core.batch import is_tensor
 from ..errors import ConfigError, DataError, MissingFileError, MMDataError
 from ..storage.files import StrPath
 from ..storage.paths import absolute, join
@@ -57,7 +57,7 @@ class Photo:
             return ''
 
 
-OneImage = StrPath | bytes | np.ndarray | torch.Tensor | Image.Image | Photo
+OneImage = StrPath | bytes | np.ndarray | Image.Image | Photo  # a tensor counts as an array
 Images = OneImage | Iterable[OneImage]
 
 
@@ -79,8 +79,8 @@ def folder_name(path: str) -> str:
 
 def split_images(images: Images) -> list[OneImage]:
     """The items of a collection or of an N×H×W×C array, or the one image that was given."""
-    if isinstance(images, np.ndarray | torch.Tensor):
-        is_pixels = torch.is_tensor(images) or images.dtype.kind not in 'UO'
+    if isinstance(images := _as_array(images), np.ndarray):
+        is_pixels = images.dtype.kind not in 'UO'
         return [images] if is_pixels and images.ndim != 4 else list(images)
     if isinstance(images, OneImage) or not isinstance(images, Iterable):
         return [images]
@@ -92,7 +92,7 @@ def photos_in(item: OneImage, position: int) -> list[Photo]:
     name = f'<image {position}>'
     if isinstance(item, Photo | bytes | Image.Image):
         return [item if isinstance(item, Photo) else Photo(name, item)]
-    if isinstance(item, np.ndarray | torch.Tensor):
+    if isinstance(item := _as_array(item), np.ndarray):
         return [Photo(name, _checked_pixels(item, name))]
     if not isinstance(item, str | os.PathLike):
         raise ConfigError(f'{name} is a {type(item).__name__}. Give a path, array or PIL image.')
@@ -116,8 +116,11 @@ def list_photos(images: Images) -> list[Photo]:
     return list(dict.fromkeys(photos))
 
 
-def _checked_pixels(values: np.ndarray | torch.Tensor, name: str) -> np.ndarray:
-    pixels = values.numpy(force=True) if isinstance(values, torch.Tensor) else values
+def _as_array(value: Any) -> Any:
+    return value.numpy(force=True) if is_tensor(value) else value
+
+
+def _checked_pixels(pixels: np.ndarray, name: str) -> np.ndarray:
     is_image = pixels.ndim == 2 or (pixels.ndim == 3 and pixels.shape[2] in (1, 3, 4))
     if pixels.dtype != np.uint8 or not is_image or not pixels.size:
         raise ConfigError(
@@ -125,3 +128,10 @@ def _checked_pixels(values: np.ndarray | torch.Tensor, name: str) -> np.ndarray:
             '255: H×W×3 in RGB order, or H×W for grey. Give several as a list, or as N×H×W×3.'
         )
     return pixels[..., 0] if pixels.shape[2:] == (1,) else pixels
+
+
+def trial_photo(height: int, width: int, seed: int = 0) -> Photo:
+    """A generated picture of coloured squares."""
+    squares = np.random.default_rng(seed).integers(0, 256, (8, 8, 3), np.uint8)
+    rows, columns = np.arange(height) * 8 // height, np.arange(width) * 8 // width
+    return Photo(f'<image {seed}>', squares[rows][:, columns])

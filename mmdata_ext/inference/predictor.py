@@ -4,17 +4,18 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 import numpy as np
-from mmengine.config import Config
-from scipy.optimize import minimize_scalar
-from scipy.special import log_softmax
 
 from ..errors import ConfigError, DataError, inform, suggest, warn
 from ..storage.files import StrPath
 from .model_file import TrainedModel
 from .naming import clean_name, name_photos
 from .photos import Images, list_photos
+
+if TYPE_CHECKING:
+    from mmengine.config import Config
 
 LEAST_CALIBRATION_PHOTOS = 20
 
@@ -49,7 +50,7 @@ class Predictor(TrainedModel):
     def predict(self, images: Images, skip_broken: bool = False) -> list[Prediction]:
         """The class of each image, and of every image below folders."""
         predictions = []
-        for photo, _, scores in self.run(list_photos(images), skip_broken):
+        for photo, _, scores, _ in self.run(list_photos(images), skip_broken):
             probabilities = np.asarray(scores)
             best = int(probabilities.argmax())
             label, confidence = self.classes[best], float(probabilities[best])
@@ -76,6 +77,9 @@ class Predictor(TrainedModel):
         Returns:
             The temperature, by which the logits are now divided.
         """
+        from scipy.optimize import minimize_scalar  # late: predicting starts sooner without
+        from scipy.special import log_softmax
+
         numbers = {str(number): number for number in range(len(self.classes))}
         numbers |= {clean_name(name): number for number, name in enumerate(self.classes)}
         given = None if labels is None else list(map(str, labels))

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from os.path import basename
 from typing import NamedTuple
 
+import cv2
 import numpy as np
 
 from ..codecs.images import read_image
@@ -14,8 +15,8 @@ from ..core.threads import map_in_threads
 from ..errors import DataError, MissingFileError, warn
 from ..storage.files import StrPath
 from ..visualization import Row, Tile, contact_sheet, save_picture
-from ..visualization.sheets import TILE_SIDE, thumbnail, wrapped
-from .gallery import Identification
+from ..visualization.sheets import PAGE_SIDE, TILE_SIDE, thumbnail, wrapped
+from .identifying import Identification
 from .matches import Match
 from .photos import folder_name
 
@@ -28,30 +29,52 @@ class _Shown(NamedTuple):
     file: str
     caption: str
     is_faint: bool = False
+    points: np.ndarray | None = None  # K×2×2: where each is in the query, and in this file
+
+
+def _query(file: str, caption: str, points: np.ndarray | None) -> _Shown:
+    """With the points of its first match."""
+    return _Shown(file, caption, points=None if points is None else points[:, [0, 0]])
 
 
 def draw_matches(results: dict[str, list[Match]], path: StrPath) -> None:
     """Save a picture with one row a query: the query, then its matches."""
+
+    def place(file: str) -> str:
+        return f'{folder_name(file)}/\n{basename(file)}'
+
     rows = []
     for query, found in list(results.items())[:MAX_DRAWN_QUERIES]:
-        scored = [(m.path, f'{m.rank}: {m.similarity:.3f} {m.file_state}') for m in found]
-        files = [(query, 'Query'), *scored[:MAX_DRAWN_MATCHES]]
-        rows.append(('', [_Shown(f, f'{t}\n{folder_name(f)}/\n{basename(f)}') for f, t in files]))
-    title = f'Matches of {_part(len(rows), len(results))} queries, with their cosines'
+        line = [_query(query, f'Query\n{place(query)}', found[0].points if found else None)]
+        for match in found[:MAX_DRAWN_MATCHES]:
+            caption = f'{match.rank}: {match.similarity:.3f} {match.file_state}'
+            line.append(_Shown(match.path, f'{caption}\n{place(match.path)}', False, match.points))
+        rows.append(('', line))
+    title = f'Matches of {_part(len(rows), len(results))} queries, with their similarities'
     _draw(rows, title, path, 'search')
 
 
 def draw_identifications(results: Sequence[Identification], path: StrPath) -> None:
-    """Save a picture of each photograph above its match. A stranger's nearest is drawn faint."""
+    """Save a picture of each photograph above its candidates. A stranger's only one is faint."""
 
-    def answer(found: Identification) -> _Shown:
-        caption = f'{found.name or "someone new"}\n{found.similarity:.2f} {found.file_state}'
-        return _Shown(found.nearest_path, caption, found.name is None)
+    def query(found: Identification) -> _Shown:
+        return _query(found.path, basename(found.path), found.candidates[0].points)
 
-    shown, rows = results[:MAX_DRAWN_IDENTIFICATIONS], []
+    def answer(found: Identification, at: int) -> _Shown:
+        own, state = found.candidates[at], found.file_state * (at == 0)
+        name = (
+            f'{own.name}?' if at else found.name or 'someone new' + f', or {own.name}?' * has_more
+        )
+        caption = f'{name}\n{own.similarity:.2f} {state}'
+        return _Shown(own.path, caption, not (found.name or has_more), own.points)
+
+    count = min(len(results[0].candidates), MAX_DRAWN_MATCHES)
+    shown, rows, has_more = results[: 2 * MAX_DRAWN_IDENTIFICATIONS // (count + 1)], [], count > 1
     for part in wrapped(shown, _IDENTIFICATIONS_ACROSS):
-        rows.append(('Photo', [_Shown(found.path, basename(found.path)) for found in part]))
-        rows.append(('Nearest\nenrolled', list(map(answer, part))))
+        rows.append(('Photo', list(map(query, part))))
+        for at in range(count):
+            label = f'Candidate {at + 1}' if at else 'Nearest\nenrolled'
+            rows.append((label, [answer(found, at) for found in part]))
     _draw(rows, f'Who is in {_part(len(shown), len(results))} photographs?', path, 'identify')
 
 
@@ -75,16 +98,30 @@ def _part(shown: int, total: int) -> str:
     return f'the first {shown} of ' * (shown < total) + f'{total:,}'
 
 
+def _draw_points(image: np.ndarray, points: np.ndarray) -> None:
+    """A point's colour follows its place in the query, so that pairs have the same."""
+    hues = (points[:, 0] @ (330, 60) % 180).astype(np.uint8)
+    colours = cv2.cvtColor(
+        np.dstack([hues, *np.full((2, len(hues)), 255, 'u1')]), cv2.COLOR_HSV2RGB
+    )
+    for place, colour in zip((points[:, 1] * image.shape[1::-1]).astype(int), colours[0]):
+        cv2.circle(image, place.tolist(), 1, colour.tolist(), -1)
+
+
 def _draw(rows: list[tuple[str, list[_Shown]]], title: str, path: StrPath, command: str) -> None:
     gone = []
 
     def tile(shown: _Shown) -> Tile:
+        side = TILE_SIDE if shown.points is None else PAGE_SIDE
         try:
-            image = thumbnail(read_image(shown.file, at_least=(TILE_SIDE, TILE_SIDE))[..., ::-1])
+            image = thumbnail(read_image(shown.file, at_least=(side, side))[..., ::-1], side)
         except (DataError, MissingFileError):
             gone.append(shown.file)
             image = np.full((TILE_SIDE, TILE_SIDE // 2), 200, np.uint8)
-        return Tile(170 + image // 3 if shown.is_faint else image, shown.caption)
+        image = 170 + image // 3 if shown.is_faint else image.copy()
+        if shown.points is not None and len(shown.points):
+            _draw_points(image, shown.points)
+        return Tile(image, shown.caption)
 
     drawn = [Row(label, list(map_in_threads(tile, line))) for label, line in rows]
     if gone:

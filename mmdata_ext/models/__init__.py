@@ -5,6 +5,7 @@ from .base import portable_config
 from .classifier import Classifier, PhotoClassifier
 from .heads.classifiers import ArcFace, Circle, CosFace, LinearHead, MemoryHead
 from .losses import AcrossRanks, BatchHardTripletLoss, CenterLoss, MetricLearningLoss
+from .patterns import PatternReID
 from .preprocessor import ImagePreprocessor
 from .reid import PhotoReID, ReIDModel
 from .separation import AudioDataPreprocessor, MaskSeparator
@@ -28,6 +29,7 @@ __all__ = [
     'MemoryHead',
     'MetricLearningLoss',
     'OSNet',
+    'PatternReID',
     'PhotoClassifier',
     'PhotoReID',
     'ReIDModel',

@@ -100,7 +100,10 @@ class Classifier(ImageModel):
         return pool_features(self.backbone(inputs))
 
     def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
-        return self.head(self.extract_features(inputs))
+        return self.logits_of(self.extract_features(inputs))
+
+    def logits_of(self, features: torch.Tensor) -> torch.Tensor:
+        return self.head(features)
 
     def losses(self, inputs: torch.Tensor, columns: Mapping) -> dict[str, torch.Tensor]:
         labels, smoothing = labels_of(columns, self.num_classes), self.label_smoothing
@@ -152,7 +155,9 @@ class PhotoClassifier(PhotoModel):
         return bool(self.was_calibrated)
 
     def outputs(self, inputs: torch.Tensor) -> torch.Tensor:
-        features = self.extract_features(inputs)
+        return self.logits_of(self.extract_features(inputs))
+
+    def logits_of(self, features: torch.Tensor) -> torch.Tensor:
         with torch.autocast(features.device.type, enabled=False):  # large terms cancel
             return self.head(features)
 

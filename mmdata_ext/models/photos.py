@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -37,11 +37,13 @@ class PhotoModel(ImageModel):
 
     Attributes:
         recall: If set, gives the backbone's features for a batch, perhaps from a cache.
+        read_rows: While the head is fitted, gives some training rows as preprocessed batches.
         backbone_settings: Text that differs when the backbone's arguments do.
     """
 
     centre: torch.Tensor
     recall: Callable[[torch.Tensor], torch.Tensor] | None = None
+    read_rows: Callable[[np.ndarray], Iterator[dict[str, Any]]] | None = None
 
     def __init__(
         self,
@@ -65,7 +67,10 @@ class PhotoModel(ImageModel):
 
     def backbone_features(self, inputs: torch.Tensor) -> torch.Tensor:
         """N×D float32, with the block of each layer at unit length."""
-        blocks = pool_features(self.backbone(inputs)).float().split(list(self.block_widths), 1)
+        return self.balanced(pool_features(self.backbone(inputs)))
+
+    def balanced(self, pooled: torch.Tensor) -> torch.Tensor:
+        blocks = pooled.float().split(list(self.block_widths), 1)
         return torch.cat([nn.functional.normalize(block) for block in blocks], 1)
 
     def extract_features(self, inputs: torch.Tensor) -> torch.Tensor:

@@ -11,6 +11,7 @@ from torch import nn
 
 from ..core.contexts import contexts_of
 from ..errors import ConfigError, check_count, check_probability, inform, warn
+from ..matching.strangers import LEAST_IDENTITIES
 from ..registry import MODELS, register
 from .backbones.base import Backbone, build_backbone, feature_width
 from .backbones.pooling import pool_features
@@ -18,7 +19,7 @@ from .base import ImageModel, labels_of
 from .global_batch import at_least_float32, whole_batch
 from .heads import identity_head
 from .heads.classifiers import LinearHead
-from .heads.strangers import LEAST_IDENTITIES, StrangerScores
+from .heads.strangers import StrangerScores
 from .losses import BatchHardTripletLoss
 from .parts import WeightedLosses, build_part
 from .photos import SHRINKAGES, PhotoModel, candidates
@@ -40,7 +41,9 @@ class EmbeddingModel(ImageModel):
     def forward(self, inputs: torch.Tensor, data_samples: Any = None, mode: str = 'tensor') -> Any:
         if mode != 'predict':
             return super().forward(inputs, data_samples, mode)
-        embeddings = self.embed(inputs).detach()
+        return self.as_predictions(self.embed(inputs).detach(), data_samples)
+
+    def as_predictions(self, embeddings: torch.Tensor, data_samples: Any) -> list[dict[str, Any]]:
         columns: dict[str, Any] = {
             'embedding': nn.functional.normalize(embeddings).cpu().numpy(),
             'embedding_norm': embeddings.norm(dim=1).tolist(),
@@ -152,6 +155,11 @@ class ReIDModel(EmbeddingModel):
             return losses | self.further(*rows)
 
 
+def contexts_in(columns: Mapping[str, np.ndarray]) -> np.ndarray:
+    unknown = np.full(len(labels_of(columns)), -1)
+    return contexts_of(columns.get('camera', unknown), columns.get('encounter', unknown))
+
+
 @register(MODELS)
 class PhotoReID(EmbeddingModel, PhotoModel):
     """Embeds pictures so that what varies within an identity counts for little.
@@ -201,10 +209,8 @@ class PhotoReID(EmbeddingModel, PhotoModel):
     def fit(self, features: np.ndarray, columns: Mapping[str, np.ndarray]) -> None:
         names, labels = np.unique(labels_of(columns).numpy(), return_inverse=True)
         scatter = self._scatter(features, labels, len(names))
-        unknown = np.full(len(labels), -1)
-        contexts = contexts_of(columns.get('camera', unknown), columns.get('encounter', unknown))
         settings = identity_head.choose_settings(
-            scatter, contexts, self.shrinkages, self.projections
+            scatter, contexts_in(columns), self.shrinkages, self.projections
         )
         chosen = f'shrinkage={settings.shrinkage:g} and projection={settings.projection:g}'
         if scatter.sizes.max() < 2:
@@ -227,6 +233,10 @@ class PhotoReID(EmbeddingModel, PhotoModel):
                 f'The model has no threshold for "someone new": that takes {LEAST_IDENTITIES} '
                 f'training identities, and there are {len(names)}.'
             )
-        self.strangers.fit(*identity_head.held_out_cosines(scatter, settings))
+        self.calibrate(*identity_head.held_out_cosines(scatter, settings), columns)
         if len(names) < _FEW_IDENTITIES:
             warn(f'With only {len(names)} identities, the threshold for "someone new" is rough.')
+
+    def calibrate(self, cosines: np.ndarray, rows: np.ndarray, columns: Mapping) -> None:
+        """From the cosines among some ``rows``, each from a head that saw neither identity."""
+        self.strangers.fit(cosines, labels_of(columns).numpy()[rows])

@@ -11,7 +11,7 @@ import numpy as np
 from tqdm import tqdm
 
 from ..core.columns import Categorical
-from ..core.ranks import prepare_once
+from ..core.job import prepare_once
 from ..core.threads import map_in_threads
 from ..errors import MMDataError
 from ..keys import fold

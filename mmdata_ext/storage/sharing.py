@@ -6,18 +6,19 @@ import hashlib
 import zlib
 from collections.abc import Callable
 
-import torch.distributed as dist
-from torch.utils.data import get_worker_info
-
-from ..core.ranks import prepare_once
+from ..core.job import job_size, prepare_once
 
 _CHUNK_BYTES = 2**22  # the process group's store refuses values above 8 MiB
 
 
 def share(task: str, compute: Callable[[], bytes]) -> bytes:
     """``compute()``. Its error reaches every rank, and a rank that is alone computes for itself."""
-    in_job = dist.is_available() and dist.is_initialized() and get_worker_info() is None
-    if not in_job or dist.get_world_size() == 1:
+    if job_size() == 1:
+        return compute()
+    import torch.distributed as dist
+    from torch.utils.data import get_worker_info
+
+    if get_worker_info() is not None:
         return compute()
     store = dist.PrefixStore('mmdata/shared', dist.distributed_c10d._get_default_store())
 

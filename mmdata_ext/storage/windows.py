@@ -4,8 +4,7 @@ from __future__ import annotations
 
 import collections
 
-from mmengine.dist import get_world_size
-
+from ..core.job import job_size
 from ..errors import warn
 from .byte_cache import byte_cache
 from .caches import format_size
@@ -28,7 +27,7 @@ class Window:
         self._usual = max(sum(part.size**2 for part in container.parts) // (container.size or 1), 1)
         self._open: collections.OrderedDict[int, None] = collections.OrderedDict()
         self._debt = 0
-        self._ranks = get_world_size()
+        self._ranks = job_size()
         self._has_advised = False
 
     def admits(self, member: Member, window: int | None) -> bool:

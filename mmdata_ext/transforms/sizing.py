@@ -5,40 +5,16 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 
-import cv2
 import numpy as np
 
-from ..codecs.images import MAX_IMAGE_PIXELS, Size
-from ..errors import ConfigError, DataError, check_choice, check_count
+from ..codecs.resizing import SHRINKS, crop_centre, halve_and_resize, resize, resize_short_edge
+from ..errors import ConfigError, check_choice, check_count
 from ..keys import fold_each, uniform
 from ..registry import TRANSFORMS, register
 from .base import as_range, between, check_fill
 from .stepwise import ImageTransform, Step, TopRows
 
 _CROP_TRIES = 10
-_SHRINKS = ('area', 'supersample', 'linear')
-
-
-def _halve_and_resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
-    """Bilinear, once no side is twice too long, so that no pixel is skipped."""
-    while True:
-        rows, columns = image.shape[:2]
-        down, across = 1 + (rows >= 2 * height), 1 + (columns >= 2 * width)
-        if down == across == 1:
-            return cv2.resize(image, (width, height))
-        even = image[: rows - rows % down, : columns - columns % across]
-        image = cv2.resize(even, (columns // across, rows // down))
-
-
-def _resize(image: np.ndarray, size: Size, shrink: str) -> np.ndarray:
-    (rows, columns), (height, width) = image.shape[:2], size
-    if shrink == 'supersample':
-        down, across = 1 + (rows > height), 1 + (columns > width)
-        image = _halve_and_resize(image, down * height, across * width)
-        return cv2.resize(image, (width, height))
-    by_area = shrink == 'area' and rows >= height and columns >= width
-    method = cv2.INTER_AREA if by_area else cv2.INTER_LINEAR
-    return cv2.resize(image, (width, height), interpolation=method)
 
 
 @register(TRANSFORMS)
@@ -57,14 +33,14 @@ class ResizeImages(ImageTransform):
     resizes = fixes_size = prefers_stacks = True
 
     def __init__(self, *, height: int, width: int, shrink: str = 'area') -> None:
-        check_choice('shrink', shrink, _SHRINKS)
+        check_choice('shrink', shrink, SHRINKS)
         self.height = check_count('height', height)
         self.width = check_count('width', width)
         self.shrink = shrink
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
         size, shrink = (self.height, self.width), self.shrink
-        return lambda row, image: image if image.shape[:2] == size else _resize(image, size, shrink)
+        return lambda row, image: resize(image, size, shrink)
 
     def _on_stack(self, images: np.ndarray, keys: np.ndarray, private: bool) -> np.ndarray | None:
         return images if images.shape[1:3] == (self.height, self.width) else None
@@ -77,24 +53,12 @@ class ResizeShortEdge(ImageTransform):
     thread_safe = fusable = suits_either_order = resizes = True
 
     def __init__(self, size: int, shrink: str = 'area') -> None:
-        check_choice('shrink', shrink, _SHRINKS)
+        check_choice('shrink', shrink, SHRINKS)
         self.size = check_count('size', size)
         self.shrink = shrink
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
-        def step(row: int, image: np.ndarray) -> np.ndarray:
-            rows, columns = image.shape[:2]
-            height, width = (side * self.size // min(rows, columns) for side in (rows, columns))
-            if height * width > MAX_IMAGE_PIXELS:
-                raise DataError(
-                    f'an image of {columns}×{rows} is too narrow for a short side of {self.size}: '
-                    f'it would pass the limit of {MAX_IMAGE_PIXELS:,} pixels. Remove it.'
-                )
-            if min(rows, columns) == self.size:
-                return image
-            return _resize(image, (height, width), self.shrink)
-
-        return step
+        return lambda row, image: resize_short_edge(image, self.size, self.shrink)
 
 
 @register(TRANSFORMS)
@@ -110,21 +74,7 @@ class CenterCropImages(ImageTransform):
         self.fill = check_fill(fill)
 
     def plan(self, keys: np.ndarray, rgb: list[bool]) -> Step:
-        height, width = self.height, self.width
-
-        def step(row: int, image: np.ndarray) -> np.ndarray:
-            top = round(max(image.shape[0] - height, 0) / 2)
-            left = round(max(image.shape[1] - width, 0) / 2)
-            middle = image[top : top + height, left : left + width]
-            rows, columns = middle.shape[:2]
-            if rows == height and columns == width:
-                return middle
-            out = np.full((height, width, *image.shape[2:]), self.fill, image.dtype)
-            top, left = (height - rows) // 2, (width - columns) // 2
-            out[top : top + rows, left : left + columns] = middle
-            return out
-
-        return step
+        return lambda row, image: crop_centre(image, self.height, self.width, self.fill)
 
 
 @register(TRANSFORMS)
@@ -165,7 +115,7 @@ class RandomResizedCropImages(ImageTransform):
 
         def step(row: int, image: np.ndarray) -> np.ndarray:
             part = image[rectangle(row, *image.shape[:2])]
-            return _halve_and_resize(part, self.height, self.width)
+            return halve_and_resize(part, self.height, self.width)
 
         return step
 

@@ -8,6 +8,7 @@ from mmdata_ext.datasets import ReIDDataset
 from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.evaluation import ReIDMetric, ranking
 from mmdata_ext.evaluation.open_set import naming_trade
+from mmdata_ext.matching.scores import distance_lines
 from tests.evaluation.slow_reranking import people, slow_distances
 
 
@@ -147,7 +148,9 @@ def test_the_naming_trade_is_what_a_threshold_would_do(distance):
     unit = points / np.linalg.norm(points, axis=1, keepdims=True)
     apart = np.linalg.norm(points[:, None] - points, axis=2)
     scores = unit @ unit.T if distance == 'cosine' else -apart
-    trade = naming_trade(points, ids, cameras, rows[:40], rows, distance)
+    trade = naming_trade(
+        distance_lines(points[:40], points, distance), ids, cameras, rows[:40], rows
+    )
     for rate in (0, 0.05, 0.5):
         threshold, share = trade.at(rate)
         named, accepted = [], []
@@ -188,3 +191,20 @@ def test_a_tracklet_is_ranked_by_its_mean_embedding():
     assert ReIDMetric(intervals=False).compute_metrics(results)['mAP'] == 1
     results = at_angles((0, 1, query), (-9, 1, match), (99, 1, match), (20, 2, other))
     assert ReIDMetric(intervals=False).compute_metrics(results)['mAP'] == 0.5
+
+
+def test_an_encounter_is_one_query_among_the_identities():
+    points, ids = people(5)
+    points = points + np.random.default_rng(0).normal(size=points.shape) * points.std()
+    sightings = np.arange(len(ids)) // 2 % 3
+    rows = [dict(embedding=p, gt_label=i, encounter=s) for p, i, s in zip(points, ids, sightings)]
+    found = ReIDMetric().compute_metrics(rows)
+    unit = points / np.linalg.norm(points, axis=1, keepdims=True)
+    ranks = []
+    for identity, sighting in set(zip(ids, sightings)):
+        own = (ids == identity) & (sightings == sighting)
+        means = {n: (unit[own] @ unit[~own & (ids == n)].T).max(1).mean() for n in set(ids[~own])}
+        if identity in means:
+            ranks.append(sum(mean >= means[identity] for mean in means.values()))
+    assert 0.1 < found['rank1_encounter'] == np.mean(np.array(ranks) == 1) < 0.95
+    assert found['rank5_encounter'] == np.mean(np.array(ranks) <= 5)

@@ -2,7 +2,8 @@ import numpy as np
 import pytest
 
 from mmdata_ext.errors import ConfigError, DataError
-from mmdata_ext.evaluation import Reranking, jaccard_similarities, nearest_reranked, reranking
+from mmdata_ext.evaluation import Reranking, jaccard_similarities, nearest_reranked
+from mmdata_ext.matching import reranking
 from tests.evaluation.slow_reranking import people, slow_distances
 
 SETTINGS = [(20, 6, 0.3), (7, 3, 0.1), (5, 1, 0.0), (1, 4, 0.9), (500, 200, 0.3)]

@@ -167,13 +167,13 @@ def test_released_embeddings_are_a_gallery_named_by_folder(model, people, tmp_pa
     Embeddings(made.paths, made.features, made.model).save(tmp_path / 'old.npz')
     gallery = Gallery(tmp_path / 'old.npz', model)
     assert gallery.identify(made.paths[0], threshold=0.9)[0].name == 'person00'
-    with pytest.raises(DataError, match=r'only one name.*--threshold'):
+    with pytest.raises(DataError, match=r'has 1 name.*takes 5.*--threshold'):
         gallery.identify(people)
     assert gallery.enroll(people) == Enrolment(added=15, updated=3)
     assert gallery.entries.preprocessing == made.preprocessing
 
 
-@pytest.mark.parametrize('names', [4, 60])
+@pytest.mark.parametrize('names', [5, 60])
 def test_an_uncalibrated_model_holds_the_rate_by_its_gallery(model, tmp_path, names):
     rates, named = [], []
     for seed in range(15 if names < 10 else 4):

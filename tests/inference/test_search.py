@@ -88,7 +88,7 @@ def test_a_broken_image_is_named_or_skipped(embedder, tmp_path):
 @pytest.mark.parametrize(
     ('change', 'message'),
     [
-        (dict(version=3), 'newer'),
+        (dict(version=4), 'newer'),
         (dict(paths=np.array([object()])), 'not a complete file'),
         (dict(paths=['a', 'b']), 'not a complete file'),
         (dict(features=[[np.nan]]), 'not a complete file'),

@@ -10,9 +10,9 @@ from ...annotations.index import FileIndex
 from ...annotations.request import Request
 from ...codecs.audio_songs import Song
 from ...errors import MissingFileError, check_choice
+from ...opening import find_spec
 from ...registry import DATASETS, register
 from ...storage.stores import require_folder
-from ..opening import find_spec
 from .dataset import StemDataset
 
 _WHERE = (

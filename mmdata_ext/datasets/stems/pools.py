@@ -16,7 +16,7 @@ from ...codecs.audio_songs import (
     common_format,
     full_scale,
 )
-from ...core.ranks import prepare_once
+from ...core.job import prepare_once
 from ...core.threads import map_in_threads
 from ...errors import DataError
 from ...keys import integers

@@ -15,11 +15,11 @@ from ...annotations.splitter import DEFAULT_SHARES, splits_in
 from ...codecs.audio_songs import CLIPS, Song
 from ...core.table import Table
 from ...errors import ConfigError, DataError, check_choice, check_count, inform, some_of, warn
+from ...opening import saved_spec
 from ...storage.paths import join
 from ...storage.storage import Storage, locate
 from ...storage.stores import is_folder
 from ..base import TableDataset
-from ..opening import saved_spec
 from .missing import check_stems
 from .pools import SourcePool, make_track, open_songs, usual_format
 from .song_folder import SongFolder

@@ -16,10 +16,10 @@ from ...annotations.split_names import split_named
 from ...annotations.splitter import rows_of, splits_in
 from ...codecs.audio_songs import Song, as_path, names_the_mixture
 from ...errors import DataError, some_of, warn
+from ...opening import read_all_splits
 from ...storage.digests import file_digests
 from ...storage.paths import join
 from ...storage.storage import Storage
-from ..opening import read_all_splits
 
 
 class SongFolder:

@@ -16,11 +16,11 @@ from mmengine.config import Config
 
 from ...annotations.index import FileIndex
 from ...annotations.spec import SPEC_FILE, DatasetSpec
-from ...datasets.opening import describe_spec
 from ...detect.choose import Ambiguous
 from ...detect.task import looks_like_identities, possible_tasks
 from ...engine.specs import STAGES
 from ...errors import ConfigError, DataError, check_choice
+from ...opening import describe_spec
 from ...registry import DATASETS
 from ...storage.files import StrPath
 from ...storage.storage import locate

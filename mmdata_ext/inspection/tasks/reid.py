@@ -16,7 +16,7 @@ from ...engine.config import leaf_datasets
 from ...evaluation import ReIDMetric
 from ...evaluation.open_set import NamingTrade, naming_trade
 from ...evaluation.reid import pool_tracklets
-from ...evaluation.similarity import nearest
+from ...matching.scores import best_of
 from ...registry import TASKS, register
 from ...stream.config import global_batch_size
 from ...visualization import Page, Row
@@ -166,9 +166,7 @@ def _add_naming(page: Page, trade: NamingTrade, rule: str) -> None:
 
 
 def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> None:
-    results = samples.results
-    features = np.array([row['embedding'] for row in results], np.float32)
-    scores, ids, contexts, queries, gallery = metric.rank(results)
+    scores, ids, contexts, queries, gallery, lines = metric.rank(samples.results)
     valid = np.flatnonzero(scores.valid)
     text = (
         f'The share of the {len(valid):,} queries that have a right match by each rank, '
@@ -181,7 +179,7 @@ def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> No
     matched = {rank: float(np.mean(scores.first_match[valid] <= rank)) for rank in ranks}
     page.add(line_chart(matched, 'Rank', 'Queries matched'))
     rule = _CAMERA_RULE * bool(contexts.max() >= 0)
-    trade = naming_trade(features, ids, contexts, queries, gallery, metric.distance)
+    trade = naming_trade(lines(np.arange(len(queries))), ids, contexts, queries, gallery)
     _add_naming(page, trade, rule)
     if not samples.has_pictures:
         return
@@ -193,7 +191,8 @@ def _add_retrieval(page: Page, metric: ReIDMetric, samples: ResultSamples) -> No
         # Wrong items come first, so that they win a tie, as in the metric.
         shown = np.flatnonzero(~left_out & (gallery != query))
         shown = shown[np.argsort(right[shown], kind='stable')]
-        (top,), _ = nearest(features[[query]], features[gallery[shown]], MATCHES, metric.distance)
+        [line] = lines(np.array([number]))
+        top = best_of(line[shown], MATCHES)
         tiles = [samples.tile(query, 'Query')]
         for rank, at in enumerate(shown[top], 1):
             tiles.append(samples.tile(gallery[at], f'Rank {rank}', bool(right[at])))

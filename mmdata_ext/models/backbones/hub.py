@@ -98,6 +98,7 @@ class HubBackbone(Backbone):
         size = height_and_width(input_size or described['size'])
         if mean := described['mean']:
             self.expected_input = ExpectedInput(tuple(mean), tuple(described['std']), size)
+        self.input_size = size
         self.net = self._build(transformers, _inert(described['architecture']))
         takes = inspect.signature(self.net.forward).parameters
         self._options = {key: True for key in ('interpolate_pos_encoding',) if key in takes}
@@ -190,7 +191,20 @@ class HubBackbone(Backbone):
         return self.net(pixel_values=images, output_hidden_states=True, **options).hidden_states[1:]
 
     def blocks(self, images: torch.Tensor) -> list[torch.Tensor]:
-        states, blocks = self._states(images), []
+        return self._pool(self._states(images), images)
+
+    def features_and_map(self, images: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """``forward``'s features, and the last layer's as N×H×W×C, for square images."""
+        states = self._states(images)
+        if (last := states[-1]).ndim == 4:
+            grid = last.movedim(1, -1)
+        else:
+            side = math.isqrt(last.shape[1] - self._count_prefix(last.shape[1], *images.shape[2:]))
+            grid = last[:, -side * side :].unflatten(1, (side, side))
+        return torch.cat(self._pool(states, images), 1), grid
+
+    def _pool(self, states: Sequence[torch.Tensor], images: torch.Tensor) -> list[torch.Tensor]:
+        blocks = []
         for state in (states[layer - 1] for layer in self.layers):
             if state.ndim == 4:
                 blocks.append(state.mean((2, 3)))

@@ -9,8 +9,8 @@ from typing import NamedTuple
 import numpy as np
 
 from ...core.contexts import share_context
+from ...matching.strangers import sample_photos
 from .scatter import FOLDS, Fold, Scatter
-from .strangers import sample_photos
 
 _SCORED_ROWS = 600
 _PARTS = 10
@@ -48,7 +48,7 @@ def _cosines(
     return results
 
 
-def _mean_precision(cosines: np.ndarray, same: np.ndarray, ignored: np.ndarray) -> float:
+def mean_precision(cosines: np.ndarray, same: np.ndarray, ignored: np.ndarray) -> float:
     """The mean average precision of the rows that have a match to find."""
     order = np.argsort(np.where(ignored, np.inf, -cosines), axis=1)
     hits = np.take_along_axis(same & ~ignored, order, 1)
@@ -62,7 +62,7 @@ def _judge(cosines: np.ndarray, same: np.ndarray, ignored: np.ndarray) -> tuple[
     single threshold needs."""
     pairs = np.triu_indices(len(cosines), 1)
     pooled = (matrix[pairs][None] for matrix in (cosines, same, ignored))
-    return _mean_precision(cosines, same, ignored), _mean_precision(*pooled)
+    return mean_precision(cosines, same, ignored), mean_precision(*pooled)
 
 
 def _held_out(scatter: Scatter, rows: np.ndarray) -> tuple[Fold, np.ndarray]:
@@ -77,6 +77,13 @@ def _sample_in_parts(labels: np.ndarray, parts: int) -> tuple[np.ndarray, np.nda
     return rows, np.cumsum(np.r_[0, labels[rows[1:]] != labels[rows[:-1]]]) % parts
 
 
+def usable_contexts(labels: np.ndarray, contexts: np.ndarray) -> np.ndarray:
+    """The camera and the encounter, within which a match is too easy, unless there is no other."""
+    contexts = contexts.reshape(len(labels), -1)
+    counts = np.array([len(np.unique(np.c_[labels, own], axis=0)) for own in contexts.T])
+    return contexts[:, counts > np.array([1.5, 1])[: len(counts)] * len(np.unique(labels))]
+
+
 def choose_settings(
     scatter: Scatter,
     contexts: np.ndarray,
@@ -87,10 +94,7 @@ def choose_settings(
     labels = scatter.labels
     # A fold needs two identities to confuse.
     folds = min(FOLDS, int(np.count_nonzero(scatter.sizes)) // 2)
-    # As in evaluation, a match from one camera or encounter is too easy, unless there is no other.
-    contexts = contexts.reshape(len(labels), -1)
-    counts = np.array([len(np.unique(np.c_[labels, own], axis=0)) for own in contexts.T])
-    contexts = contexts[:, counts > np.array([1.5, 1])[: len(counts)] * len(np.unique(labels))]
+    contexts = usable_contexts(labels, contexts)
     scores = []
     sample, parts = _sample_in_parts(labels, max(folds, 1))
     for part in range(folds if folds > 1 else 0):
@@ -115,7 +119,7 @@ def choose_settings(
 
 
 def held_out_cosines(scatter: Scatter, settings: IdentitySettings) -> tuple[np.ndarray, np.ndarray]:
-    """The cosines within a sample, each from a fit without both identities; and its labels."""
+    """The cosines within a sample, each from a fit without both identities; and its rows."""
     sample, parts = _sample_in_parts(scatter.labels, _PARTS)
     cosines = np.zeros((len(sample),) * 2, np.float32)
     for pair in itertools.combinations(np.unique(parts), 2):
@@ -124,7 +128,7 @@ def held_out_cosines(scatter: Scatter, settings: IdentitySettings) -> tuple[np.n
         [cosines[np.ix_(chosen, chosen)]] = _cosines(
             fold, places, settings.shrinkage, [settings.projection]
         )
-    return cosines, scatter.labels[sample]
+    return cosines, sample
 
 
 def embedding_matrix(scatter: Scatter, settings: IdentitySettings) -> np.ndarray:

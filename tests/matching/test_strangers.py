@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 
 from mmdata_ext.errors import ConfigError, DataError
+from mmdata_ext.matching.strangers import StrangerTable, sample_photos
 from mmdata_ext.models.heads.strangers import StrangerScores
 
 
@@ -14,7 +15,7 @@ def population(count, each, seed):
 
 @pytest.fixture(scope='module')
 def scores():
-    return StrangerScores.of(*population(150, 6, 0))
+    return StrangerTable.of(*population(150, 6, 0))
 
 
 def accepted(threshold, identities, each):
@@ -49,22 +50,27 @@ def test_it_travels_in_a_state_dict(scores):
     assert not fresh.fitted
     with pytest.raises(DataError, match='not calibrated'):
         fresh.threshold(0.05, 1, 1)
-    fresh.load_state_dict(scores.state_dict())
-    assert fresh.threshold(0.05, 9, 30) == scores.threshold(0.05, 9, 30)
+    points, labels = population(150, 6, 0)
+    rows, fitted = sample_photos(labels), StrangerScores()
+    fitted.fit(points[rows] @ points[rows].T, labels[rows])
+    fresh.load_state_dict(fitted.state_dict())
+    expected = pytest.approx(scores.threshold(0.05, 9, 30), abs=1e-6)
+    assert fresh.threshold(0.05, 9, 30) == expected
+    assert StrangerTable.unflatten(scores.flatten()).threshold(0.05, 9, 30) == expected
 
 
 def test_five_names_with_a_picture_each_are_the_fewest():
     points, names = population(5, 1, 0)[0], list('abcde')
-    assert 0 < StrangerScores.of(points, names).threshold(0.05, 5, 5) < 1
+    assert 0 < StrangerTable.of(points, names).threshold(0.05, 5, 5) < 1
     for count in (0, 4):
         with pytest.raises(DataError, match=f'at least 5 identities.*there are {count}'):
-            StrangerScores.of(points[:count], names[:count])
+            StrangerTable.of(points[:count], names[:count])
 
 
 def test_one_picture_under_two_names_does_not_spoil_it(scores):
     points, labels = population(150, 6, 0)
     points[-6:] = points[:6]
-    found = StrangerScores.of(points, labels).threshold(0.05, 50, 200)
+    found = StrangerTable.of(points, labels).threshold(0.05, 50, 200)
     assert found == pytest.approx(scores.threshold(0.05, 50, 200), abs=0.02)
 
 

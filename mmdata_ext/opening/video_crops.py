@@ -17,7 +17,7 @@ from ..annotations.spec import DatasetSpec
 from ..codecs.images import spans_of
 from ..codecs.video import is_video_name, read_frames
 from ..core.columns import Categorical
-from ..core.ranks import prepare_once
+from ..core.job import prepare_once
 from ..core.table import Table
 from ..storage import caches, files, paths
 

@@ -6,7 +6,7 @@ of weights that sum to 1, and two rows are compared by their Jaccard index.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,9 +14,10 @@ import numpy as np
 from scipy import sparse
 
 from ..errors import DataError, check_choice, check_count, check_probability
-from .similarity import as_embeddings, best_of, nearest
+from .scores import as_points, best_of, distance_lines, nearest
 
 BLOCK_SCORES = 4_000_000
+_ROWS_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class Neighbourhoods:
     ) -> None:
         check_choice('distance', distance, ('cosine', 'euclidean'))
         self.settings = settings = settings or Reranking()
-        self._points = as_embeddings('re-ranked', embeddings).numpy()
+        self._points = as_points('re-ranked', embeddings)
         if not len(self._points):
             raise DataError('There are no embeddings to re-rank.')
         squares = np.einsum('ij,ij->i', self._points, self._points)
@@ -57,13 +58,11 @@ class Neighbourhoods:
         self._squares = np.ones_like(squares) if unit else squares
 
         neighbours, self._farthest = self._search(max(settings.k1 + 1, settings.k2))
-        nearest_few = _membership(neighbours[:, : settings.k2])
-        weights = self._weigh(_expanded(neighbours, settings.k1))
-        self._weights = nearest_few @ weights / min(settings.k2, len(neighbours))
+        self.weights = neighbourhood_weights(neighbours, self._weigh, settings)
 
     def jaccard(self, rows: np.ndarray, columns: np.ndarray) -> Iterator[np.ndarray]:
         """For each of the rows, its Jaccard index with each of the columns, from 0 to 1."""
-        weights, holders = self._weights, self._weights[columns].T.tocsr()
+        weights, holders = self.weights, self.weights[columns].T.tocsr()
         for row in rows:
             own = slice(weights.indptr[row], weights.indptr[row + 1])
             others = holders[weights.indices[own]]
@@ -130,6 +129,31 @@ def _expanded(neighbours: np.ndarray, k1: int) -> sparse.csr_matrix:
     return wide + joining @ close
 
 
+def neighbourhood_weights(
+    neighbours: np.ndarray,
+    weigh: Callable[[sparse.csr_matrix], sparse.csr_matrix],
+    settings: Reranking,
+) -> sparse.csr_matrix:
+    """From each image's nearest, itself first. ``weigh`` gives a row's members a sum of 1."""
+    nearest_few = neighbours[:, : settings.k2]
+    weights = weigh(_expanded(neighbours, settings.k1))
+    return _membership(nearest_few) @ weights / nearest_few.shape[1]
+
+
+def jaccard_matrix(weights: sparse.csr_matrix) -> sparse.csr_matrix:
+    """The Jaccard index of each pair of neighbourhoods that overlap."""
+    holders, blocks = weights.T.tocsr(), []
+    for start in range(0, weights.shape[0], _ROWS_AT_ONCE):
+        own = weights[start : start + _ROWS_AT_ONCE]
+        least = holders[own.indices]
+        np.minimum(least.data, own.data.repeat(np.diff(least.indptr)), out=least.data)
+        sums = np.ones(own.nnz, np.float32), np.arange(own.nnz), own.indptr
+        shared = sparse.csr_matrix(sums, (own.shape[0], own.nnz)) @ least
+        shared.data = shared.data.clip(max=1) / (2 - shared.data.clip(max=1))
+        blocks.append(shared)
+    return sparse.vstack(blocks, 'csr', np.float32)
+
+
 def jaccard_similarities(
     embeddings: Any, settings: Reranking | None = None, distance: str = 'cosine'
 ) -> sparse.csr_matrix:
@@ -137,13 +161,7 @@ def jaccard_similarities(
 
     The Jaccard distance is 1 minus this. Pairs with no neighbour in common are not stored.
     """
-    rows = np.arange(len(embeddings))
-    columns, values = [], []
-    for line in Neighbourhoods(embeddings, settings, distance).jaccard(rows, rows):
-        columns.append(np.flatnonzero(line).astype(np.int32))
-        values.append(line[columns[-1]])
-    parts = np.concatenate(values), np.concatenate(columns), np.cumsum([0, *map(len, columns)])
-    return sparse.csr_matrix(parts, shape=(len(rows), len(rows)))
+    return jaccard_matrix(Neighbourhoods(embeddings, settings, distance).weights)
 
 
 def nearest_reranked(
@@ -159,7 +177,7 @@ def nearest_reranked(
     The queries are each other's neighbours too, as in the paper. Only gallery rows that are among
     some query's ``shortlist`` nearest take part, so one query is quick in a gallery of any size.
     """
-    query, gallery = as_embeddings('query', query), as_embeddings('gallery', gallery)
+    query, gallery = as_points('query', query), as_points('gallery', gallery)
     count, shortlist = min(count, len(gallery)), max(shortlist, count)
     found = np.empty((len(query), count), np.int64)
     values = np.empty(found.shape, np.float32)
@@ -167,8 +185,8 @@ def nearest_reranked(
         return found, values
     taking_part = np.arange(len(gallery))
     if len(gallery) > shortlist:
-        taking_part = np.unique(nearest(query, gallery, shortlist, distance)[0])
-    points = np.concatenate([query.numpy(), gallery.numpy()[taking_part]])
+        taking_part = np.unique(nearest(distance_lines(query, gallery, distance), shortlist)[0])
+    points = np.concatenate([query, gallery[taking_part]])
     rows, columns = np.split(np.arange(len(points)), [len(query)])
     for row, line in enumerate(Neighbourhoods(points, settings, distance).scores(rows, columns)):
         best = best_of(line, count)

@@ -13,7 +13,7 @@ from tqdm import tqdm
 from ..annotations.index import FileIndex
 from ..annotations.spec import DatasetSpec
 from ..codecs.images import read_deep_values
-from ..core.ranks import prepare_once
+from ..core.job import prepare_once
 from ..core.table import Table
 from ..core.threads import map_in_threads
 from ..storage import caches, files, paths

@@ -1,0 +1,1 @@
+"""Compare photographs by their embeddings and patterns, with numpy and OpenCV alone."""
