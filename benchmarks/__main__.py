@@ -28,7 +28,7 @@ from mmengine.logging import MMLogger
 
 from mmdata_ext.storage.files import write_text
 
-from . import growth, loaders, measure, photographs, report
+from . import growth, loaders, measure, photographs, report, stock
 from .measure import Row, Skipped
 
 BENCHMARKS = {
@@ -36,13 +36,13 @@ BENCHMARKS = {
     for function in (
         *(photographs.crops, photographs.jitter, photographs.web, photographs.camera),
         photographs.reduced,
+        *(stock.stock_reid, stock.stock_imagenet, stock.stock_small),
         *(
             loaders.fashion,
             loaders.pcam,
             loaders.reid,
             loaders.workers,
             loaders.audio,
-            loaders.mmcv,
         ),
         *(
             growth.metric,

@@ -9,7 +9,6 @@ from typing import Any
 import cv2
 import numpy as np
 import torch
-from mmengine.registry import DATASETS
 
 from mmdata_ext.io import read_idx
 from mmdata_ext.models import ImagePreprocessor
@@ -153,22 +152,3 @@ def audio(scratch: Path) -> Iterator[Row]:
         'limit': limit,
     }
     yield Row('Audio', RATE, rates(jobs, 16), 'bytesep')
-
-
-def mmcv(scratch: Path) -> Iterator[Row]:
-    flip, pack = dict(type='RandomFlip', prob=0.5), dict(type='ImageToTensor', keys=['img'])
-    crops = dict(type='ReIDDataset', **data.crops(scratch))
-    clothes = dict(type='FashionMNIST', **data.idx(scratch, 'fashion-mnist'))
-    for label, dataset, load, size in (
-        ('ReID', crops, [dict(type='LoadImageFromFile')], (128, 256)),
-        ('Fashion-MNIST', clothes, [], (32, 32)),
-    ):
-        pipeline = [*load, flip, dict(type='Resize', scale=size), pack]
-        source = DATASETS.build(dataset)
-        rows = [
-            {key: row[key] for key in ('img', 'img_path', 'gt_label') if key in row}
-            for row in map(source.get_data_info, range(len(source)))
-        ]
-        stock = peers.stock_loader(peers.ListDataset(rows, pipeline), 64)
-        jobs = {'ours': ours(64, **dataset, pipeline=pipeline), 'mmengine': reading(stock)}
-        yield Row(f'Only mmcv transforms, {label}', RATE, rates(jobs, 64), 'mmengine')

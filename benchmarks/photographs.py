@@ -110,7 +110,7 @@ def web(scratch: Path) -> Iterator[Row]:
 
 def camera(scratch: Path) -> Iterator[Row]:
     work = workloads.camera_photos(scratch)
-    yield from _rows(work, 'Camera photographs', 'supersampled', shrink='supersample')
+    yield from _rows(work, 'Camera photographs', 'by area', shrink='area')
 
 
 def reduced(scratch: Path) -> Iterator[Row]:

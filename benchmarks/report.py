@@ -38,7 +38,19 @@ def _photograph_cells(row: Row) -> list[str]:
     return [*(values.get(name, '') for name in ('ours', *_PEERS, 'limit')), _result(row)]
 
 
+def _stock_cells(row: Row) -> list[str]:
+    values = row.values
+    after = values['ours, preprocessed'] / values['mmengine, preprocessed']
+    return [
+        _number(values['ours']),
+        _number(values['mmengine']),
+        f'**{_number(row.result)}×**',
+        f'{_number(after)}×',
+    ]
+
+
 _TABLES = {
+    'stock': (['Ours', 'MMEngine', 'Ratio', 'Through the preprocessor'], _stock_cells),
     'photographs': (['Ours', *_PEERS, 'Limit', 'To the fastest peer'], _photograph_cells),
     'general': (['Unit', 'Ours', 'Beside', 'Limit', 'Result'], _general_cells),
 }

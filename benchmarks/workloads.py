@@ -44,7 +44,7 @@ class Workload:
     def paths(self) -> list[str]:
         return sorted(map(str, self.folder.glob('*.jpg')))
 
-    def dataset(self, cache: bool = False, shrink: str = 'area') -> dict:
+    def dataset(self, cache: bool = False, shrink: str = 'auto') -> dict:
         """The config of our dataset."""
         size = dict(zip(('height', 'width'), self.size))
         steps = [dict(type='LoadImages', at_least=self.size if self.sizing == 'shrink' else None)]

@@ -5,7 +5,7 @@ _base_ = ['reid_photos.py']
 dataset = dict(
     pipeline=[
         dict(type='LoadImages', at_least=448),
-        dict(type='ResizeImages', height=448, width=448),
+        dict(type='ResizeImages', height=448, width=448, shrink='area'),
         dict(type='PackBatch', keep=['ori_shape']),
     ]
 )

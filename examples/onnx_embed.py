@@ -1,4 +1,4 @@
-"""Run a file from ``mmdata export`` with onnxruntime, numpy and OpenCV alone.
+"""Run a file from ``mmdata export`` without this package: on onnxruntime, numpy and OpenCV.
 
 python onnx_embed.py model.onnx outputs.npy photo.jpg ...
 """
@@ -17,14 +17,26 @@ REDUCED = {
 }
 
 
-def resized(image, height, width):
-    shrinks = image.shape[0] >= height and image.shape[1] >= width
-    method = cv2.INTER_AREA if shrinks else cv2.INTER_LINEAR
+def resized(image, height, width, shrink='area'):
+    rows, columns = image.shape[:2]
+    if shrink == 'supersample' or (shrink == 'auto' and (rows % height or columns % width)):
+        tall, wide = height * (1 + (rows > height)), width * (1 + (columns > width))
+        while rows >= 2 * tall or columns >= 2 * wide:
+            down, across = 1 + (rows >= 2 * tall), 1 + (columns >= 2 * wide)
+            rows, columns = rows // down, columns // across
+            image = cv2.resize(image[: rows * down, : columns * across], (columns, rows))
+        return cv2.resize(cv2.resize(image, (wide, tall)), (width, height))
+    by_area = shrink != 'linear' and rows >= height and columns >= width
+    method = cv2.INTER_AREA if by_area else cv2.INTER_LINEAR
     return cv2.resize(image, (width, height), interpolation=method)
 
 
 def decoded(path, gray, at_least):
     """A large colour JPEG is decoded at a reduced scale, as it was in training."""
+    if (image := cv2.imread(path, cv2.IMREAD_UNCHANGED)).shape[2:] == (4,):  # put it on white
+        colours, alpha = np.dsplit(image / np.iinfo(image.dtype).max, [3])
+        image = np.rint(255 * (colours * alpha + 1 - alpha)).astype(np.uint8)
+        return cv2.cvtColor(image, cv2.COLOR_BGR2GRAY) if gray else image
     image = cv2.imread(path, cv2.IMREAD_GRAYSCALE if gray else cv2.IMREAD_COLOR)
     if at_least and not gray and path.lower().endswith(('.jpg', '.jpeg')):
         for factor, flag in REDUCED.items():
@@ -40,10 +52,10 @@ def prepare(path, metadata, gray):
     for step in json.loads(metadata['resize']):
         rows, columns = image.shape[:2]
         if step['type'] == 'ResizeImages':
-            image = resized(image, step['height'], step['width'])
+            image = resized(image, step['height'], step['width'], step.get('shrink', 'area'))
         elif step['type'] == 'ResizeShortEdge':
             sides = (side * step['size'] // min(rows, columns) for side in (rows, columns))
-            image = resized(image, *sides)
+            image = resized(image, *sides, step.get('shrink', 'area'))
         elif step['type'] == 'CenterCropImages':
             top, left = round((rows - step['height']) / 2), round((columns - step['width']) / 2)
             image = image[top : top + step['height'], left : left + step['width']]

@@ -22,6 +22,7 @@ _INPUTS = ('config', 'checkpoint', 'model', 'gallery', 'strangers', 'calibrate')
 _FILES = {
     'embed': r'\APK.{28}version\.npy(?!.*names\.npy)(?=.*paths\.npy)(?=.*model\.npy)',
     'export': r'\A\x08.*\n\x0fdecode_at_least\x12',
+    'test': r'\A\x80.*written by mmdata test\Z',
     'import': r'\APK.{0,400}written by mmdata import',
 }
 

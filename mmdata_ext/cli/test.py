@@ -32,11 +32,17 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='FILE',
         help='write an HTML page (default: report.html in the work folder)',
     )
+    parser.add_argument('--out', metavar='FILE.pkl', help='save the predictions, as a pickled list')
+    parser.add_argument(
+        '--tta', action='store_true', help="use the config's test-time augmentation"
+    )
 
 
 def run(args: argparse.Namespace) -> None:
     from ..engine.config import with_options
     from ..engine.model_config import config_of_model, names_a_model
+    from ..engine.predictions import PredictionsHook
+    from ..engine.stock import enable_tta
     from ..inspection import write_report
 
     cfg, reading = None, options.data_arguments(args)
@@ -61,8 +67,14 @@ def run(args: argparse.Namespace) -> None:
     cfg.test_cfg = {**(cfg.get('test_cfg') or {}), **({'fp16': True} if args.amp else {})}
     if args.report == '':
         args.report = Path(cfg.work_dir, 'report.html')
+    if args.out and not args.out.endswith(('.pkl', '.pickle')):
+        raise ConfigError(f'--out must end with .pkl, but is "{args.out}".')
+    if args.tta:
+        enable_tta(cfg)
     options.check_outputs(args)
     with options.running(cfg) as runner:
+        if args.out:
+            runner.register_hook(PredictionsHook(args.out))
         metrics = runner.test()
         if args.report is not None and runner.rank == 0:
             for written in write_report(runner, metrics, args.report):

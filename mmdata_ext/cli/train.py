@@ -17,6 +17,11 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
         metavar='CHECKPOINT',
         help="go on from the work folder's latest checkpoint, or from this one",
     )
+    parser.add_argument(
+        '--auto-scale-lr',
+        action='store_true',
+        help="scale the learning rate by the global batch over the config's base_batch_size",
+    )
 
 
 def run(args: argparse.Namespace) -> None:
@@ -26,6 +31,8 @@ def run(args: argparse.Namespace) -> None:
     require_keys(cfg, 'model', 'train_dataloader', 'train_cfg')
     if args.resume:
         cfg.resume = args.resume
+    if args.auto_scale_lr:
+        cfg.auto_scale_lr = {**cfg.get('auto_scale_lr', {}), 'enable': True}
     if args.amp:
         enable_amp(cfg)
     with running(cfg) as runner:

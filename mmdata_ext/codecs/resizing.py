@@ -8,7 +8,7 @@ import numpy as np
 from ..errors import DataError
 from .images import MAX_IMAGE_PIXELS, Size
 
-SHRINKS = ('area', 'supersample', 'linear')
+SHRINKS = ('auto', 'area', 'supersample', 'linear')
 
 
 def halve_and_resize(image: np.ndarray, height: int, width: int) -> np.ndarray:
@@ -26,6 +26,8 @@ def resize(image: np.ndarray, size: Size, shrink: str) -> np.ndarray:
     (rows, columns), (height, width) = image.shape[:2], size
     if (rows, columns) == size:
         return image
+    if shrink == 'auto':  # OpenCV averages quickly only by whole factors
+        shrink = 'supersample' if rows % height or columns % width else 'area'
     if shrink == 'supersample':
         down, across = 1 + (rows > height), 1 + (columns > width)
         image = halve_and_resize(image, down * height, across * width)

@@ -16,6 +16,9 @@ Batch = dict[str, Any]
 NAME_COLUMNS = ('group', 'encounter', 'tracklet')
 """The columns that name sets of rows, and so stay text."""
 
+SCORED_COLUMNS = ('sample_idx', 'camera', 'is_query', 'is_gallery', 'encounter', 'tracklet')
+"""What decides a sample's part in scoring re-identification."""
+
 _ARRAYS = (np.ndarray, np.generic)
 _PLAIN_NUMBERS = (int, float, np.number, np.bool_)
 

@@ -18,6 +18,7 @@ from ..core.table import FINGERPRINT_VERSION, Table
 from ..errors import ConfigError, DataError, warn
 from ..keys import draw_keys
 from ..transforms.pipeline import Pipeline, run_seeded
+from ..transforms.stock import with_kernels
 from .data_list import DataList
 
 _PACKAGE = __name__.partition('.')[0]
@@ -195,6 +196,10 @@ class TableDataset(BaseDataset):
         if not isinstance(transforms, list | tuple):
             transforms = transforms.transforms if isinstance(transforms, Compose) else [transforms]
         self._pipeline = self.build_pipeline(list(transforms))
+
+    def use_kernels(self) -> None:
+        """Replace the pipeline's stock transforms by their counterparts for batches."""
+        self._pipeline = with_kernels(self._pipeline)
 
     def build_pipeline(self, transforms: Sequence[dict | Callable]) -> Pipeline:
         return Pipeline(transforms)

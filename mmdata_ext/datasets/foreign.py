@@ -2,15 +2,21 @@
 
 from __future__ import annotations
 
+import math
 from functools import cached_property
 from typing import Any
 
 import numpy as np
+from mmengine.dataset import BaseDataset
 
-from ..core.batch import Batch, from_rows
+from ..core.batch import Batch, RowsDropped, from_rows, take_rows
 from ..core.protocols import Traits
+from ..errors import DataError
 from ..transforms.pipeline import run_seeded
+from ..transforms.stock import StockPipeline, with_kernels
 from .base import TableDataset, class_name
+
+_MOST_COPIED_BYTES = 2**29
 
 
 class ForeignDataset:
@@ -29,10 +35,57 @@ class ForeignDataset:
             test_mode=getattr(self.dataset, 'test_mode', False),
             max_refetch=getattr(self.dataset, 'max_refetch', Traits.max_refetch),
             transforms=tuple(getattr(pipeline, 'transforms', ())),
+            thread_safe=self._has_stock_rows
+            and self._reads_batches
+            and self.dataset.pipeline.thread_safe,
         )
 
+    def use_kernels(self) -> None:
+        if isinstance(self.dataset, BaseDataset):
+            self.dataset.pipeline = with_kernels(self.dataset.pipeline)
+
+    def _keeps(self, *methods: str) -> bool:
+        kind = type(self.dataset)
+        return all(getattr(kind, name, None) is getattr(BaseDataset, name) for name in methods)
+
+    @property
+    def _has_stock_rows(self) -> bool:
+        return self._keeps('get_data_info')
+
+    @property
+    def _reads_batches(self) -> bool:
+        pipeline = getattr(self.dataset, 'pipeline', None)
+        is_plain = isinstance(pipeline, StockPipeline) and not pipeline.packs_groups
+        return is_plain and self._keeps('__getitem__', 'prepare_data')
+
+    @cached_property
+    def pixels(self) -> Batch | None:
+        """The rows by column, if they are only small images and labels: unpickling each is slow."""
+        if not (self._reads_batches and self._has_stock_rows):
+            return None
+        first = self.dataset.get_data_info(0)
+        is_small = getattr(first.get('img'), 'nbytes', math.inf) * len(self) < _MOST_COPIED_BYTES
+        if not (is_small and first.keys() == {'img', 'gt_label', 'sample_idx'}):
+            return None
+        columns = from_rows(list(map(self.dataset.get_data_info, range(len(self)))))
+        return columns if all(isinstance(own, np.ndarray) for own in columns.values()) else None
+
     def read_batch(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
-        return from_rows(run_seeded(self.dataset.__getitem__, rows.tolist(), keys))
+        if not self._reads_batches:
+            return from_rows(run_seeded(self.dataset.__getitem__, rows.tolist(), keys))
+        dataset, indices = self.dataset, rows.tolist()
+        try:
+            if self.pixels is not None:
+                return dataset.pipeline.run(take_rows(self.pixels, rows), keys, True)
+            if self._has_stock_rows:
+                return dataset.pipeline.run_samples(list(map(dataset.get_data_info, indices)), keys)
+            return dataset.pipeline.run_samples(
+                run_seeded(dataset.get_data_info, indices, keys), keys
+            )
+        except RowsDropped as dropped:
+            if dropped.broken:
+                raise DataError(str(dropped)) from None
+            raise
 
     def read_column(self, name: str) -> Any:
         if name == 'gt_label' and hasattr(self.dataset, 'get_gt_labels'):

@@ -29,31 +29,34 @@ from ..storage.caches import format_size
 from ..storage.paths import absolute
 from ..storage.stores import stamp_of
 from ..transforms import LoadImages, Pipeline, ResizeImages, ResizeShortEdge
+from ..transforms.stock import DecodeAsStock, StockPipeline, with_kernels
 
 AUTO_LIMIT_BYTES = 4 * 2**30
 
-Resize = ResizeImages | ResizeShortEdge
+Steps = tuple[Any, ...]
 Fetch = Callable[[Batch], None]
 
 _BLOCK_ROWS = 16
 _DECODING_RULES = 2  # raise it when an image's pixels change, or whether it counts as broken
 
 
-def cached_steps(pipeline: Pipeline) -> tuple[LoadImages, Resize] | None:
+def cached_steps(pipeline: Pipeline) -> Steps | None:
     """The start of the pipeline, if it is the part that a cache can stand in for."""
+    if isinstance(stock := with_kernels(pipeline), StockPipeline):
+        return (DecodeAsStock(),) if stock.loads_files else None
     steps = pipeline.transforms[:2]
     fits = list(map(type, steps)) in ([LoadImages, ResizeImages], [LoadImages, ResizeShortEdge])
-    return (steps[0], steps[1]) if fits else None
+    return tuple(steps) if fits else None
 
 
 class ImageCache:
-    """What ``load`` and ``resize`` make of each row of ``table``.
+    """What ``steps``, which load and may resize, make of each row of ``table``.
 
     It only saves time: whenever its file fails, the images are decoded again, to the same pixels.
     """
 
-    def __init__(self, table: Table, load: LoadImages, resize: Resize) -> None:
-        self.table, self.steps = table, (load, resize)
+    def __init__(self, table: Table, steps: Steps) -> None:
+        self.table, self.steps = table, steps
         rows = np.arange(len(table))
         self._slots = np.zeros(table.source_rows(rows).max() + 1, np.int64)
         self._slots[table.source_rows(rows)] = rows
@@ -73,12 +76,15 @@ class ImageCache:
         """
         steps = cached_steps(pipeline)
         if steps is None:
-            need = 'a pipeline that starts with LoadImages and ResizeImages or ResizeShortEdge'
+            need = (
+                'a pipeline that starts with LoadImages and ResizeImages or ResizeShortEdge, or '
+                'one of stock transforms that starts with LoadImageFromFile'
+            )
             if required:
                 raise ConfigError(f'cache=True needs {need}.')
             inform(f'Not caching images: that needs {need}.')
             return None
-        cache = cls(table, *steps)
+        cache = cls(table, steps)
         task = f'the cache of {len(table)} images'
         file = prepare_once(task, lambda: cache._open_file(required, attach))
         if file is None:
@@ -109,7 +115,8 @@ class ImageCache:
             return None
 
     def _find_or_build(self, required: bool, fetch: Fetch | None) -> PixelFile:
-        if not required:  # first, since asking about every file of a huge set takes minutes
+        # First, since asking about every file of a huge set takes minutes.
+        if not required and len(self.steps) > 1:
             load, resize = self.steps
             pixels = (
                 resize.height * resize.width if isinstance(resize, ResizeImages) else resize.size**2

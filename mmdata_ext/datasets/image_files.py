@@ -26,6 +26,7 @@ from ..storage import paths
 from ..storage.digests import file_digests, with_boxes
 from ..storage.storage import Storage, locate
 from ..transforms.pipeline import Pipeline
+from ..transforms.stock import with_kernels
 from .base import TableDataset
 from .image_cache import ImageCache, cached_steps
 
@@ -68,6 +69,8 @@ class ImageFilesDataset(TableDataset):
         side: The split that was read, which ``split=None`` leaves to the data and ``test_mode``.
         splits: Each split that the data has, and whether it was made. Known once ``spec`` is.
     """
+
+    gives_groups = False
 
     def __init__(
         self,
@@ -195,14 +198,16 @@ class ImageFilesDataset(TableDataset):
         if self.cache and not (cache and cache.table.shares_columns_with(table)):
             attach = self.storage.attach_bytes
             self._image_cache = ImageCache.open(table, self.pipeline, self.cache is True, attach)
+        if self._image_cache:
+            self.use_kernels()  # stock loading would pass the cache by
 
     # Getting data
 
     def build_pipeline(self, transforms: Sequence[dict | Callable]) -> Pipeline:
-        pipeline = Pipeline(transforms)
+        pipeline = Pipeline(transforms, self.gives_groups)
         if self._image_cache and repr(cached_steps(pipeline)) != repr(self._image_cache.steps):
             self._image_cache = None  # it holds another pipeline's pixels
-        return pipeline
+        return with_kernels(pipeline) if self._image_cache else pipeline
 
     def pipeline_input(self, rows: np.ndarray, keys: np.ndarray) -> Batch:
         batch = super().pipeline_input(rows, keys)

@@ -12,6 +12,7 @@ from mmengine.structures import BaseDataElement
 
 from ..errors import ConfigError, DataError
 from ..transforms.packing import PackDataSamples
+from ..transforms.stock.packers import reid_packers
 from .foreign import BatchSource, classes_of
 
 # Where OpenMMLab's data samples hold labels, at any depth.
@@ -100,7 +101,8 @@ def number_identities(datasets: Sequence[BatchSource]) -> list[Renumbering]:
     result = []
     for dataset, own, new in zip(datasets, traits, np.split(dense, np.cumsum(sizes)[:-1])):
         packers = [step for step in own.transforms if isinstance(step, PackDataSamples)]
-        renumbering = Renumbering(in_samples=packers[0].label if packers else 'gt_label')
+        packed = 'class_index' if reid_packers(own.transforms) else 'gt_label'
+        renumbering = Renumbering(in_samples=packers[0].label if packers else packed)
         for name in ('class_index', 'gt_label'):
             old, first = np.unique(dataset.read_column(name), return_index=True)
             renumbering.columns[name] = Lookup(old, np.where(old < 0, old, new[first]))

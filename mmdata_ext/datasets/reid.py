@@ -13,7 +13,7 @@ import numpy as np
 from ..annotations.index import FileIndex
 from ..annotations.labels import NO_CAMERA, camera_number
 from ..annotations.queries import identity_rows
-from ..core.batch import Batch, RowsDropped, from_rows, to_column, to_list, to_rows
+from ..core.batch import SCORED_COLUMNS, Batch, RowsDropped, from_rows, to_column, to_list, to_rows
 from ..core.columns import Constant
 from ..core.protocols import Traits
 from ..core.redraw import read_redrawing
@@ -24,6 +24,7 @@ from ..keys import draw_keys
 from ..registry import DATASETS, register
 from ..storage import paths
 from ..transforms.pipeline import Pipeline, run_seeded
+from ..transforms.stock.packers import reid_packers
 from . import pedestrians
 from .base import class_name
 from .image_files import ImageFilesDataset
@@ -80,6 +81,7 @@ class ReIDDataset(ImageFilesDataset):
         if triplet_sampler is not None:
             self.triplet_shape = TripletShape.parse(triplet_sampler)
         self._names: list[str] | None = None
+        self.gives_groups, self._fully_initialized = triplet_sampler is not None, False
         super().__init__(ann_file, metainfo, data_root, data_prefix, *args, split=split, **kwargs)
 
     def load_data_list(self) -> list[dict]:
@@ -104,13 +106,15 @@ class ReIDDataset(ImageFilesDataset):
         anchor, drawn = self._row(idx)[0], _drawn.get()
         if drawn is None or drawn[0][0] != anchor:
             drawn = self._draw_group(anchor, self.triplet_shape), None
+        if not self.is_overridden('triplet_sampling', 'get_data_info'):
+            return self._transform_group(*drawn, self.pipeline_input)
         size = self.triplet_shape.ins_per_id
         token = _drawn.set(drawn)
         try:
             group = self.triplet_sampling(self._label_of(anchor), len(drawn[0]) // size, size)
         finally:
             _drawn.reset(token)
-        return self._transform_group(to_rows(group), drawn[1])
+        return self._transform_infos(to_rows(group), drawn[1])
 
     def triplet_sampling(self, pos_pid: int, num_ids: int = 8, ins_per_id: int = 4) -> dict:
         """Draw ``ins_per_id`` images of ``pos_pid`` and of other identities, as a dict of lists."""
@@ -150,18 +154,26 @@ class ReIDDataset(ImageFilesDataset):
         random = np.random.default_rng(draw_keys(1))
         return shape.draw_group(self.table.groups, anchor, random, cameras)
 
-    def _transform_group(self, infos: list[dict], keys: np.ndarray | None) -> Any:
-        """Run the pipeline. An image that it drops is replaced by another of its identity."""
+    def _transform_infos(self, infos: list[dict], keys: np.ndarray | None) -> Any:
         keys = keys if keys is not None and len(keys) == len(infos) else draw_keys(len(infos))
         info_of_key = dict(zip(keys.tolist(), infos))
 
-        def read(rows: np.ndarray, keys: np.ndarray) -> Batch:
+        def inputs(rows: np.ndarray, keys: np.ndarray) -> Batch:
             pairs = zip(rows.tolist(), keys.tolist())
             batch = from_rows([info_of_key.get(key) or self.get_data_info(r) for r, key in pairs])
-            with self._naming_broken_files():
-                return self.pipeline.run(self.attach_images(batch, rows, True), keys)
+            return self.attach_images(batch, rows, True)
 
         rows = np.array([info.get('sample_idx', 0) for info in infos])
+        return self._transform_group(rows, keys, inputs)
+
+    def _transform_group(self, rows: np.ndarray, keys: np.ndarray | None, inputs: Callable) -> Any:
+        """Run the pipeline. An image that it drops is replaced by another of its identity."""
+
+        def read(rows: np.ndarray, keys: np.ndarray) -> Batch:
+            with self._naming_broken_files():
+                return self.pipeline.run(inputs(rows, keys), keys)
+
+        keys = draw_keys(len(rows)) if keys is None else keys
         batch, _ = read_redrawing(read, rows, keys, self.table.groups, self.max_refetch)
         if self.pipeline.packs_groups:
             return self.pipeline.pack_group(batch, keys)
@@ -188,6 +200,8 @@ class ReIDDataset(ImageFilesDataset):
             is_changed = labels != self.pids[self.table.groups.of_row[rows]]
             places = np.searchsorted(self.pids, labels)
             batch['class_index'] = np.where(is_changed, places, batch['class_index'])
+        if self._reid_packers and 'class_index' in batch:  # mmdet's classifier takes no gaps
+            batch['gt_label'] = batch['class_index']
         return super().attach_images(batch, rows, may_be_edited)
 
     def open_index(self) -> FileIndex:
@@ -197,12 +211,21 @@ class ReIDDataset(ImageFilesDataset):
 
     def build_pipeline(self, transforms: Sequence[dict | Callable]) -> Pipeline:
         pipeline = super().build_pipeline(transforms)
-        pipeline.grouped = self.triplet_shape is not None
+        self._reid_packers = reid_packers(pipeline.transforms)
+        if self._fully_initialized:
+            self._pack_what_scoring_needs()
         return pipeline
+
+    def _pack_what_scoring_needs(self) -> None:
+        """Without the cameras and the queries, ``ReIDMetric`` would follow another protocol."""
+        names = [name for name in SCORED_COLUMNS if name in ('sample_idx', *self.table.names)]
+        for packer in self._reid_packers if not self.gives_groups else ():
+            packer.meta_keys = tuple(dict.fromkeys([*packer.meta_keys, *names]))
 
     def on_table_changed(self) -> None:
         if self.triplet_shape:
             self.triplet_shape.check(len(self.pids))
+        self._pack_what_scoring_needs()
         super().on_table_changed()
 
     @property

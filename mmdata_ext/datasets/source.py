@@ -19,7 +19,7 @@ from ..core.triplets import TripletShape
 from ..errors import ConfigError
 from ..storage.files import digest
 from .base import TableDataset
-from .foreign import BatchSource, adapt, classes_of, initialised
+from .foreign import BatchSource, ForeignDataset, adapt, classes_of, initialised
 from .labels import Renumbering, align_classes, number_identities, refuse_clashes
 
 WRAPPERS = (ConcatDataset, RepeatDataset, ClassBalancedDataset)
@@ -124,6 +124,7 @@ class Source:
     def traits(self) -> Traits:
         """Those of the parts together."""
         each = [part.declared_traits() for part in self.parts]
+        _ = [part.pixels for part in self.parts if isinstance(part, ForeignDataset)]  # before forks
         shapes = {shape or own.triplet_shape for shape, own in zip(self._shapes, each)}
         if len(shapes) > 1:
             raise ConfigError('Give each of the concatenated datasets the same triplet_sampler.')

@@ -22,6 +22,7 @@ DATALOADERS = ('train_dataloader', 'val_dataloader', 'test_dataloader')
 
 _RUNNER_KEYS = {
     *DATALOADERS,
+    'replace_transforms',
     *'activation_checkpointing auto_scale_lr compile custom_hooks data_preprocessor'.split(),  # noqa: SIM905
     *'default_hooks default_scope efficient_conv_bn_eval env_cfg experiment_name'.split(),  # noqa: SIM905
     *'find_unused_parameters launcher load_from log_level log_processor model'.split(),  # noqa: SIM905

@@ -127,7 +127,18 @@ class SafeCheckpointHook(CheckpointHook):
 
     def after_train(self, runner: Any) -> None:
         self._training = False
+        if getattr(runner.train_loop, 'stop_training', False) and self.save_last:
+            self._save_stopped(runner)
         super().after_train(runner)
+
+    def _save_stopped(self, runner: Any) -> None:
+        """A run that stops early has passed the moment at which its last step would be saved."""
+        step, meta = (
+            runner.epoch if self.by_epoch else runner.iter,
+            {'epoch': runner.epoch, 'iter': runner.iter},
+        )
+        save = functools.partial(self._save_checkpoint_with_step, runner, step, meta)
+        self._saving(runner, runner.iter - 1, save)
 
     def _remove_old(self) -> None:
         best = getattr(self, 'best_ckpt_path_dict', {}).values()

@@ -11,14 +11,23 @@ from mmengine.dist import get_dist_info
 from torch.utils.data import IterableDataset
 
 from ..core.protocols import OwnLoaders
-from ..errors import ConfigError, check_choice, warn
+from ..datasets.foreign import adapt
+from ..errors import ConfigError, check_choice, inform, warn
 from ..registry import DATASETS, type_of
 from ..stream import Stream, StreamLoader
-from ..stream.config import build_dataset, global_batch_size, has_foreign_part, stream_options
+from ..stream.config import (
+    build_dataset,
+    global_batch_size,
+    has_foreign_part,
+    stock_collate_of,
+    stream_options,
+)
 from ..stream.draws import DRAW_OPTIONS, stated_draws
 from ..stream.foreign_samplers import ForeignSampler
 from ..stream.stream import as_function
 from ..stream.workers import IDLE_OPTIONS, WORKER_OPTIONS
+from ..transforms.stock import StockPipeline
+from .history import datasets_in
 
 _KEYS = (
     *('dataset', 'batch_size', 'global_batch_size', 'drop_last', 'shuffle', *DRAW_OPTIONS),
@@ -45,12 +54,15 @@ def with_stock_collate(loader_cfg: Mapping[str, Any]) -> Mapping[str, Any]:
     return loader_cfg
 
 
-def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> Any:
+def build_loader(
+    loader_cfg: Mapping[str, Any], seed: int, training: bool, kernels: bool = True
+) -> Any:
     """This rank's loader.
 
     In training, ranks share each batch. In evaluation they take whole batches in turn, so no
     sample is padded in, and each one's batch is the same for any number of ranks. A sampler of
-    anybody's that knows the ranks shares out the rows in its own way.
+    anybody's that knows the ranks shares out the rows in its own way. With ``kernels``, stock
+    transforms are replaced by their counterparts for batches.
     """
     for key in loader_cfg:
         check_choice('A key of a dataloader', key, _KEYS)
@@ -66,6 +78,9 @@ def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> An
         loader = dataset.make_loader(batch_size or world_size, rank, world_size, training)
         if loader is not None:
             return loader
+    collate = stock_collate_of(loader_cfg)
+    if kernels:
+        _use_kernels(dataset, collate not in (None, pseudo_collate))
     options = {
         **{key: loader_cfg.get(key) for key in WORKER_OPTIONS},
         'num_workers': loader_cfg.get('num_workers', 0),
@@ -75,14 +90,27 @@ def build_loader(loader_cfg: Mapping[str, Any], seed: int, training: bool) -> An
     stated = stream_options(loader_cfg, dataset, world_size, training)
     if not training:
         stream, steps = _evaluation(dataset, stated, batch_size, seed)
+        stream.stock_collate = collate
         return StreamLoader(stream, steps=steps, **options)
 
     stated = {'last_batch': 'balance', **stated}
     stream = Stream(dataset, seed=seed, rank=rank, world_size=world_size, **stated)
     if stream.source.mixes and not stream.shuffle:
         raise ConfigError("A MixedDataset's weights draw at random, so they need shuffle=True.")
+    stream.stock_collate = collate
     stream.require_rows_for_every_rank('train_dataloader.drop_last=True')
     return StreamLoader(stream, **options)
+
+
+def _use_kernels(dataset: Any, stacks: bool) -> None:
+    names = {}
+    for part in datasets_in(dataset):
+        adapt(part).use_kernels()
+        if isinstance(pipeline := getattr(part, 'pipeline', None), StockPipeline):
+            pipeline.stacks = stacks
+            names |= dict.fromkeys(type(step).__name__ for step in pipeline.replaced)
+    if names:
+        inform(f'Running {", ".join(names)} on batches. replace_transforms=False turns that off.')
 
 
 def _evaluation(
@@ -117,11 +145,12 @@ def loader_of_rows(loader: Any, rows: np.ndarray, seed: int) -> StreamLoader:
     collate_fn = getattr(getattr(loader, 'stream', loader), 'collate_fn', None)
     size = getattr(loader, 'batch_size', None) or 1
     stream = _SomeRows(loader.dataset, size, seed, 0, 1, shuffle=False, collate_fn=collate_fn)
+    stream.stock_collate = getattr(getattr(loader, 'stream', None), 'stock_collate', None)
     stream.rows, steps = rows, range(rank, -(-len(rows) // size), world_size)
     return StreamLoader(stream, getattr(loader, 'num_workers', 0), steps=steps)
 
 
-def for_runner(loader_cfg: Mapping[str, Any], stage: str, seed: int) -> Any:
+def for_runner(loader_cfg: Mapping[str, Any], stage: str, seed: int, kernels: bool) -> Any:
     """A stage's loader, or its config if only MMEngine can build it."""
     if custom := custom_part(loader_cfg):
         warn(
@@ -129,4 +158,4 @@ def for_runner(loader_cfg: Mapping[str, Any], stage: str, seed: int) -> Any:
             'from a Stream, and resuming will not be exact.'
         )
         return loader_cfg
-    return build_loader(with_stock_collate(loader_cfg), seed, stage == 'train')
+    return build_loader(with_stock_collate(loader_cfg), seed, stage == 'train', kernels)

@@ -146,7 +146,7 @@ def loading_steps(shape: tuple[int, ...]) -> list[dict[str, Any]]:
     """What makes a file look like an image of a dataset that holds arrays, such as MNIST."""
     return [
         dict(type='mmdata_ext.LoadImages', color='color' if shape[2:] == (3,) else 'gray'),
-        dict(type='mmdata_ext.ResizeImages', height=shape[0], width=shape[1]),
+        dict(type='mmdata_ext.ResizeImages', height=shape[0], width=shape[1], shrink='area'),
     ]
 
 
@@ -174,6 +174,20 @@ def record_recipe(
         }
     except _NotPlain:
         return None
+
+
+def resize_as_trained(loaders: list[Any], checkpoint: dict[str, Any]) -> None:
+    """Give each resize of these configs that states no ``shrink`` that of the checkpoint."""
+    if not (record := run_record(checkpoint)):
+        return
+    steps = (record.get('recipe') or {}).get('pipeline') or ()
+    stated = (step['shrink'] for step in steps if isinstance(step, dict) and 'shrink' in step)
+    if (shrink := next(stated, 'area' if record.get('version', 1) == 1 else None)) is None:
+        return
+    for dataset in leaf_datasets(loaders):
+        for step in dataset.get('pipeline') or ():
+            if isinstance(step, dict) and str(step.get('type')).split('.')[-1] in _DEFAULTS_OF_V1:
+                step.setdefault('shrink', shrink)
 
 
 def point_out_differences(cfg: Any, checkpoint: dict[str, Any], path: StrPath) -> None:
@@ -283,7 +297,7 @@ def _with_defaults(step: Any, scope: str | None) -> Any:
 
 
 def _canonical(step: Any, registry: Registry, scope: str | None) -> dict[str, Any]:
-    """A step without what changes nothing: a prefix, and arguments that have their defaults."""
+    """A step without a prefix, and without the arguments that have their first defaults."""
     try:
         step = _plain(step, registry)
     except _NotPlain:
@@ -291,7 +305,10 @@ def _canonical(step: Any, registry: Registry, scope: str | None) -> dict[str, An
     if not isinstance(step, dict):
         return {'type': 'an object of the config'}
     name = str(step.get('type'))
-    for key, default in _defaults(name, registry, step.pop('_scope_', scope)).items():
+    defaults = _defaults(name, registry, step.pop('_scope_', scope))
+    first = _DEFAULTS_OF_V1.get(name.rpartition('.')[2], {})  # as galleries and exports have it
+    step = {key: defaults[key] for key in first if key in defaults} | step
+    for key, default in (defaults | first).items():
         if key in step and _same_form(step[key]) == _same_form(default):
             del step[key]
     return _same_form({**step, 'type': name.rpartition('.')[2]})

@@ -12,6 +12,7 @@ from ..errors import ConfigError
 from ..models.weights import load_all_weights
 from .checkpoints import Start
 from .recipe import point_out_differences
+from .stock import resume_early_stopping
 
 
 def load_start(runner: Any, start: Start) -> None:
@@ -30,7 +31,11 @@ def load_start(runner: Any, start: Start) -> None:
 
 def schedule_of(runner: Any) -> str:
     """Differs when the learning rates would."""
-    return repr((*map(runner.cfg.get, ('param_scheduler', 'optim_wrapper')), runner.max_iters))
+    scaling = runner.auto_scale_lr or {}
+    base = [scaling['base_batch_size']] if scaling.get('enable') else []
+    return repr(
+        (*map(runner.cfg.get, ('param_scheduler', 'optim_wrapper')), runner.max_iters, *base)
+    )
 
 
 def _resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
@@ -48,6 +53,7 @@ def _resume(runner: Any, checkpoint: dict[str, Any], path: str) -> None:
     load_all_weights(runner.bare_model, checkpoint, path)
     runner.train_loop._epoch, runner.train_loop._iter = meta['epoch'], meta['iter']
     runner.started = record.get('started', runner.started)
+    resume_early_stopping(runner, record.get('early_stopping', []))
     runner.message_hub.load_state_dict(checkpoint['message_hub'])
     runner.message_hub.update_info('last_ckpt', path)
     if meta['seed'] != runner.data_seed:

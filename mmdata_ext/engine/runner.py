@@ -16,7 +16,7 @@ from mmengine.config import Config
 from mmengine.dist import get_rank, master_only
 from mmengine.fileio import LocalBackend, get_file_backend
 from mmengine.hooks import CheckpointHook
-from mmengine.model import MMDistributedDataParallel, is_model_wrapper
+from mmengine.model import BaseTTAModel, MMDistributedDataParallel, is_model_wrapper
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner, TestLoop, ValLoop
 
 from ..codecs.checkpoints import FORMAT_VERSION, META_KEY, load_checkpoint, run_record
@@ -41,18 +41,26 @@ from .checkpoints import (
     leading_to,
     open_questions,
 )
-from .config import check_length, fill_input_size, give_optimizer, safe_to_save, set_formatting
+from .config import (
+    DATALOADERS,
+    check_length,
+    fill_input_size,
+    give_optimizer,
+    safe_to_save,
+    set_formatting,
+)
 from .distributed import applying_sync_bn, follow_global_batch, start_process_group
 from .divergence import config_name
 from .hooks import saving_hooks
 from .log import BriefLogRunner
 from .loops import STREAM_LOOPS
 from .migration import history_of
-from .recipe import record_recipe
+from .recipe import record_recipe, resize_as_trained
 from .resume import load_start, schedule_of
 from .scoring import check_evaluation, note_training_data, plan_evaluation, refuse_test_data
 from .several_sets import SeveralSetsLoop, several_sets
 from .specs import RunData
+from .stock import check_parts, early_stopping_state, keep_stock_colours
 from .stopping import RunGuard
 from .work_folder import (
     check_files,
@@ -87,6 +95,7 @@ class StreamRunner(BriefLogRunner):
         cfg = copy.deepcopy(cfg)
         give_optimizer(cfg)
         fill_input_size(cfg)
+        check_parts(cfg)
         return super().from_cfg(cfg)
 
     def setup_env(self, env_cfg: dict) -> None:
@@ -107,7 +116,10 @@ class StreamRunner(BriefLogRunner):
 
     @property
     def bare_model(self) -> Any:
-        return self.model.module if is_model_wrapper(self.model) else self.model
+        model: Any = self.model
+        while is_model_wrapper(model) or isinstance(model, BaseTTAModel):
+            model = model.module
+        return model
 
     def dump_config(self) -> None:
         """Not while the runner is built: the work folder's copy may still be another run's."""
@@ -136,6 +148,10 @@ class StreamRunner(BriefLogRunner):
         if start:
             self.data.history = history_of(start.checkpoint, loaders['train'])
             self.data.continues = start.resumes or not trains
+            if self.data.continues:
+                resize_as_trained(
+                    [*loaders.values(), *map(self.cfg.get, DATALOADERS)], start.checkpoint
+                )
 
     def _loader(self, stage: str) -> Any:
         """A stage's loader, or its config under the run's specs."""
@@ -191,7 +207,11 @@ class StreamRunner(BriefLogRunner):
         training = stage == 'train'
         kind = type_of(LOOPS, loop, default_type)
         if isinstance(loader, dict):
-            loader = loaders.for_runner(loader, stage, self.data_seed)
+            loader = loaders.for_runner(
+                loader, stage, self.data_seed, self.cfg.get('replace_transforms', True)
+            )
+        if hasattr(loader, 'stream'):
+            keep_stock_colours(self.bare_model, loader.dataset)
         setattr(self, f'_{stage}_dataloader', loader)
         if training:
             follow_global_batch(self, given, loader)
@@ -206,6 +226,19 @@ class StreamRunner(BriefLogRunner):
             check_length(loop, self.cfg.filename or 'The config')
         default = EpochBasedTrainLoop if by_epoch else IterBasedTrainLoop
         return super().build_train_loop(self._stream_loop(loop, 'train', default))
+
+    def scale_lr(self, optim_wrapper: Any, auto_scale_lr: Any = None) -> None:
+        if (auto_scale_lr or {}).get('enable') and 'base_batch_size' not in auto_scale_lr:
+            raise ConfigError('Scaling the rate needs auto_scale_lr=dict(base_batch_size=...).')
+        loader = self._train_dataloader
+        if isinstance(loader, TrainingLoader):  # MMEngine reads only torch's loader, or a config
+            self._train_dataloader = {
+                'batch_size': loader.signature()['global batch size'] / self.world_size
+            }
+        try:
+            super().scale_lr(optim_wrapper, auto_scale_lr)
+        finally:
+            self._train_dataloader = loader
 
     def build_param_scheduler(self, scheduler: Any) -> Any:
         try:
@@ -289,6 +322,7 @@ class StreamRunner(BriefLogRunner):
             'schedule': schedule_of(self),
             'steps': self.max_iters,
             'recipe': record_recipe(self.cfg, self.bare_model, self._facts, loader.dataset),
+            'early_stopping': early_stopping_state(self),
             'history': self.data.history.to_dict(),
         }
         if isinstance(loader, TrainingLoader):

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import torch
 
+from ..core.batch import SCORED_COLUMNS
 from ..core.contexts import contexts_of
 from ..errors import ConfigError, DataError, check_choice, check_count, warn
 from ..matching.reranking import Reranking
@@ -76,6 +77,10 @@ class ReIDMetric(SampleMetric):
 
     def process(self, data_batch: Any, data_samples: Sequence[dict]) -> None:
         for sample in data_samples:
+            if 'pred_feature' in sample:  # from mmdet
+                own = {name: sample[name] for name in SCORED_COLUMNS if name in sample}
+                label = int(sample['gt_label']['label'])
+                sample = {**own, 'embedding': sample['pred_feature'], 'gt_label': label}
             if 'embedding' not in sample or not sample.keys() & {'class_index', 'gt_label'}:
                 raise ConfigError(
                     'ReIDMetric needs "embedding" and "class_index" in each prediction, but got '

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import dataclasses
 import functools
 import hashlib
@@ -23,6 +24,7 @@ from ..datasets.foreign import adapt
 from ..datasets.published import PublishedDataset
 from ..engine import load_config, load_model
 from ..engine.checkpoints import find_checkpoint
+from ..engine.config import DATALOADERS
 from ..engine.history import History
 from ..engine.recipe import (
     Recipe,
@@ -30,6 +32,7 @@ from ..engine.recipe import (
     image_shape_of,
     loading_steps,
     point_out_differences,
+    resize_as_trained,
 )
 from ..errors import ConfigError, MissingFileError
 from ..matching.scores import Described
@@ -148,6 +151,8 @@ def _read_recipe(path: Path, cfg: Config | None) -> Recipe:
     stored = Recipe.stored_in(checkpoint, path)
     if cfg.get('model') is None:
         raise ConfigError(f'{cfg.filename} has no model, which this command needs.')
+    cfg = copy.deepcopy(cfg)
+    resize_as_trained(list(map(cfg.get, DATALOADERS)), checkpoint)
     point_out_differences(cfg, checkpoint, path)
     recipe = Recipe.of_config(cfg, run_record(checkpoint).get('facts', {}))
     if stored is None:

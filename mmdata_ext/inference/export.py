@@ -28,6 +28,13 @@ TOLERANCE = 2e-3
 COMPARED_PHOTOS, LEAST_AGREEMENT = 64, 0.9
 
 _TABULATED_NAMES, _PHOTOS_A_NAME, _USUAL_NAMES = (1, 10, 100, 1000, 10_000), 5, 100
+_SUPERSAMPLED = 'cv2.INTER_LINEAR, by halves, through twice the size of a side that shrinks'
+_INTERPOLATIONS = {
+    'linear': 'cv2.INTER_LINEAR',
+    'area': 'cv2.INTER_AREA if both sides shrink, else cv2.INTER_LINEAR',
+    'supersample': _SUPERSAMPLED,
+    'auto': f'cv2.INTER_AREA if both sides shrink by whole factors, else {_SUPERSAMPLED}',
+}
 _TRIAL_SIZES = ((224, 224), (300, 180), (150, 260), (97, 97), (480, 640))
 
 
@@ -165,7 +172,7 @@ def _describe(model: TrainedModel, pixels: Any) -> dict[str, Any]:
     channels, height, width = pixels.shape[1:]
     *steps, _ = json.loads(model.recipe.preprocessing)
     at_least = steps[0].get('at_least')
-    by_area = all(step.get('shrink') != 'linear' for step in steps)
+    shrink = next((step['shrink'] for step in steps if 'shrink' in step), 'area')
     colours = 'grey' if channels == 1 else 'RGB'
     strangers, known = model.file.strangers, model.file.trained_on()
     entries = {
@@ -175,8 +182,7 @@ def _describe(model: TrainedModel, pixels: Any) -> dict[str, Any]:
         'width': width,
         'decode_at_least': at_least if at_least is None else np.broadcast_to(at_least, 2).tolist(),
         'resize': [step for step in steps if step['type'] not in ('LoadImages', 'PackBatch')],
-        'interpolation': 'cv2.INTER_AREA if both sides shrink, else ' * by_area
-        + 'cv2.INTER_LINEAR',
+        'interpolation': _INTERPOLATIONS[shrink],
         'weights': model.weights_hash,
         'preprocessing': model.recipe.preprocessing,
     }

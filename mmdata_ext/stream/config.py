@@ -55,6 +55,27 @@ def has_foreign_part(loader_cfg: Mapping[str, Any]) -> bool:
     return not all(_is_stock(key, loader_cfg.get(key)) for key in _STOCK_PARTS)
 
 
+def counts_groups(loader_cfg: Mapping[str, Any], dataset: Any) -> bool:
+    """Whether, as in mmdet's configs, each image starts a triplet group, and that is one sample."""
+    names_sampler = (
+        'type' in sampler
+        if isinstance(sampler := loader_cfg.get('sampler'), Mapping)
+        else sampler is not None
+    )
+    traits = traits_of(dataset) if names_sampler and loader_cfg.get('batch_size') else None
+    return bool(
+        traits and traits.triplet_shape and (traits.pack_group or loader_cfg['batch_size'] == 1)
+    )
+
+
+def stock_collate_of(loader_cfg: Mapping[str, Any]) -> Any:
+    """The function with which MMEngine would join items, unless the config has one of its own."""
+    part = loader_cfg.get('collate_fn')
+    settings = resolved(FUNCTIONS, part or pseudo_collate)
+    function = settings['type'] if isinstance(settings, Mapping) else settings
+    return function if _is_stock('collate_fn', part) else None
+
+
 def stream_options(
     loader_cfg: Mapping[str, Any], dataset: Any, world_size: int, training: bool = True
 ) -> dict[str, Any]:
@@ -66,7 +87,7 @@ def stream_options(
     stock = _is_stock('sampler', sampler)
     shuffled = sampler.get('shuffle', True) if stock and isinstance(sampler, Mapping) else True
     options = {'shuffle': training and loader_cfg.get('shuffle', shuffled), **draws}
-    if has_foreign_part(loader_cfg):
+    if has_foreign_part(loader_cfg) or counts_groups(loader_cfg, dataset):
         options['collate_fn'] = loader_cfg.get('collate_fn')
         batch_sampler = loader_cfg.get('batch_sampler')
         unnamed = stock and 'type' not in (sampler or {})

@@ -12,7 +12,7 @@ from mmengine.dataset import pseudo_collate
 from mmengine.dist import get_dist_info
 from mmengine.registry import DATA_SAMPLERS, FUNCTIONS
 
-from ..core.batch import Batch, RowsDropped, count_rows, from_rows, take_rows, to_rows
+from ..core.batch import Batch, RowsDropped, count_rows, from_rows, is_tensor, take_rows, to_rows
 from ..core.redraw import note_all_skipped, read_redrawing
 from ..datasets.source import Source
 from ..errors import ConfigError, DataError, check_count
@@ -43,6 +43,14 @@ def as_function(part: Any) -> Callable | None:
     return functools.partial(settings.pop('type'), **settings)
 
 
+def _as_collated(batch: Batch, collate: Callable) -> Batch:
+    """Columns are that already if they were packed as a whole, or are lists of plain items."""
+    inputs = batch.get('inputs')
+    has_views = isinstance(inputs, list) and isinstance(inputs[0], list | dict)
+    is_done = is_tensor(inputs) or (collate is pseudo_collate and not has_views)
+    return batch if is_done else collate(to_rows(batch))
+
+
 class Stream:
     """``stream[step]`` is this rank's part of that step's global batch, as a dict of columns.
 
@@ -69,6 +77,8 @@ class Stream:
         batch_sampler: Anybody's batch sampler, or the config of one around ``sampler``.
         collate_fn: Makes the batch from a list of items, in place of a dict of columns.
     """
+
+    stock_collate: Callable | None = None  # MMEngine's, where a config's batches must look like its
 
     def __init__(
         self,
@@ -245,6 +255,8 @@ class Stream:
             batch = self._collate([traits.pack_group(batch, keys)], keys)
         elif self.collate_fn:
             batch = self._collate(to_rows(batch), keys)
+        elif self.stock_collate and count_rows(batch):
+            batch = _as_collated(batch, self.stock_collate)
         if self.collate_fn:
             if skipped and isinstance(batch, dict):
                 batch[SKIPPED] = np.array([skipped])
@@ -261,7 +273,8 @@ class Stream:
                 raise DataError(
                     'The dataset gave None for a sample. Only a collate_fn can drop it.'
                 )
-            return pseudo_collate(items) if self.source.traits.triplet_shape else from_rows(items)
+            is_groups = self.source.traits.triplet_shape
+            return (self.stock_collate or pseudo_collate)(items) if is_groups else from_rows(items)
         with borrowed_globals():
             seed_globals(make_key(int(keys[0]), 'collate'))
             return self.collate_fn(items)

@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 import torch
 
-from ..core.batch import NAME_COLUMNS, Batch, to_column, to_list, to_tensor
+from ..core.batch import NAME_COLUMNS, SCORED_COLUMNS, Batch, to_column, to_list, to_tensor
 from ..errors import ConfigError, check_choice, import_extra
 from ..registry import TRANSFORMS, register
 from .base import BatchTransform, images_of, is_rgb
@@ -110,8 +110,10 @@ class PackDataSamples(ImagePacker):
 
     Args:
         library: ``'mmpretrain'`` builds its ``DataSample``; ``'mmdet'`` its ``ReIDDataSample``.
-        channel_order: Of ``inputs``. Stock preprocessors expect BGR, and have ``to_rgb``.
-        label: The column that becomes ``gt_label``; ``'class_index'`` has no gaps.
+        channel_order: Of ``inputs``. By default, that which gives the model the stock pipeline's
+            colours: BGR, but RGB for mmdet, whose ``to_rgb=True`` does nothing in its own pipeline.
+        label: The column that becomes ``gt_label``. For mmdet the default is ``'class_index'``,
+            which has no gaps.
         meta_keys: Columns to copy into each sample's meta information, where present.
     """
 
@@ -121,17 +123,20 @@ class PackDataSamples(ImagePacker):
     def __init__(
         self,
         library: str = 'mmpretrain',
-        channel_order: str = 'bgr',
-        label: str = 'gt_label',
+        channel_order: str | None = None,
+        label: str | None = None,
         meta_keys: Sequence[str] = ('sample_idx', 'img_path'),
     ) -> None:
         check_choice('library', library, self._SAMPLE_TYPES)
+        is_mmdet = library == 'mmdet'
+        self.undoes_to_rgb = is_mmdet and channel_order is None
+        channel_order = channel_order or ('rgb' if is_mmdet else 'bgr')
         check_choice('channel_order', channel_order, ('bgr', 'rgb'))
         import_extra(f'{library}.structures', None)
         self.library = library
         self.channel_order, self.wants_rgb = channel_order, channel_order == 'rgb'
-        self.label = label
-        self.meta_keys = tuple(meta_keys)
+        self.label = label or ('class_index' if is_mmdet else 'gt_label')
+        self.meta_keys = tuple(dict.fromkeys([*meta_keys, *SCORED_COLUMNS * is_mmdet]))
 
     def pack(self, batch: Batch, inputs: torch.Tensor) -> Batch:
         structures = importlib.import_module(f'{self.library}.structures')

@@ -19,20 +19,20 @@ _CROP_TRIES = 10
 
 @register(TRANSFORMS)
 class ResizeImages(ImageTransform):
-    """Resize to one size: by area when both sides shrink, else bilinear. Sets ``img_shape``.
+    """Resize to one size: with antialiasing where a side shrinks, else bilinearly.
 
     Args:
         height: Of the result.
         width: Of the result.
-        shrink: ``'supersample'`` resizes to twice the size and averages. That antialiases nearly
-            as ``'area'`` does, and is faster unless the sides shrink by whole factors.
-            ``'linear'`` does not antialias, as trackers do not.
+        shrink: ``'area'`` averages exactly. ``'supersample'`` resizes to twice the size and
+            averages, which looks the same, and is faster unless the sides shrink by whole factors.
+            ``'auto'`` takes the faster. ``'linear'`` does not antialias, as trackers do not.
     """
 
     thread_safe = fusable = suits_either_order = True
     resizes = fixes_size = prefers_stacks = True
 
-    def __init__(self, *, height: int, width: int, shrink: str = 'area') -> None:
+    def __init__(self, *, height: int, width: int, shrink: str = 'auto') -> None:
         check_choice('shrink', shrink, SHRINKS)
         self.height = check_count('height', height)
         self.width = check_count('width', width)
@@ -52,7 +52,7 @@ class ResizeShortEdge(ImageTransform):
 
     thread_safe = fusable = suits_either_order = resizes = True
 
-    def __init__(self, size: int, shrink: str = 'area') -> None:
+    def __init__(self, size: int, shrink: str = 'auto') -> None:
         check_choice('shrink', shrink, SHRINKS)
         self.size = check_count('size', size)
         self.shrink = shrink

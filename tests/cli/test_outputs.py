@@ -23,6 +23,7 @@ OUTPUTS = {
     ('browse', *JOB, '--out'): 'batch.jpg',
     ('pack', 'photos', '--out'): 'pack',
     ('test', JOB[0], 'run', *JOB[1:], '--work-dir', 'tested', '--report'): 'report.html',
+    ('test', JOB[0], 'run', *JOB[1:], '--work-dir', 'tested', '--out'): 'predictions.pkl',
     ('enroll', *MODEL, '--gallery'): 'known.npz',
     ('identify', *MODEL, '--gallery', 'known.npz', '--threshold', '0.5', '--csv'): 'who.csv',
     ('identify', *MODEL, '--gallery', 'known.npz', '--threshold', '0.5', '--out'): 'who.png',
@@ -64,7 +65,12 @@ def test_no_output_flag_destroys_any_kind_of_file(trained, tmp_path, monkeypatch
         for _ in range(2 if name else 0):
             assert mmdata(*arguments, name) == 0, capsys.readouterr().err
 
-    texts = {'labels.csv': 'path,name,similarity\r\n', 'my.py': 'a = 1', 'my.onnx': '\x08 net'}
+    texts = {
+        'labels.csv': 'path,name,similarity\r\n',
+        'my.py': 'a = 1',
+        'my.pkl': '.',
+        'my.onnx': '\x08 net',
+    }
     texts |= {'page.html': '<!doctype html>', 'spec.json': json.dumps({'task': 'reid'})}
     for name, text in texts.items():
         (tmp_path / name).write_text(text)

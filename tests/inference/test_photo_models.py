@@ -55,6 +55,8 @@ def test_the_example_gets_our_embeddings_from_an_exported_transformer(fitted, tm
         files.append(tmp_path / f'{side}.jpg')
         noise = np.random.default_rng(side).integers(0, 256, (side, side + 37, 3), np.uint8)
         Image.fromarray(noise).save(files[-1])
+    files.append(tmp_path / 'clear.png')
+    Image.fromarray(np.random.default_rng(0).integers(0, 256, (40, 50, 4), 'u1')).save(files[-1])
     ours = embedder.embed(files)
     run(ROOT / 'examples/onnx_embed.py', tmp_path / 'm.onnx', tmp_path / 'e.npy', *ours.paths)
     assert (np.load(tmp_path / 'e.npy') * ours.features).sum(1).min() > 0.99999

@@ -48,6 +48,34 @@ SMALL_GROUPS = """
 train_dataloader = dict(dataset=dict(ours, triplet_sampler=dict(num_ids=3, ins_per_id=2)))
 """
 SMALL_INPUT = 'model.update(neck=dict(kernel_size=(2, 1)))\n'
+SAME = {
+    'mmpretrain': (
+        'resnet/resnet18_8xb32_in1k.py',
+        """
+data = dict(type='CustomDataset', data_root={folder!r} + '/reid/imgs')
+for loader in (_base_.train_dataloader, _base_.val_dataloader, _base_.test_dataloader):
+    loader.dataset.pop('split', None)
+    loader.update(batch_size=4, num_workers=0, persistent_workers=False)
+    loader.dataset.update(data)
+del loader
+model = dict(head=dict(num_classes=5))
+train_cfg = dict(max_epochs=2)
+param_scheduler = dict(milestones=[1])
+auto_scale_lr = dict(enable=True)
+""",
+    ),
+    'mmdet': (
+        'reid/reid_r50_8xb32-6e_mot17train80_test-mot17val20.py',
+        """
+ours = dict(type='mmdata_ext.ReIDDataset', data_root={folder!r})
+idle = dict(num_workers=0, persistent_workers=False)
+train_dataloader = dict(idle, dataset=dict(ours, triplet_sampler=dict(num_ids=2, ins_per_id=2)))
+val_dataloader = test_dataloader = dict(idle, dataset=dict(data_root={folder!r}))
+model = dict(init_cfg=None, backbone=dict(depth=18), head=dict(in_channels=512))
+train_cfg = dict(max_epochs=2)
+""",
+    ),
+}
 
 
 def stock(package, name):
@@ -126,3 +154,20 @@ def test_reid_steps_and_evaluates(reid, variant):
     assert values['classes'] == owners(variant, 'mmdet')
     assert math.isfinite(values['train/triplet_loss'] + values['train/ce_loss'])
     assert values['val/reid-metric/mAP'] > 0.5, 'colour tells them apart; chance is about 0.25'
+
+
+@pytest.mark.parametrize('library', ['mmpretrain', 'mmdet'])
+def test_both_runners_take_the_same_steps_and_give_a_checkpoint_the_same_score(tmp_path, library):
+    images = write_identities(tmp_path / 'reid/imgs', identities=5, images=3)
+    names = sorted(path.relative_to(images).as_posix() for path in images.rglob('*.png'))
+    (tmp_path / 'reid/meta').mkdir()
+    for stem in ('train_80', 'val_20'):
+        lines = (f'{name} {at // 3}\n' for at, name in enumerate(names))
+        (tmp_path / f'reid/meta/{stem}.txt').write_text(''.join(lines))
+    base, text = SAME[library]
+    config = tmp_path / 'job.py'
+    config.write_text(HEADER.format(base=stock(library, base)) + text.format(folder=str(tmp_path)))
+    done = run(ROOT / 'tests/interop/compare_runners.py', config)
+    found = json.loads((tmp_path / 'found.json').read_text())
+    assert len(set(found['ours']['rates'])) > 1 and len(found['ours']['rates']) in (8, 30)
+    assert found['ours'] == found['stock'] and 'on batches' in done.stdout
