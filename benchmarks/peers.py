@@ -33,7 +33,7 @@ class ListDataset(BaseDataset):
         super().__init__(pipeline=pipeline)
 
     def load_data_list(self) -> list[dict]:
-        return vars(self).pop('rows')
+        return list(vars(self).pop('rows'))
 
 
 def stock_loader(

@@ -58,6 +58,7 @@ def stock_reid(scratch: Path) -> Iterator[Row]:
     for label, size, settings in (
         ('training', 32, dict(pipeline=train, triplet_sampler=TRIPLETS)),
         ('test', 1, dict(pipeline=[*steps, dict(type='PackReIDInputs')])),
+        ('test, in batches of 32', 32, dict(pipeline=[*steps, dict(type='PackReIDInputs')])),
     ):
         theirs = dict(type='ReIDDataset', **place, **settings)
         yield _row(

@@ -64,4 +64,8 @@ def register(registry: Registry, name: str | None = None) -> Callable[[_Class], 
 def type_of(registry: Registry, config: Any, default: Any = None) -> Any:
     """The class or function that a config names, whether by a string or by itself."""
     kind = config.get('type', default) if isinstance(config, Mapping) else config
-    return registry.get(kind) if isinstance(kind, str) else kind
+    if not isinstance(kind, str):
+        return kind
+    scope = config.get('_scope_') if isinstance(config, Mapping) else None
+    with registry.switch_scope_and_registry(scope) as scoped:  # where building would look
+        return scoped.get(kind)

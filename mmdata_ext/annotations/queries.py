@@ -76,7 +76,7 @@ def _within(table: Table, pool: np.ndarray, each_against_all: bool) -> Masks:
     is_query = np.zeros(len(pool), bool)
     if 'group' in table.names:
         is_query[pool] = _every_fifth(identities, table.stored('group').codes[pool])
-    elif each_against_all:
+    elif each_against_all or 'encounter' in table.names:
         return pool, pool
     if not is_query.any():
         is_query[pool] = _every_fifth(identities, np.flatnonzero(pool))

@@ -15,6 +15,7 @@ import numpy as np
 import torch
 from mmengine.config import ConfigDict
 from mmengine.logging import HistoryBuffer
+from mmengine.optim.scheduler.param_scheduler import OneCycleParamScheduler
 from torch.torch_version import TorchVersion
 
 from ..download import Downloader, RemoteFile
@@ -25,13 +26,17 @@ FORMAT_VERSION = 2
 META_KEY = 'mmdata_ext'
 
 _DAMAGED = '{} is cut short, damaged or not a checkpoint.'
+_PICKLED_METHODS = {
+    HistoryBuffer: ('min', 'max', 'mean', 'current'),
+    OneCycleParamScheduler: ('_annealing_cos', '_annealing_linear'),
+}
 
 
-def _history_statistic(owner: Any, name: str) -> Any:
-    """Stands in for ``getattr``, which MMEngine's log buffers pickle."""
-    if owner is not HistoryBuffer or name not in ('min', 'max', 'mean', 'current'):
+def _known_method(owner: Any, name: str) -> Any:
+    """Stands in for ``getattr``, which MMEngine's log buffers and one scheduler pickle."""
+    if name not in _PICKLED_METHODS.get(owner, ()):
         raise pickle.UnpicklingError(f'getattr(..., {name!r}) is not allowed')
-    return getattr(HistoryBuffer, name)
+    return getattr(owner, name)
 
 
 def _allowed_globals() -> list[Any]:
@@ -40,10 +45,10 @@ def _allowed_globals() -> list[Any]:
         'scalar': np.float64(0).__reduce__()[0],
     }
     return [
-        HistoryBuffer,
+        *_PICKLED_METHODS,
         ConfigDict,
         Counter,
-        (_history_statistic, 'builtins.getattr'),
+        (_known_method, 'builtins.getattr'),
         np.ndarray,
         np.dtype,
         *{type(np.dtype(code)) for code in '?bBhHiIlLqQefdFDSU'},

@@ -52,7 +52,7 @@ def to_list(column: Any) -> list[Any]:
 
 def to_column(values: list[Any], stack_tensors: bool = True) -> Any:
     """Stack numbers, and arrays of one shape and type. Anything else stays a list."""
-    first = values[0] if values else None
+    first: Any = values[0] if values else None
     if isinstance(first, _PLAIN_NUMBERS):
         if all(isinstance(value, _PLAIN_NUMBERS) for value in values):
             return np.array(values)

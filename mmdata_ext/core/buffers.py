@@ -14,6 +14,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 _LEAST_BYTES, _MOST_BYTES = 2**20, 64 * 2**20
+_LARGEST_HEAP_BLOCK = 31 * 2**20
 
 _free: collections.deque[np.ndarray] = collections.deque(maxlen=8)  # any thread may add or take
 
@@ -27,6 +28,9 @@ def reused_empty(shape: tuple[int, ...], dtype: DTypeLike) -> np.ndarray:
         while (memory := _free.pop()).size != size:
             pass
     except IndexError:
+        # Once glibc has seen a block this large freed, it keeps twice as much free heap. Without
+        # that, the temporary copies that a model makes of the batch get new pages each time.
+        np.empty(_LARGEST_HEAP_BLOCK, np.uint8)
         memory = np.empty(size, np.uint8)
     # Through a memoryview, so that every view of the result refers to ``owner``.
     owner = np.frombuffer(memory.data, dtype)

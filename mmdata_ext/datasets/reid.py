@@ -107,7 +107,7 @@ class ReIDDataset(ImageFilesDataset):
         if drawn is None or drawn[0][0] != anchor:
             drawn = self._draw_group(anchor, self.triplet_shape), None
         if not self.is_overridden('triplet_sampling', 'get_data_info'):
-            return self._transform_group(*drawn, self.pipeline_input)
+            return self._transform_group(drawn[0], drawn[1], self.pipeline_input)
         size = self.triplet_shape.ins_per_id
         token = _drawn.set(drawn)
         try:

@@ -103,7 +103,7 @@ def build_loader(
 
 
 def _use_kernels(dataset: Any, stacks: bool) -> None:
-    names = {}
+    names: dict[str, None] = {}
     for part in datasets_in(dataset):
         adapt(part).use_kernels()
         if isinstance(pipeline := getattr(part, 'pipeline', None), StockPipeline):

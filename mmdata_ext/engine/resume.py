@@ -6,13 +6,13 @@ from typing import Any
 
 from mmengine.runner.checkpoint import load_state_dict
 
-from ..codecs.checkpoints import run_record, weights_of
+from ..codecs.checkpoints import FORMAT_VERSION, run_record, weights_of
 from ..core.protocols import TrainingLoader
 from ..errors import ConfigError
 from ..models.weights import load_all_weights
 from .checkpoints import Start
-from .recipe import point_out_differences
-from .stock import resume_early_stopping
+from .recipe import point_out_differences, record_recipe
+from .stock import early_stopping_state, resume_early_stopping
 
 
 def load_start(runner: Any, start: Start) -> None:
@@ -27,6 +27,24 @@ def load_start(runner: Any, start: Start) -> None:
     else:  # fine-tuning may leave out or reshape some weights
         load_state_dict(runner.bare_model, weights_of(checkpoint), logger=runner.logger)
     runner.logger.info(f'Loaded {path}')
+
+
+def record_of(runner: Any) -> dict[str, Any]:
+    """What our runner adds to a checkpoint."""
+    loader = runner.train_dataloader
+    record = {
+        'version': FORMAT_VERSION,
+        'started': runner.started,
+        'facts': runner._facts,
+        'schedule': schedule_of(runner),
+        'steps': runner.max_iters,
+        'recipe': record_recipe(runner.cfg, runner.bare_model, runner._facts, loader.dataset),
+        'early_stopping': early_stopping_state(runner),
+        'history': runner.data.history.to_dict(),
+    }
+    if isinstance(loader, TrainingLoader):
+        record |= {'data': loader.signature(), 'loader': loader.state_dict()}
+    return record
 
 
 def schedule_of(runner: Any) -> str:

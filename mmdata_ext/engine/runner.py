@@ -19,7 +19,7 @@ from mmengine.hooks import CheckpointHook
 from mmengine.model import BaseTTAModel, MMDistributedDataParallel, is_model_wrapper
 from mmengine.runner import EpochBasedTrainLoop, IterBasedTrainLoop, Runner, TestLoop, ValLoop
 
-from ..codecs.checkpoints import FORMAT_VERSION, META_KEY, load_checkpoint, run_record
+from ..codecs.checkpoints import META_KEY, load_checkpoint, run_record
 from ..core.protocols import TrainingLoader
 from ..core.ranks import from_rank_zero
 from ..datasets.foreign import classes_of
@@ -55,12 +55,12 @@ from .hooks import saving_hooks
 from .log import BriefLogRunner
 from .loops import STREAM_LOOPS
 from .migration import history_of
-from .recipe import record_recipe, resize_as_trained
-from .resume import load_start, schedule_of
+from .recipe import resize_as_trained
+from .resume import load_start, record_of
 from .scoring import check_evaluation, note_training_data, plan_evaluation, refuse_test_data
 from .several_sets import SeveralSetsLoop, several_sets
 from .specs import RunData
-from .stock import check_parts, early_stopping_state, keep_stock_colours
+from .stock import check_parts, keep_stock_colours, stating_batch_size
 from .stopping import RunGuard
 from .work_folder import (
     check_files,
@@ -228,17 +228,8 @@ class StreamRunner(BriefLogRunner):
         return super().build_train_loop(self._stream_loop(loop, 'train', default))
 
     def scale_lr(self, optim_wrapper: Any, auto_scale_lr: Any = None) -> None:
-        if (auto_scale_lr or {}).get('enable') and 'base_batch_size' not in auto_scale_lr:
-            raise ConfigError('Scaling the rate needs auto_scale_lr=dict(base_batch_size=...).')
-        loader = self._train_dataloader
-        if isinstance(loader, TrainingLoader):  # MMEngine reads only torch's loader, or a config
-            self._train_dataloader = {
-                'batch_size': loader.signature()['global batch size'] / self.world_size
-            }
-        try:
+        with stating_batch_size(self, auto_scale_lr):
             super().scale_lr(optim_wrapper, auto_scale_lr)
-        finally:
-            self._train_dataloader = loader
 
     def build_param_scheduler(self, scheduler: Any) -> Any:
         try:
@@ -314,20 +305,7 @@ class StreamRunner(BriefLogRunner):
 
     @master_only
     def save_checkpoint(self, out_dir: str, filename: str, *args: Any, **kwargs: Any) -> None:
-        loader = self.train_dataloader
-        record = {
-            'version': FORMAT_VERSION,
-            'started': self.started,
-            'facts': self._facts,
-            'schedule': schedule_of(self),
-            'steps': self.max_iters,
-            'recipe': record_recipe(self.cfg, self.bare_model, self._facts, loader.dataset),
-            'early_stopping': early_stopping_state(self),
-            'history': self.data.history.to_dict(),
-        }
-        if isinstance(loader, TrainingLoader):
-            record |= {'data': loader.signature(), 'loader': loader.state_dict()}
-        kwargs['meta'] = {**(kwargs.get('meta') or {}), META_KEY: record}
+        kwargs['meta'] = {**(kwargs.get('meta') or {}), META_KEY: record_of(self)}
         if not isinstance(get_file_backend(out_dir), LocalBackend):
             return super().save_checkpoint(out_dir, filename, *args, **kwargs)
         with atomic_path(os.path.join(out_dir, filename), locked=True) as temporary:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import contextlib
 import copy
 import importlib.util
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import torch
 from mmengine.config import Config
 from mmengine.hooks import EarlyStoppingHook
 
+from ..core.protocols import TrainingLoader
 from ..datasets.foreign import adapt
 from ..errors import ConfigError
 from ..transforms import PackDataSamples
@@ -48,6 +50,20 @@ def keep_stock_colours(model: Any, dataset: Any) -> None:
             for step in adapt(part).declared_traits().transforms:
                 if isinstance(step, PackDataSamples) and step.undoes_to_rgb:
                     step.channel_order, step.wants_rgb = 'bgr', False
+
+
+@contextlib.contextmanager
+def stating_batch_size(runner: Any, auto_scale_lr: Mapping[str, Any] | None) -> Iterator[None]:
+    """MMEngine scales the rate by the batch of a torch loader or of a config, so give it one."""
+    if auto_scale_lr and auto_scale_lr.get('enable') and 'base_batch_size' not in auto_scale_lr:
+        raise ConfigError('Scaling the rate needs auto_scale_lr=dict(base_batch_size=...).')
+    if isinstance(loader := runner._train_dataloader, TrainingLoader) and auto_scale_lr:
+        size = loader.signature()['global batch size'] / runner.world_size
+        runner._train_dataloader = {'batch_size': size}
+    try:
+        yield
+    finally:
+        runner._train_dataloader = loader
 
 
 def _stoppers(runner: Any) -> list[EarlyStoppingHook]:

@@ -84,9 +84,8 @@ class ExportedFile:
         self._steps = [(step.pop('type'), step) for step in stated['resize']]
         self._at_least = stated['decode_at_least'] and tuple(stated['decode_at_least'])
         self._range = tuple(stated['pixel_range']) if 'pixel_range' in stated else None
-        self._mean, self._std = np.float32(
-            [stated.get('input_mean', 0), stated.get('input_std', 1)]
-        )
+        self._mean = np.array(stated.get('input_mean', 0), np.float32)
+        self._std = np.array(stated.get('input_std', 1), np.float32)
         self.classifies = self._output == 'probabilities'
         self.classes: list[str] = stated['names'] if self.classifies else []
         self.is_calibrated: bool = stated.get('calibrated', False)

@@ -79,9 +79,9 @@ def folder_name(path: str) -> str:
 
 def split_images(images: Images) -> list[OneImage]:
     """The items of a collection or of an N×H×W×C array, or the one image that was given."""
-    if isinstance(images := _as_array(images), np.ndarray):
-        is_pixels = images.dtype.kind not in 'UO'
-        return [images] if is_pixels and images.ndim != 4 else list(images)
+    if isinstance(array := _as_array(images), np.ndarray):
+        is_pixels = array.dtype.kind not in 'UO'
+        return [array] if is_pixels and array.ndim != 4 else list(array)
     if isinstance(images, OneImage) or not isinstance(images, Iterable):
         return [images]
     return list(images)

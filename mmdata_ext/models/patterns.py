@@ -67,7 +67,7 @@ class PatternReID(PhotoReID):
         if not isinstance(self.backbone, HubBackbone) or len(set(self.backbone.input_size)) > 1:
             raise ConfigError('PatternReID needs a HubBackbone with a square input_size.')
         channels = [channel] if isinstance(channel, str) else list(channel)
-        for name in channels or [None]:
+        for name in channels or ['']:
             check_choice('channel', name, CHANNELS)
         self.weights = candidates('weight', weight, 0, 1)
         self.candidates: dict[str, list[Any]] = {
@@ -102,8 +102,8 @@ class PatternReID(PhotoReID):
             raise ConfigError("PatternReID needs dict(type='PackBatch', keep=['ori_shape']).")
         used: Any = self.data_preprocessor
         pixels = inputs.movedim(1, -1) * inputs.new_tensor(used.std) + inputs.new_tensor(used.mean)
-        pixels = pixels.round_().to('cpu', torch.uint8).contiguous().numpy()
-        return list(zip(pixels, columns['ori_shape'].tolist()))
+        images = pixels.round_().to('cpu', torch.uint8).contiguous().numpy()
+        return list(zip(images, columns['ori_shape'].tolist()))
 
     def _likeness(self, grid: torch.Tensor) -> np.ndarray:
         return (grid @ self.probe[:-1] + self.probe[-1]).float().cpu().numpy()

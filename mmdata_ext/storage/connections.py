@@ -118,8 +118,7 @@ class Connection:
 
         Anything else is a ``DownloadError``, which no reader takes for a fault of one file.
         """
-        # fsspec's HTTP client is the one that never tries again by itself.
-        attempts_left = ATTEMPTS if self._protocol in _HTTP else 1
+        attempts_left = ATTEMPTS
         while True:
             try:
                 client = self._client()
@@ -128,7 +127,9 @@ class Connection:
                 raise
             except Exception as error:
                 problem, attempts_left = self._explain(url, error), attempts_left - 1
-                if type(problem) is not DownloadError or not attempts_left:
+                # The clients try again by themselves, but not HTTP's, and hardly for a cut answer.
+                is_left_to_us = self._protocol in _HTTP or 'PayloadError' in type(error).__name__
+                if type(problem) is not DownloadError or not (is_left_to_us and attempts_left):
                     raise problem from None
                 time.sleep(SILENCE_SECONDS / 2**attempts_left)
 

@@ -107,7 +107,7 @@ def test_early_stopping_saves_its_last_step_and_resumes_its_patience(config, tmp
         (runner := job(config, folder, resume=True, **changes)).train()
         assert runner.iter == 21
         assert_same_end(tmp_path / 'a', folder)
-    rarely = dict(checkpoint=dict(type='CheckpointHook', interval=100))
+    rarely = dict(checkpoint=dict(type='CheckpointHook', interval=100, by_epoch=True))
     job(config, tmp_path / 'rarely', default_hooks=rarely, **changes).train()
     assert load_checkpoint(tmp_path / 'rarely/epoch_3.pth')['meta']['iter'] == 21
 

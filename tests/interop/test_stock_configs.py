@@ -71,6 +71,7 @@ ours = dict(type='mmdata_ext.ReIDDataset', data_root={folder!r})
 idle = dict(num_workers=0, persistent_workers=False)
 train_dataloader = dict(idle, dataset=dict(ours, triplet_sampler=dict(num_ids=2, ins_per_id=2)))
 val_dataloader = test_dataloader = dict(idle, dataset=dict(data_root={folder!r}))
+test_evaluator = dict(metric_options=dict(rank_list=[1, 5], max_rank=5))
 model = dict(init_cfg=None, backbone=dict(depth=18), head=dict(in_channels=512))
 train_cfg = dict(max_epochs=2)
 """,

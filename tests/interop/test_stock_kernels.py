@@ -3,7 +3,6 @@
 import pickle
 
 import cv2
-import mmcv_ops
 import numpy as np
 import pytest
 import torch
@@ -19,6 +18,7 @@ from mmdata_ext.errors import DataError
 from mmdata_ext.evaluation import ReIDMetric
 from mmdata_ext.keys import spread
 from mmdata_ext.transforms.stock import StockPipeline, with_kernels
+from tests.interop import mmcv_ops
 
 mmcv_ops.install()
 
@@ -169,6 +169,29 @@ def test_what_draws_has_the_same_distribution(step):
 
     ours, theirs = (np.array([statistics(own['img']) for own in each], float) for each in results)
     assert ks_2samp(ours, theirs, method='asymp').pvalue.min() > 1e-4
+
+
+@pytest.mark.parametrize('shape', [(28, 28), (32, 30, 3)])
+@pytest.mark.parametrize(
+    'steps',
+    [
+        [dict(type='Resize', scale=(37, 20), keep_ratio=True, interpolation='bicubic')],
+        [
+            dict(type='RandomCrop', crop_size=(32, 50), padding=4, pad_val=7),
+            dict(type='RandomFlip', prob=0.5),
+        ],
+        [
+            dict(type='RandomFlip', prob=0.5, direction='vertical'),
+            dict(type='RandomCrop', crop_size=9),
+        ],
+    ],
+)
+def test_a_stack_gives_what_its_samples_do_one_by_one(shape, steps):
+    images = np.random.default_rng(0).integers(0, 256, (20, *shape), np.uint8)
+    ours, rows = with_kernels(compose('mmpretrain', *steps, PACK)), np.arange(20)
+    samples = [dict(img=images[row].copy(), gt_label=row, sample_idx=row) for row in range(20)]
+    stacked = ours._run_on_stack(dict(img=images, gt_label=rows, sample_idx=rows), spread(0, rows))
+    assert_same(stacked, ours.run_samples(samples, spread(0, rows)))
 
 
 def test_decoding_only_the_top_gives_the_same_crop(files):

@@ -28,7 +28,7 @@ class Sample(NamedTuple):
         ignored: The pairs that are too easy to count.
     """
 
-    pictures: list[Any]
+    pictures: list[tuple[np.ndarray, tuple[int, int], np.ndarray]]
     labels: np.ndarray
     cosines: np.ndarray
     ignored: np.ndarray
@@ -96,7 +96,7 @@ def _fit(sample: Sample, settings: KeypointSettings, weights: Sequence[float]) -
         strangers = others[labels[others] != labels[row]]
         return usual_cosines(patterns[row], patterns['descriptor'][strangers])
 
-    patterns['usual'] = list(map(usual, rows))
+    patterns['usual'] = list(map(usual, rows.tolist()))
     local = np.array(list(map(PatternGallery(patterns).scores, patterns, sample.cosines)))
     fused = [fuse(sample.cosines, local, weight) for weight in weights]
     judged = [_judge(own, sample) for own in fused]

@@ -28,7 +28,7 @@ Draws = list[float]
 MOVING_KEYS = frozenset(('gt_bboxes', 'gt_seg_map', 'gt_keypoints', 'gt_masks'))
 """What moves with the image. A sample that has any is left to the transform itself."""
 
-_FLIP_CODES = {'horizontal': 1, 'vertical': 0, 'diagonal': -1}
+FLIP_CODES = {'horizontal': 1, 'vertical': 0, 'diagonal': -1}
 _CROP_TRIES = 10
 
 
@@ -141,7 +141,7 @@ def flip(transform: Any, sample: Sample, draws: Draws) -> None:
     if way:
         image = sample['img']
         is_plain = image.dtype.char in 'Bf' and image.shape[2:] in ((), (3,))
-        sample['img'] = cv2.flip(image, _FLIP_CODES[way]) if is_plain else mmcv.imflip(image, way)
+        sample['img'] = cv2.flip(image, FLIP_CODES[way]) if is_plain else mmcv.imflip(image, way)
 
 
 def erase(transform: Any, sample: Sample, draws: Draws) -> None:

@@ -18,7 +18,7 @@ from ...keys import borrowed_globals, draw_keys, fold, seed_globals, uniform
 from ..base import BatchTransform
 from ..loading import LoadImages
 from ..pipeline import Pipeline, run_seeded
-from . import kernels, packers
+from . import kernels, packers, stacks
 from .kernels import MOVING_KEYS, Sample, class_name, kernel_of
 
 CUT_COLUMNS = frozenset(('box', 'orientation', 'pixel_range'))
@@ -107,9 +107,23 @@ class StockPipeline(Pipeline):
         batch = self._with_cuts(batch)
         if isinstance(images := batch.get('img'), SharedImages):
             batch['img'] = list(images)  # read-only, so they need no copy yet
-        elif isinstance(images, np.ndarray) and not private:
-            batch['img'] = images.copy()
+        elif isinstance(images, np.ndarray):
+            batch['img'] = images if private and images.flags.carray else images.copy()
+            if packed := self._run_on_stack(batch, keys):
+                return packed
         return self.run_samples(to_rows(batch), keys)
+
+    def _run_on_stack(self, batch: Batch, keys: np.ndarray) -> Batch | None:
+        """None, with nothing changed, unless every step can take these images all at once."""
+        runs = [stacks.for_stacks(*step) for step in self._steps]
+        if not (
+            all(runs) and MOVING_KEYS.isdisjoint(batch) and packers.takes_stack(self._packer, batch)
+        ):
+            return None
+        for at, ((step, kernel), run) in enumerate(zip(self._steps, runs)):
+            if run and kernel:
+                run(step, batch, uniform(fold(keys, at), kernel.draws))
+        return packers.pack_stack(self._packer, batch, self.stacks)
 
     def run_samples(self, samples: list[Sample], keys: np.ndarray) -> Batch:
         """As :meth:`run`, from samples that it may change."""
