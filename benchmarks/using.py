@@ -9,11 +9,15 @@ from __future__ import annotations
 
 import argparse
 import dataclasses
+import functools
 import os
+import re
 import statistics
 import subprocess
+import sys
 import tempfile
 import time
+import timeit
 from pathlib import Path
 
 import numpy as np
@@ -21,11 +25,12 @@ from mmengine.logging import MMLogger
 from PIL import Image
 from sklearn.metrics import adjusted_rand_score
 
+from mmdata_ext.evaluation import rank_queries
 from mmdata_ext.inference import Embedder, Embeddings, Gallery, cluster, export_onnx
 from mmdata_ext.inference.matches import search
 from mmdata_ext.storage.files import cache_dir, digest
 
-from .measure import Row
+from .measure import Row, cost
 from .report import table
 
 DRAWS, ENROLLED = 200, 100_000
@@ -97,6 +102,57 @@ def clusters(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> lis
     return [Row(label, 'adjusted Rand index × 100', {'ours': index}, at_least=85)]
 
 
+def many_clusters(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[Row]:
+    """10,000 generated embeddings, as wide as the model's."""
+    random, width, rows = np.random.default_rng(0), len(embedder.model.matrix), []
+    for individuals, spread in ((1500, 1.5), (100, 1.5), (1500, 30)):
+        truth = random.integers(0, individuals, 10_000)
+        features = random.standard_normal((individuals, width), 'f4')[truth]
+        features += spread * random.standard_normal(features.shape, 'f4')
+        found: list[np.ndarray] = []
+        seconds, memory = cost(lambda: found.append(cluster(features)))  # noqa: B023
+        label, index = (
+            f'{individuals} individuals, spread {spread}',
+            adjusted_rand_score(truth, *found),
+        )
+        rows.append(Row(f'{label}, Rand index {index:.2f}', 'CPU s', {'ours': seconds}, at_most=30))
+        rows.append(Row(f'{label}, added memory', 'MB', {'ours': memory}, at_most=700))
+    return rows
+
+
+def int8(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[Row]:
+    """The int8 file beside its checkpoint: from the shell, in embedding, and by its score."""
+    export_onnx(embedder, small := scratch / 'int8.onnx', int8=True, photos=args.dogs / 'train')
+    embedded(embedder, args.dogs / 'gallery').save(scratch / 'known.npz')
+    photos = sorted((args.dogs / 'query').rglob('*.jpg'))
+    shell, rate, score = {}, {}, {}
+    for name, model in (('ours', Embedder(small)), ('checkpoint', embedder)):
+        command = sys.executable, '-m', 'mmdata_ext', 'identify', model.path, photos[0]
+        job = functools.partial(
+            subprocess.check_output, [*command, '--gallery', scratch / 'known.npz']
+        )
+        shell[name] = statistics.median(timeit.repeat(job, number=1, repeat=5))
+        rate[name] = len(photos) / cost(functools.partial(model.embed, photos))[0]
+        parts = [
+            model.embed(args.dogs / split) if name == 'ours' else embedded(model, args.dogs / split)
+            for split in ('query', 'gallery')
+        ]
+        dogs, cameras = (
+            [
+                [int(re.findall(r'\d+', Path(path).name)[at]) for path in part.paths]
+                for part in parts
+            ]
+            for at in (0, 1)
+        )
+        ranked = rank_queries(*(part.features for part in parts), *dogs, *cameras)
+        score[name] = 100 * np.nanmean(ranked.average_precision)
+    return [
+        Row('identify of one photograph', 's', shell, 'checkpoint', at_most=0.2),
+        Row('Embedding', 'photographs/CPU-s', rate, 'checkpoint', at_least=2),
+        Row('mAP', '%', score, 'checkpoint'),
+    ]
+
+
 def onnx(embedder: Embedder, args: argparse.Namespace, scratch: Path) -> list[Row]:
     """From the files to the embeddings, in a Python that cannot import torch."""
     ours = embedded(embedder, args.dogs / 'query')
@@ -153,6 +209,8 @@ def main() -> None:
         'identify': identify,
         'rerank': rerank,
         'cluster': clusters,
+        'many_clusters': many_clusters,
+        'int8': int8,
         'onnx': onnx,
         'scale': scale,
     }

@@ -14,7 +14,9 @@ def add_arguments(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         '--for-tracker', action='store_true', help='take the normalised pixels that trackers feed'
     )
-    parser.add_argument('--int8', action='store_true', help='quantise: smaller, and often faster')
+    parser.add_argument(
+        '--int8', action='store_true', help='quantise: a transformer is then faster'
+    )
     parser.add_argument('--photos', nargs='+', help="to compare int8 on; default: the run's data")
     models.add_threshold(parser)
 

@@ -11,7 +11,6 @@ from .embeddings import Embeddings
 NEIGHBOURS = (2, 3, 4, 6, 8, 12, 20, 30, 50, 80)
 DISTANCES = (0.5, 0.6, 0.7)
 MAX_PHOTOS, MAX_PATTERNED_PHOTOS = 100_000, 5000
-FALSE_LINK_RATE = 0.2
 
 
 def check_settings(neighbours: int | None, distance: float | None) -> None:
@@ -29,8 +28,8 @@ def cluster(
     """A cluster for each row, from 0 for the largest: average linkage on k-reciprocal distances.
 
     A setting that is left out is chosen from the photographs themselves, as the one that gives
-    the best silhouette. With a calibrated model, photographs that are no more alike than
-    strangers can be are then left apart.
+    the best silhouette. With a calibrated model, a cluster that is no more alike than
+    strangers can be is then taken apart.
 
     Args:
         embeddings: From ``Embedder.embed``, or N×D features.
@@ -56,8 +55,6 @@ def cluster(
     )
     inform(f'Clustered with {count} neighbours and a distance of {cut:g}: silhouette {score:.2f}.')
     if strangers is not None:
-        least = strangers.threshold(FALSE_LINK_RATE, max(size // 5, 1), size)
-        labels = near.split(labels, least)
-        inform(f'Left apart what is less alike than {least:.3f}, as strangers can be.')
+        labels = near.split(labels, strangers)
     _, first_rows, sizes = np.unique(labels, return_index=True, return_counts=True)
     return np.argsort(np.lexsort((first_rows, -sizes)))[labels]

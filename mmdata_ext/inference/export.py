@@ -77,7 +77,7 @@ def export_onnx(
         false_accept_rate: Decides the threshold in the metadata.
         threshold: Replaces ``false_accept_rate``.
         for_tracker: Take what trackers feed: RGB that is normalised with ImageNet's mean and std.
-        int8: Quantise the weights. The file is a quarter of the size, and a transformer is faster.
+        int8: Quantise the backbone. The file is smaller, and a transformer is faster.
         photos: On which an int8 file is compared with the checkpoint. By default, the run's data.
     """
     from . import tracing  # late: it imports torch
@@ -122,7 +122,7 @@ def export_onnx(
         )
     agreement: tuple[float, ...] = ()
     if int8:
-        graph = tracing.quantised(graph, set(network.outputs))
+        graph = tracing.quantised(graph)
         agreement = _agreement(graph, pixels[count:], expected[count:], model.gives_classes)
         metadata['int8_agreement'] = round(float(np.mean(agreement)), 4)
         if not np.mean(agreement) >= LEAST_AGREEMENT:
@@ -145,9 +145,9 @@ def _photos_to_compare(model: TrainedModel, photos: Images | None) -> list[Photo
     from ..codecs.checkpoints import load_checkpoint
 
     config = str(load_checkpoint(model.path).get('meta', {}).get('cfg'))
-    roots = filter(os.path.exists, re.findall(r"""data_root=\(?\s*'([^']+)'""", config)[:1])
+    roots = filter(os.path.exists, re.findall(r"""data_root=\(?\s*'([^']+)'""", config))
     try:
-        found = list_photos(list(roots) if photos is None else photos)
+        found = list_photos(list(roots)[:1] if photos is None else photos)
     except MMDataError:
         if photos is not None:
             raise

@@ -119,19 +119,20 @@ def _quiet_exporter() -> Iterator[None]:
         logging.disable(level)
 
 
-def quantised(graph: Any, kept: set[str]) -> Any:
-    """With 8-bit weights in its matrix products, but for those that give the ``kept`` tensors."""
+def quantised(graph: Any) -> Any:
+    """With 8-bit weights in its backbone. A head that whitens would magnify their rounding."""
     tools, onnx = import_extra('onnxruntime.quantization', 'onnx'), import_extra('onnx', 'onnx')
-    exact = [node.name for node in graph.graph.node if kept & {*node.output}]
+    ranks = {own.name: len(own.type.tensor_type.shape.dim) for own in graph.graph.value_info}
+    products = (node for node in graph.graph.node if node.op_type in ('MatMul', 'Conv'))
+    unpooled = [node.name for node in products if ranks.get(node.output[0], 0) > 2]
     del graph.graph.value_info[:]  # the quantiser transposes weights, and then trusts these shapes
     with tempfile.TemporaryDirectory() as folder, _quiet_exporter():
-        # On processors without VNNI, sums of full 8-bit weights overflow.
         tools.quantize_dynamic(
             graph,
             path := Path(folder, 'int8.onnx'),
             ['MatMul', 'Conv'],
             per_channel=True,
-            reduce_range=True,
-            nodes_to_exclude=exact,
+            weight_type=tools.QuantType.QUInt8,  # signed ones overflow on processors without VNNI
+            nodes_to_quantize=unpooled,
         )
         return onnx.load(path)

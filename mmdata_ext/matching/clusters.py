@@ -11,9 +11,11 @@ from scipy.sparse.csgraph import connected_components
 
 from .reranking import Reranking, jaccard_matrix, neighbourhood_weights
 from .scores import Described, best_of, score_lines
+from .strangers import StrangerTable
 
 _SILHOUETTE_SCORES, _SILHOUETTE_PHOTOS = 15_000_000, 2000
-_LARGE_SET = 3000
+_LARGE_SET, _SCATTERED, _CLEAR, _NEGLIGIBLE = 3000, 4, 0.1, 0.03
+_RARE, _VERY_RARE, _CROWD = 0.05, 0.01, 20  # a crowd may be a kind, such as all the males
 
 
 class Clustering(NamedTuple):
@@ -59,10 +61,9 @@ class Neighbours:
         weighted = members.multiply(last) + members.multiply(self._graph(weights - last))
         return weighted.multiply(1 / weighted.sum(1)).tocsr().astype(np.float32)
 
-    def jaccard(self, count: int) -> sparse.csr_matrix:
+    def neighbourhoods(self, count: int) -> sparse.csr_matrix:
         # The paper averages over 6 of 20 neighbours; this keeps near that at other sizes.
-        settings = Reranking(count, round(count**0.58))
-        return jaccard_matrix(neighbourhood_weights(self.rows, self._weigh, settings))
+        return neighbourhood_weights(self.rows, self._weigh, Reranking(count, round(count**0.58)))
 
     def silhouette(self, labels: np.ndarray) -> float:
         """How much nearer photographs are to their own cluster than to the next, from -1 to 1."""
@@ -77,8 +78,28 @@ class Neighbours:
         outside = means.min(0)
         return float(np.mean((size > 1) * (outside - inside) / np.fmax(inside, outside).clip(1e-6)))
 
-    def split(self, labels: np.ndarray, least: float) -> np.ndarray:
-        """Cut each cluster wherever no pair of photographs across the cut is this similar."""
+    def split(self, labels: np.ndarray, strangers: StrangerTable) -> np.ndarray:
+        """Cut the clusters that strangers could have formed into the parts that sure links join.
+
+        A cluster stays whole if its mean similarity is rare between two strangers, and half of it
+        is joined by links that are better than a stranger's usual best.
+        """
+        size, sizes = len(labels), np.bincount(labels)
+        sampled = labels[self._sample]
+        inside = (self._sample_distances * (labels[:, None] == sampled)).sum(0)
+        pairs = np.bincount(sampled, None, len(sizes)) * (sizes - 1)
+        means = 1 - np.bincount(sampled, inside, len(sizes)) / pairs.clip(1)
+        usual, sure = (strangers.threshold(rate, -(-size // 5), size) for rate in (0.5, _RARE))
+        parts, largest = self._parts(labels, usual), np.zeros(len(sizes), int)
+        np.maximum.at(largest, labels, np.bincount(parts)[parts])
+        least = np.where(
+            sizes > _CROWD, *(strangers.threshold(r, 1, 1) for r in (_VERY_RARE, _RARE))
+        )
+        stays = (means >= least) & (2 * largest >= sizes) & (largest > 1)
+        kept = np.where(stays[labels], -1 - labels, self._parts(labels, sure))
+        return np.unique(kept, return_inverse=True)[1]
+
+    def _parts(self, labels: np.ndarray, least: float) -> np.ndarray:
         links = (self.scores >= least) & (labels[self.rows] == labels[:, None])
         return connected_components(self._graph(links) > 0, directed=False)[1]
 
@@ -123,14 +144,21 @@ def average_linkage(
 def best_clustering(
     near: Neighbours, counts: Sequence[int], distances: Sequence[float]
 ) -> Clustering:
-    """By the silhouette. A large set stops once two of the rising ``counts`` fail."""
-    tried: list[Clustering] = []
+    """The one with the best silhouette, of rising ``counts`` and ``distances``.
+
+    A large set passes over a count whose neighbourhoods scatter, and stops two after a clear best.
+    """
+    size, tried = len(near.rows), list[Clustering]()
+    is_large = size > _LARGE_SET
     for at, count in enumerate(counts):
-        similarities, labels = near.jaccard(count), np.arange(len(near.rows))
+        weights, labels = near.neighbourhoods(count), np.arange(size)
+        if is_large and tried and weights.nnz > _SCATTERED * count * size:
+            continue
+        similarities = jaccard_matrix(weights, _NEGLIGIBLE * is_large)
         for distance in distances:
             labels = average_linkage(similarities, distance, labels)
             tried.append(Clustering(near.silhouette(labels), count, distance, labels))
         best = max(tried, key=lambda own: own.silhouette)
-        if at >= counts.index(best.neighbours) + 2 and count >= 12 and len(labels) > _LARGE_SET:
+        if is_large and best.silhouette > _CLEAR and at >= counts.index(best.neighbours) + 2:
             break
     return best

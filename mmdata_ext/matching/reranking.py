@@ -140,8 +140,8 @@ def neighbourhood_weights(
     return _membership(nearest_few) @ weights / nearest_few.shape[1]
 
 
-def jaccard_matrix(weights: sparse.csr_matrix) -> sparse.csr_matrix:
-    """The Jaccard index of each pair of neighbourhoods that overlap."""
+def jaccard_matrix(weights: sparse.csr_matrix, above: float = 0.0) -> sparse.csr_matrix:
+    """The Jaccard index of each pair of neighbourhoods, where it is ``above`` so much."""
     holders, blocks = weights.T.tocsr(), []
     for start in range(0, weights.shape[0], _ROWS_AT_ONCE):
         own = weights[start : start + _ROWS_AT_ONCE]
@@ -150,7 +150,9 @@ def jaccard_matrix(weights: sparse.csr_matrix) -> sparse.csr_matrix:
         sums = np.ones(own.nnz, np.float32), np.arange(own.nnz), own.indptr
         shared = sparse.csr_matrix(sums, (own.shape[0], own.nnz)) @ least
         shared.data = shared.data.clip(max=1) / (2 - shared.data.clip(max=1))
-        blocks.append(shared)
+        shared.data[shared.data <= above] = 0
+        shared.eliminate_zeros()
+        blocks.append(shared.copy())  # which lets go of the room that the zeros took
     return sparse.vstack(blocks, 'csr', np.float32)
 
 

@@ -8,6 +8,7 @@ from mmdata_ext.errors import ConfigError, DataError
 from mmdata_ext.evaluation import Reranking, jaccard_similarities
 from mmdata_ext.inference import Embeddings, cluster, clusters
 from mmdata_ext.matching.clusters import Neighbours, average_linkage
+from mmdata_ext.matching.reranking import jaccard_matrix
 from mmdata_ext.matching.scores import Described
 from mmdata_ext.matching.strangers import StrangerTable
 from tests.inference.support import blobs, read_csv
@@ -39,7 +40,7 @@ def test_the_defaults_suit_few_and_many_photographs_of_each(sizes):
 
 def test_the_neighbours_give_the_jaccard_index_of_reranking():
     points, _ = blobs([1, 2, 3, 5, 8, 13, 21], spread=1.2)
-    found = Neighbours(Described(points), len(points)).jaccard(8).toarray()
+    found = jaccard_matrix(Neighbours(Described(points), len(points)).neighbourhoods(8)).toarray()
     expected = jaccard_similarities(points, Reranking(8, 3)).toarray()
     np.testing.assert_allclose(found, expected, atol=1e-5)
 
@@ -59,6 +60,13 @@ def test_what_a_calibrated_model_cannot_tell_is_left_apart():
     assert np.bincount(cluster(herd(1, 30)[0])).max() > 100
     assert np.bincount(clustered(30)[0]).max() <= 8
     assert adjusted_rand_score(*clustered(0.5)) > 0.95
+
+
+@pytest.mark.parametrize('each', [4, 60])
+def test_a_large_sets_shortcuts_find_the_same(monkeypatch, each):
+    monkeypatch.setattr('mmdata_ext.matching.clusters._LARGE_SET', 100)
+    points, labels = blobs([each] * (600 // each), width=256, spread=1.2)
+    assert adjusted_rand_score(labels, cluster(points)) > 0.99
 
 
 def test_one_photograph_and_copies():
