@@ -27,7 +27,7 @@ class Watch(Hook):
         self.outputs += [own.get('pred_score', own.get('pred_feature')).tolist() for own in outputs]
 
 
-def watched(kind, path, stage, tta=False):
+def watched(kind, path, stage, tta=None):
     config, watch = Config.fromfile(path), Watch()
     config.update(
         work_dir=str(path.with_name(f'{kind.__name__}_{stage}')),
@@ -37,8 +37,13 @@ def watched(kind, path, stage, tta=False):
     )
     if stage == 'test':
         config.load_from = str(path.with_name('weights.pth'))
-    if tta:
+    if tta == 'flag':
         enable_tta(config)
+    elif tta == 'hook':
+        plain = config.model
+        enable_tta(config)
+        config.custom_hooks = [dict(type='PrepareTTAHook', tta_cfg=dict(type=config.model.type))]
+        config.model = plain
     runner = kind.from_cfg(config)
     runner.register_hook(watch)
     return getattr(runner, stage)(), watch
@@ -51,7 +56,7 @@ if __name__ == '__main__':
         if name == 'stock':
             torch.save({'state_dict': model.state_dict()}, path.with_name('weights.pth'))
         found[name] = {'rates': watch.rates}
-        for tta in {False, 'resnet' in path.read_text()}:
+        for tta in (None, 'flag', 'hook') if 'mmpretrain' in path.read_text() else (None,):
             scores, watch = watched(kind, path, 'test', tta)
             found[name][f'tta={tta}'] = {key: float(scores[key]) for key in scores}, watch.outputs
     path.with_name('found.json').write_text(json.dumps(found))

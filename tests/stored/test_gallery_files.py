@@ -38,3 +38,24 @@ def test_enrolling_again_keeps_the_corrections(embedder, tmp_path, version, coun
     gallery = Gallery(shutil.copy(V1.with_name(version) / 'gallery.npz', tmp_path), embedder)
     gallery.enroll(write_identities(tmp_path / 'people', 3, 2))
     assert gallery.counts() == counts
+
+
+@pytest.mark.parametrize('version', ['v1', 'v2'])
+def test_an_exported_file_embeds_as_its_checkpoint_did(tmp_path, version):
+    """Both were exported at 12×7 by area, which was the default when the checkpoint was trained."""
+    pytest.importorskip('onnxruntime')
+    cfg = load_config(V1 / 'job.py')
+    cfg.test_dataloader = cfg.train_dataloader
+    cfg.test_dataloader.dataset.pipeline.insert(1, dict(type='ResizeImages', height=12, width=7))
+    checkpoint, people = Embedder(V1 / 'iter_2.pth', cfg), write_identities(tmp_path, 2, 2)
+    found = Embedder(V1.with_name(version) / 'model.onnx').embed(people)
+    assert found.features == pytest.approx(checkpoint.embed(people).features, abs=1e-6)
+    assert found.model == checkpoint.weights_hash and 'shrink' not in checkpoint.file.preprocessing
+
+
+def test_a_gallery_of_patterns_keeps_them():
+    """It has one generated entry, whose points lie on a grid and are all alike."""
+    entries = Gallery(V1.with_name('v3') / 'gallery.npz').entries
+    [pattern] = entries.patterns
+    assert (entries.names, entries.pattern_weight) == (['Rex'], 0.75)
+    assert pattern['place'][21].tolist() == [8, 8] and pattern['descriptor'].sum(1).min() == 127
