@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
+from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any
 
@@ -10,6 +11,9 @@ import numpy as np
 
 from ..errors import ConfigError, check_choice, check_count
 from .table import Groups
+
+IS_A_WHOLE_BATCH = ContextVar('is_a_whole_batch', default=False)
+"""Set while the group that a dataset is asked for will not be collated with others."""
 
 
 @dataclass(frozen=True)

@@ -18,7 +18,7 @@ from ..core.columns import Constant
 from ..core.protocols import Traits
 from ..core.redraw import read_redrawing
 from ..core.table import Table
-from ..core.triplets import TripletShape
+from ..core.triplets import IS_A_WHOLE_BATCH, TripletShape
 from ..errors import ConfigError, DataError, check_choice
 from ..keys import draw_keys
 from ..registry import DATASETS, register
@@ -177,7 +177,9 @@ class ReIDDataset(ImageFilesDataset):
         batch, _ = read_redrawing(read, rows, keys, self.table.groups, self.max_refetch)
         if self.pipeline.packs_groups:
             return self.pipeline.pack_group(batch, keys)
-        if isinstance(batch.get('data_samples'), list) and _drawn.get() is None:
+        if isinstance(batch.get('data_samples'), list) and not (
+            _drawn.get() or IS_A_WHOLE_BATCH.get()
+        ):
             raise ConfigError(
                 'With triplet_sampler, a data sample for each image needs a Stream. Train with '
                 '"mmdata train", or keep TransformBroadcaster and mmdet\'s PackReIDInputs.'

@@ -13,6 +13,7 @@ from ..datasets.foreign import initialised
 from ..datasets.source import Source, traits_of
 from ..errors import ConfigError, check_count
 from ..registry import DATASETS
+from ..transforms import PackDataSamples
 from .draws import stated_draws
 from .foreign_samplers import resolved
 
@@ -56,16 +57,13 @@ def has_foreign_part(loader_cfg: Mapping[str, Any]) -> bool:
 
 
 def counts_groups(loader_cfg: Mapping[str, Any], dataset: Any) -> bool:
-    """Whether, as in mmdet's configs, each image starts a triplet group, and that is one sample."""
-    names_sampler = (
-        'type' in sampler
-        if isinstance(sampler := loader_cfg.get('sampler'), Mapping)
-        else sampler is not None
-    )
-    traits = traits_of(dataset) if names_sampler and loader_cfg.get('batch_size') else None
-    return bool(
-        traits and traits.triplet_shape and (traits.pack_group or loader_cfg['batch_size'] == 1)
-    )
+    """Whether this is mmdet's way: each image starts a triplet group, and that is one sample."""
+    sampler, size = loader_cfg.get('sampler'), loader_cfg.get('batch_size')
+    if not (size and ('type' in sampler if isinstance(sampler, Mapping) else sampler is not None)):
+        return False
+    traits = traits_of(dataset)
+    packs_samples = size == 1 and any(isinstance(t, PackDataSamples) for t in traits.transforms)
+    return bool(traits.triplet_shape and (traits.pack_group or packs_samples))
 
 
 def stock_collate_of(loader_cfg: Mapping[str, Any]) -> Any:
@@ -88,7 +86,9 @@ def stream_options(
     shuffled = sampler.get('shuffle', True) if stock and isinstance(sampler, Mapping) else True
     options = {'shuffle': training and loader_cfg.get('shuffle', shuffled), **draws}
     if has_foreign_part(loader_cfg) or counts_groups(loader_cfg, dataset):
-        options['collate_fn'] = loader_cfg.get('collate_fn')
+        options['collate_fn'] = (
+            loader_cfg.get('collate_fn') if has_foreign_part(loader_cfg) else None
+        )
         batch_sampler = loader_cfg.get('batch_sampler')
         unnamed = stock and 'type' not in (sampler or {})
         if unnamed and batch_sampler is not None:

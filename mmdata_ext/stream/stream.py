@@ -14,10 +14,12 @@ from mmengine.registry import DATA_SAMPLERS, FUNCTIONS
 
 from ..core.batch import Batch, RowsDropped, count_rows, from_rows, is_tensor, take_rows, to_rows
 from ..core.redraw import note_all_skipped, read_redrawing
+from ..core.triplets import IS_A_WHOLE_BATCH
 from ..datasets.source import Source
 from ..errors import ConfigError, DataError, check_count
 from ..keys import borrowed_globals, make_key, seed_globals, spread
 from ..registry import DATASETS
+from ..transforms import PackDataSamples
 from ..transforms.pipeline import run_seeded
 from .draws import DRAW_OPTIONS, Draws, WeightedSampler, stated_draws
 from .foreign_samplers import ForeignSampler, resolved
@@ -236,6 +238,12 @@ class Stream:
         numbers = slots + (self.rank << 32) if self.sampler.splits_itself else slots
         keys = spread(make_key(self.seed, int(step), 2), numbers)
         indices, traits = indices[slots], self.source.traits
+        if self._is_foreign and traits.triplet_shape and self._packs_a_sample_each(indices):
+            token = IS_A_WHOLE_BATCH.set(True)
+            try:
+                return run_seeded(self.source.item, indices.tolist(), keys)[0]
+            finally:
+                IS_A_WHOLE_BATCH.reset(token)
         if self._reads_items or indices.dtype.hasobject:
             # In a list of its own, an item may be None, which a collate function may expect.
             items = run_seeded(
@@ -264,6 +272,10 @@ class Stream:
             batch[SKIPPED] = np.zeros(max(count_rows(batch), 1), np.int64)
             batch[SKIPPED][0] = skipped
         return batch
+
+    def _packs_a_sample_each(self, groups: np.ndarray) -> bool:
+        packs = any(isinstance(step, PackDataSamples) for step in self.source.traits.transforms)
+        return packs and len(groups) == 1 and self.collate_fn in (None, pseudo_collate)
 
     def _collate(self, items: list[Any], keys: np.ndarray) -> Any:
         if not items:

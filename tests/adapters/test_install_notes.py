@@ -10,6 +10,6 @@ def test_installing_without_dependencies_lists_all_that_openmmlab_does_not_bring
     )
     needed = {need for need in re.findall('"(.*)"', listed[1]) if not re.match('mm|torch', need)}
     advice = re.search(
-        r'--no-deps \.\npip install (.*?)```', (ROOT / 'docs/frameworks.md').read_text(), re.S
+        r'--no-deps \.\npip install (.*?)```', (ROOT / 'docs/stock-configs.md').read_text(), re.S
     )
     assert set(shlex.split(advice[1].replace('\\\n', ''))) == needed

@@ -30,6 +30,7 @@ def test_pcam_learns_generated_patches(tmp_path):
 @pytest.mark.parametrize(
     ('name', 'folder'), [('mnist', 'mnist'), ('fashion_mnist', 'fashion-mnist')]
 )
+@pytest.mark.slow
 def test_two_ranks_count_each_test_image_once(real_data, tmp_path, name, folder):
     for path in (real_data / folder).iterdir():
         (tmp_path / path.name).symlink_to(path)

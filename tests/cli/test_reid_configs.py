@@ -1,6 +1,7 @@
 import json
 import shutil
 
+import pytest
 import torch
 
 from mmdata_ext.codecs.checkpoints import load_checkpoint
@@ -29,6 +30,7 @@ def test_the_main_config_takes_a_small_folder_of_identities(tmp_path):
     assert {'rank1', 'rank5', 'rank10', 'mAP', 'mINP'} <= metrics.keys()
 
 
+@pytest.mark.slow
 def test_the_omniglot_config_soon_beats_raw_pixels(tmp_path, real_data):
     folder = shutil.copytree(real_data / 'omniglot', tmp_path / 'omniglot')
     options = 'train_cfg.max_iters=120', 'train_dataloader.dataset.cache=False'
@@ -36,6 +38,7 @@ def test_the_omniglot_config_soon_beats_raw_pixels(tmp_path, real_data):
     assert metrics['rank1'] > 0.5 and metrics['mAP'] > 0.25  # raw pixels: 0.35 and 0.09
 
 
+@pytest.mark.slow
 def test_the_resnet50_recipe_runs_a_few_steps_from_a_weights_file(tmp_path):
     root = tmp_path / 'market'
     for folder, stride in (('bounding_box_train', 3), ('query', 2), ('bounding_box_test', 2)):

@@ -87,6 +87,7 @@ def test_resuming_is_exact(songs, work_dir, tmp_path):
     torch.testing.assert_close(straight, resumed, rtol=0, atol=0)
 
 
+@pytest.mark.slow
 def test_two_ranks_share_their_packs_and_score_as_one_does(songs, tmp_path):
     flags = ['--data-root', songs, *SMALL, 'train_cfg.max_iters=4']
     flags += [f'{split}_dataloader.dataset.segment_seconds=1' for split in ('val', 'test')]

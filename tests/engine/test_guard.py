@@ -39,6 +39,7 @@ def test_weights_that_a_finite_loss_spoiled_are_not_saved(config, tmp_path, caps
     assert_only_good_checkpoints(tmp_path, [5, 7])
 
 
+@pytest.mark.slow
 def test_a_nan_on_one_rank_stops_all(config, tmp_path):
     flags = ['--work-dir', tmp_path, *SPOILED, 'model.backbone.steps=[6]']
     stopped = run(TRAIN, config, *flags, ranks=2, check=False)
@@ -101,6 +102,7 @@ def test_sigterm_finishes_the_step_and_saves(
     assert_same_end(tmp_path / 'whole', tmp_path / 'stopped', last)
 
 
+@pytest.mark.slow
 def test_sigterm_to_one_rank_stops_all_at_one_step(config, tmp_path):
     flags = [config, '--work-dir', tmp_path]
     stopped = run(TRAIN, *flags, ranks=2, env={'TERM_AT_STEP': '2'}, check=False)

@@ -32,6 +32,7 @@ def test_a_run_leaves_metrics_curves_and_few_checkpoints(trained):
 
 
 @pytest.mark.parametrize('ranks', [0, 2, 3])
+@pytest.mark.slow
 def test_metrics_do_not_depend_on_the_number_of_processes(config, trained, tmp_path, ranks):
     no_training_data = 'train_dataloader.dataset.data_root=/nowhere'
     arguments = [config, trained / 'iter_21.pth', '--work-dir', tmp_path]
@@ -73,6 +74,7 @@ def test_two_nodes_with_separate_folders_train_and_resume(config, tmp_path):
     assert not list((tmp_path / 'node1').rglob('*.pth'))
 
 
+@pytest.mark.slow
 def test_a_job_starts_from_open_mpis_variables(config, trained, tmp_path):
     arguments = [config, trained / 'iter_21.pth', '--work-dir', tmp_path, '--launcher', 'mpi']
     port, ranks = str(free_port()), []
@@ -169,6 +171,7 @@ def test_skipped_images_are_counted(config, tmp_path):
 
 
 @pytest.mark.parametrize('person', ['person01', 'person11'])
+@pytest.mark.slow
 def test_a_file_that_one_rank_cannot_read_stops_all_plainly(config, tmp_path, person):
     for broken in write_identities(tmp_path / 'data').glob(f'{person}/0.png'):
         broken.write_bytes(b'')

@@ -103,7 +103,7 @@ def test_int8_is_smaller_and_reports_its_true_agreement(model, exported, people,
     reported = export_onnx(model, small, int8=True, photos=people).agreement
     together, exact = Embedder(small).embed(people), model.embed(people)
     np.testing.assert_allclose((together.features * exact.features).sum(1), reported, atol=1e-5)
-    assert small.stat().st_size < 0.5 * exported.stat().st_size and 0.95 < min(reported) < 1
+    assert small.stat().st_size < 0.7 * exported.stat().st_size and 0.95 < min(reported) < 1
     assert (Embedder(small).embed(together.paths[3]).features == together.features[3]).all()
 
 

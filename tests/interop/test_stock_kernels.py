@@ -325,6 +325,27 @@ def test_mmdets_groups_keep_their_steps_and_have_no_gaps(market, kernels):
     assert_same(inputs, torch.where(flipped, expected['inputs'].flip(3), expected['inputs']))
 
 
+def test_our_packer_keeps_mmdets_steps_too(market):
+    steps = [
+        dict(type='mmdata_ext.LoadImages'),
+        dict(type='mmdata_ext.PackDataSamples', library='mmdet'),
+    ]
+    batches = list(
+        loader(
+            'mmdet',
+            True,
+            True,
+            1,
+            triplet_sampler=dict(num_ids=4, ins_per_id=2),
+            pipeline=steps,
+            **market,
+        )
+    )
+    assert len(batches) == 12 and batches[0]['inputs'].shape == (8, 3, 64, 32)
+    labels = [sample.gt_label.label.item() for sample in batches[0]['data_samples']]
+    assert sorted(labels) == [0, 0, 1, 1, 2, 2, 3, 3]
+
+
 @pytest.mark.parametrize('to_rgb', [True, False])
 def test_our_packer_gives_mmdets_model_the_stock_colours_and_our_metric_the_cameras(market, to_rgb):
     from mmdet.models import ReIDDataPreprocessor

@@ -65,7 +65,8 @@ def test_a_held_out_cosine_comes_from_a_fit_that_saw_neither_identity():
     features, labels = blobs(7, 4, 12)
     scatter = Scatter(features, labels, 7)
     settings = identity_head.IdentitySettings(0.01, 0.5, None)
-    cosines, order = identity_head.held_out_cosines(scatter, settings)
+    cosines, rows = identity_head.held_out_cosines(scatter, settings)
+    order = labels[rows]
     for first, second in [(0, 1), (2, 6), (5, 3)]:
         held = np.isin(labels, (first, second))
         fit = slow_fit(features[~held], labels[~held], 0.01 * scatter.trace * 5 / 7)

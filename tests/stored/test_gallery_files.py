@@ -23,7 +23,7 @@ def test_a_gallery_names_the_photographs_that_it_was_made_from(embedder, tmp_pat
     assert embedder.weights_hash == '3152544153582e34e54b'  # as in the release's embeddings files
     gallery = Gallery(V1 / 'gallery.npz', embedder)
     assert gallery.counts() == {'Rex': 2, 'Zoë': 2}
-    found = gallery.identify(write_identities(tmp_path, 2, 2))
+    found = gallery.identify(write_identities(tmp_path, 2, 2), threshold=0.9)
     assert [result.name for result in found] == ['Rex', 'Rex', 'Zoë', 'Zoë']
     assert [result.similarity for result in found] == pytest.approx([1] * 4, abs=1e-5)
     assert found[3].nearest_path == '/people/person01/1.png'
