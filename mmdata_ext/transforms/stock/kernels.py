@@ -16,6 +16,7 @@ import cv2
 import mmcv
 import numpy as np
 from mmcv.image.geometric import cv2_interp_codes
+from mmengine import fileio
 
 from ...codecs import jpeg
 from ...codecs.images import MAX_IMAGE_PIXELS, read_encoded
@@ -55,10 +56,10 @@ def decode(data: bytes, path: str, rows_needed: Callable[[int, int], int] | None
 def load(transform: Any, sample: Sample, rows_needed: Any) -> None:
     """A sample with ``ori_shape`` has its image already, from a dataset's cache or its box."""
     if 'ori_shape' not in sample or 'img' not in sample:
-        path, data = sample['img_path'], sample.pop('img_bytes', None)
-        sample['img'] = decode(
-            read_encoded(path) if data is None else bytes(data), path, rows_needed
-        )
+        path, data = str(sample['img_path']), sample.pop('img_bytes', None)
+        if data is None:  # a URL is for MMEngine's own backends
+            data = fileio.get(path) if '://' in path else read_encoded(path)
+        sample['img'] = decode(bytes(data), path, rows_needed)
     if transform.to_float32:
         sample['img'] = sample['img'].astype(np.float32)
     sample['img_shape'] = sample['ori_shape'] = sample['img'].shape[:2]
@@ -233,6 +234,7 @@ KERNELS = {
 }
 
 
-def kernel_of(transform: Any) -> Kernel | None:
+def kernel_of(transform: Any, is_first: bool) -> Kernel | None:
     kernel = KERNELS.get(class_name(transform))
-    return kernel if kernel and kernel.covers(transform) else None
+    is_covered = kernel and kernel.covers(transform) and (is_first or kernel.run is not load)
+    return kernel if is_covered else None

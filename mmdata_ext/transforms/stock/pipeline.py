@@ -63,7 +63,7 @@ class StockPipeline(Pipeline):
         elif class_name(self._packer) != 'mmdet.PackReIDInputs':
             self._packer = None
         self.grouped = self._after_group is not None
-        self._steps = [(step, kernel_of(step)) for step in steps]
+        self._steps = [(step, kernel_of(step, not at)) for at, step in enumerate(steps)]
 
     @property
     def replaced(self) -> list[Any]:
