@@ -53,6 +53,7 @@ def test_a_race_counts_other_threads_and_reports_a_failure(monkeypatch):
     assert race({'threaded': lambda: in_a_thread})['threaded'] >= 0.02
 
 
+@pytest.mark.slow
 def test_a_run_writes_its_results_and_says_what_it_skips(tmp_path):
     options = ('--only', 'resume', 'web', '--turn', '0.01', '--out', str(tmp_path))
     done = run('-m', 'benchmarks', *options, cwd=ROOT, env={'MMDATA_TEST_DATA': str(tmp_path)})

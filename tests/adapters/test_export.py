@@ -82,6 +82,7 @@ def test_as_the_source_of_a_grain_data_loader(config):
     np.testing.assert_equal(list(resumed), plain(Stream(config, batch_size=5), [1, 2, 3]))
 
 
+@pytest.mark.slow
 def test_worker_processes(config):
     stream = Stream(config, batch_size=5)
     dataset = to_grain(stream).to_iter_dataset().mp_prefetch(grain.MultiprocessingOptions(1))

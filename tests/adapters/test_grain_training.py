@@ -22,6 +22,7 @@ def runs(tmp_path_factory):
 
 
 @pytest.mark.parametrize('kind', KINDS)
+@pytest.mark.slow
 def test_two_ranks_see_each_record_once_an_epoch(runs, kind):
     ranks, everything = seen(runs / kind / 'whole'), list(range(sources.RECORDS))
     for start in (0, 4, 8):
@@ -31,6 +32,7 @@ def test_two_ranks_see_each_record_once_an_epoch(runs, kind):
 
 
 @pytest.mark.parametrize('kind', KINDS)
+@pytest.mark.slow
 def test_two_ranks_resume_bit_equal(runs, kind):
     folders = runs / kind / 'whole', runs / kind / 'resumed'
     for whole, resumed in zip(*map(seen, folders)):

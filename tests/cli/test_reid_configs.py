@@ -17,6 +17,7 @@ def train(config, work_dir, *options, data_root=None):
     return json.loads((work_dir / 'metrics.json').read_text())
 
 
+@pytest.mark.slow
 def test_the_main_config_gains_30_points_on_the_generated_set(tmp_path):
     frozen = 'optim_wrapper.optimizer.lr=0'
     untrained = train('reid_triplet', tmp_path / 'before', 'train_cfg.max_iters=2', frozen)

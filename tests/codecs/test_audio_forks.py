@@ -1,3 +1,5 @@
+import pytest
+
 from tests.support import run
 
 SCRIPT = """
@@ -13,6 +15,7 @@ print(child.exitcode)
 """
 
 
+@pytest.mark.slow
 def test_a_worker_forked_after_decoding_does_not_hang(real_data):
     song = next((real_data / 'musdb18-sample').rglob('*.mp4'))
     assert run('-c', SCRIPT, song).stdout.split()[-1] == '0'

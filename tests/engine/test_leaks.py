@@ -221,6 +221,7 @@ def test_renaming_files_and_adding_identities_change_no_score():
 
 
 @pytest.mark.parametrize('ranks', [0, 2])
+@pytest.mark.slow
 def test_copies_across_the_datas_own_split_are_left_out(ranks):
     draw('data/train', 'ab', 8)
     draw('data/test', 'ab', 5)

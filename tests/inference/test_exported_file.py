@@ -96,6 +96,7 @@ def test_a_classifier_predicts_and_embeds(digits, tmp_path):
         export_onnx(digits / 'run', path, int8=True)
 
 
+@pytest.mark.slow
 def test_int8_is_smaller_and_reports_its_true_agreement(model, exported, people, tmp_path, capsys):
     small = tmp_path / 'small.onnx'
     assert mmdata('export', model.path, '--out', small, '--int8') == 0

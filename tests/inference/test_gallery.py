@@ -203,6 +203,7 @@ def test_a_threshold_from_strangers_has_their_rate(gallery, tmp_path):
         gallery.threshold(0.01, strangers)
 
 
+@pytest.mark.slow
 def test_neither_a_kill_nor_others_at_once_lose_an_entry(gallery, model, tmp_path):
     random, processes = np.random.default_rng(5), {}
     context = multiprocessing.get_context('forkserver')

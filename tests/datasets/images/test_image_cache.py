@@ -84,6 +84,7 @@ def test_it_needs_a_fixed_size(folder):
     assert build(folder, cache='auto', pipeline=PIPELINE[:1])[0]['img'].shape == (32, 16, 3)
 
 
+@pytest.mark.slow
 def test_two_ranks_build_it_once(folder, tmp_path):
     script = tmp_path / 'build.py'
     script.write_text(
