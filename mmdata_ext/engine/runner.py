@@ -27,7 +27,7 @@ from ..datasets.source import facts_of
 from ..errors import ConfigError, MMDataError
 from ..models.weights import load_all_weights, pretrained_last
 from ..registry import HOOKS, LOOPS, RUNNERS, register, type_of
-from ..storage.files import atomic_path
+from ..storage.files import atomic_path, write_text
 from ..storage.outputs import mark
 from ..storage.paths import canonical
 from ..stream.config import build_dataset
@@ -126,7 +126,8 @@ class StreamRunner(BriefLogRunner):
         if self._is_built:
             self.cfg.written_by = mark('train')
             set_formatting(self.cfg, True)
-            super().dump_config()
+            if not self.rank:  # whole or not at all, as a part would not be known as ours
+                write_text(Path(self.work_dir, config_name(self)), self.cfg.dump())
             set_formatting(self.cfg, False)
         self._is_built = True
 
