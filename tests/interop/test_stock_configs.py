@@ -110,12 +110,12 @@ def lenet(real_data, tmp_path_factory):
 @pytest.fixture(scope='module')
 def reid(tmp_path_factory):
     folder = tmp_path_factory.mktemp('reid')
-    images = write_identities(folder / 'data/reid/imgs', identities=9, images=4)
+    images = write_identities(folder / 'data/reid/imgs', identities=15, images=4)
     names = sorted(path.relative_to(images).as_posix() for path in images.rglob('*.png'))
     lines = [f'{name} {at // 4}\n' for at, name in enumerate(names)]
     (images.parent / 'meta').mkdir()
-    (images.parent / 'meta/train_80.txt').write_text(''.join(lines))
-    (images.parent / 'meta/val_20.txt').write_text(''.join(lines[:24]))
+    (images.parent / 'meta/train_80.txt').write_text(''.join(lines[:36]))
+    (images.parent / 'meta/val_20.txt').write_text(''.join(lines[36:]))
     plain, batched = (REID.format(folder=str(folder / 'data'), more=m) for m in ('', BATCH_REID))
     small_groups = plain + SMALL_GROUPS
     variants = {
