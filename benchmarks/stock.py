@@ -36,7 +36,7 @@ def _row(label: str, scope: str, finish: Callable, size: int, theirs: dict, **ou
         }
     jobs = {name: reading(loader) for name, loader in loaders.items()}
     jobs |= {f'{name}, preprocessed': reading(loader, finish) for name, loader in loaders.items()}
-    return Row(label, RATE, rates(jobs, size), 'mmengine', table='stock')
+    return Row(label, RATE, rates(jobs, size, repeats=25), 'mmengine', table='stock')
 
 
 def stock_reid(scratch: Path) -> Iterator[Row]:

@@ -45,6 +45,7 @@ class Pattern:
             raise self._error('a field needs some text between itself and the next field or *')
         body = ''.join(map(self._translate, _TOKEN.findall(clean)))
         self._keeps_suffix = bool(_ENDS_IN_SUFFIX.search(clean))
+        self._is_one_name = '/' not in clean and ':path}' not in clean
         self._regex = re.compile(body, re.IGNORECASE)
 
     def __repr__(self) -> str:
@@ -89,7 +90,7 @@ class Pattern:
         found = self._regex.fullmatch(path)
         if not found:
             return None
-        fields = {**found.groupdict(), **self._fixed}
+        fields = found.groupdict() | self._fixed
         if 'split' in fields:
             if not (split := split_named(fields['split'])):
                 return None
@@ -98,7 +99,7 @@ class Pattern:
 
     def search(self, path: str) -> tuple[str, dict[str, str]] | None:
         """The fewest folders above the pattern in a path, and the fields below them."""
-        start = 0
+        start = path.rfind('/') + 1 if self._is_one_name else 0
         while (fields := self.match(path[start:])) is None:
             if not (start := path.find('/', start) + 1):
                 return None

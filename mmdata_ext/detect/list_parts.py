@@ -176,7 +176,8 @@ class ListFile:
         if self.part.options.get('search') or needs_label or needs_camera or _splits_of(listed):
             no_labels = dataclasses.replace(self.part, columns={**columns, 'label': None})
             listed = read(self.spec(no_labels), self.index).column('path')
-            listed = [path.removeprefix(as_folder(self.part.folder)) for path in listed]
+            folder = as_folder(self.part.folder)
+            listed = [path.removeprefix(folder) for path in listed]
         name = '*'
         if (needs_label or needs_camera) and is_market and all(map(_MARKET_NAME.fullmatch, listed)):
             name = MARKET_NAME.text if needs_label else '*_c{camera:d}*'

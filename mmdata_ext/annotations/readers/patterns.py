@@ -43,6 +43,7 @@ def fields_in_paths(
         raise ConfigError(f'The patterns {list(texts)} must have the same fields, and one label.')
     matched = np.zeros(len(paths), bool)
     columns: dict[str, list[str]] = {_column_of(name): [] for name in patterns[0].fields}
+    of_field = {name: columns[_column_of(name)] for own in patterns for name in own.fields}
     for row, path in enumerate(paths):
         if exceptions and any(pattern.match(path) is not None for pattern in exceptions):
             continue
@@ -51,8 +52,7 @@ def fields_in_paths(
             if fields is not None:
                 matched[row] = True
                 for name, text in fields.items():
-                    value = str(int(text)) if name in pattern.numbers else text
-                    columns[_column_of(name)].append(value)
+                    of_field[name].append(str(int(text)) if name in pattern.numbers else text)
                 break
     return matched, {name: Categorical.of(values) for name, values in columns.items()}
 
