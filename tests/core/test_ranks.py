@@ -62,6 +62,7 @@ def test_two_nodes_each_fetch_once(tmp_path):
     assert len(mirror.requests) == 2
 
 
+@pytest.mark.slow
 def test_a_download_outlasts_the_groups_timeout(tmp_path):
     with serve(FILES, always='slow', delay=6) as mirror:
         assert launch(fetch, [tmp_path] * 2, mirror.url, timeout=4) == [True] * 2

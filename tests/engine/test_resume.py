@@ -15,7 +15,8 @@ BY_STEP = [
 ]
 
 
-@pytest.mark.parametrize('ranks', [0, pytest.param(2, marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize('ranks', [0, 2])
 def test_a_killed_run_resumes_bit_equal(config, tmp_path, ranks):
     options = ['--cfg-options', 'train_dataloader.num_workers=1'] if ranks else []
     run(TRAIN, config, '--work-dir', tmp_path / 'whole', ranks=ranks)

@@ -12,6 +12,7 @@ def results_in(folder):
     return {path.name: path.read_bytes() for path in files}
 
 
+@pytest.mark.slow
 def test_a_second_run_moves_the_first_aside(config, whole, tmp_path, capsys):
     folder = shutil.copytree(whole, tmp_path / 'run')
     (folder / 'notes.txt').write_text('mine')

@@ -78,6 +78,7 @@ def test_names_that_it_was_trained_on_set_no_threshold(exported, trained, tmp_pa
         gallery.threshold()
 
 
+@pytest.mark.slow
 def test_a_classifier_predicts_and_embeds(digits, tmp_path):
     photos, path = digits / 'photos', tmp_path / 'm.onnx'
     export_onnx(digits / 'run', path)

@@ -38,6 +38,7 @@ def test_lookalikes_are_not_copies():
     assert originals([grey, tinted, with_animal, *blanks, digit, digit | 1]) == [-1] * 7
 
 
+@pytest.mark.slow
 def test_planted_copies_among_the_real_dogs(real_data, tmp_path, check):
     files = sorted((real_data / 'dogs').glob('*/*.jpg'))
     planted = dict(enumerate(files[::8]))

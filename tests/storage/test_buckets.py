@@ -131,6 +131,7 @@ def test_a_bucket_that_stays_down_is_not_a_missing_file(
 
 
 @pytest.mark.parametrize('fault', ['503', 'drop', 'cut'])
+@pytest.mark.slow
 def test_a_listing_goes_on_from_the_page_that_failed(s3, proxy, fault):
     names = [f'{number:04}.jpg' for number in range(1001)]
     if not s3[0].files.exists(f'data/pages/{names[-1]}'):

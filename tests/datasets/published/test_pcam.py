@@ -47,6 +47,7 @@ def test_any_layout_in_any_order(tmp_path, layout):
 
 
 @pytest.mark.parametrize('start', ['fork', 'spawn'])
+@pytest.mark.slow
 def test_workers_read_what_the_parent_has_opened(tmp_path, start):
     datasets = []
     for number, layout in enumerate(LAYOUTS):
