@@ -16,6 +16,9 @@ Batch = dict[str, Any]
 NAME_COLUMNS = ('group', 'encounter', 'tracklet')
 """The columns that name sets of rows, and so stay text."""
 
+CUT_COLUMNS = ('orientation', 'box', 'pixel_range')
+"""What our datasets say of an image, and only ``LoadImages`` obeys."""
+
 SCORED_COLUMNS = ('sample_idx', 'camera', 'is_query', 'is_gallery', 'encounter', 'tracklet')
 """What decides a sample's part in scoring re-identification."""
 

@@ -19,7 +19,7 @@ from tqdm import tqdm
 from ..codecs import pixel_files
 from ..codecs.images import Size
 from ..codecs.pixel_files import PixelFile
-from ..core.batch import Batch, RowsDropped
+from ..core.batch import CUT_COLUMNS, Batch, RowsDropped
 from ..core.job import prepare_once
 from ..core.table import Table
 from ..core.threads import map_in_threads
@@ -125,7 +125,7 @@ class ImageCache:
         paths = [absolute(path) for path in self.table.column('img_path')]
         cuts = [
             (name, hashlib.blake2b(np.asarray(self.table.column(name), float).tobytes()).digest())
-            for name in ('orientation', 'box', 'pixel_range')
+            for name in CUT_COLUMNS
             if name in self.table.names
         ]
         subject = files.digest(paths, cuts, self.steps)

@@ -15,7 +15,7 @@ from ..annotations.index import FileIndex
 from ..annotations.request import Request, checked_columns
 from ..annotations.spec import DatasetSpec, Splitting, as_texts
 from ..annotations.splitter import splits_in
-from ..core.batch import NAME_COLUMNS, Batch
+from ..core.batch import CUT_COLUMNS, NAME_COLUMNS, Batch
 from ..core.columns import Categorical, Constant, TextColumn
 from ..core.protocols import Traits
 from ..core.table import Table
@@ -33,7 +33,7 @@ from .image_cache import ImageCache, cached_steps
 _WHOLE = re.compile(r'0|-?[1-9][0-9]{0,17}')
 _FRACTION = re.compile(r'(0|-?[1-9][0-9]{0,14}|-?[0-9]*\.[0-9]+)([eE]-[0-9]+)?|nan|')
 _OF_ANNOTATIONS = ('path', 'label', 'split', 'given_split', 'is_query', 'is_gallery')
-_PIXEL_COLUMNS = ('img_path', 'box', 'orientation', 'pixel_range')
+_PIXEL_COLUMNS = ('img_path', *CUT_COLUMNS)
 
 
 class ImageFilesDataset(TableDataset):

@@ -55,9 +55,12 @@ def keep_stock_colours(model: Any, dataset: Any) -> None:
 @contextlib.contextmanager
 def stating_batch_size(runner: Any, auto_scale_lr: Mapping[str, Any] | None) -> Iterator[None]:
     """MMEngine scales the rate by the batch of a torch loader or of a config, so give it one."""
-    if auto_scale_lr and auto_scale_lr.get('enable') and 'base_batch_size' not in auto_scale_lr:
+    if not (auto_scale_lr and auto_scale_lr.get('enable')):
+        yield
+        return
+    if 'base_batch_size' not in auto_scale_lr:
         raise ConfigError('Scaling the rate needs auto_scale_lr=dict(base_batch_size=...).')
-    if isinstance(loader := runner._train_dataloader, TrainingLoader) and auto_scale_lr:
+    if isinstance(loader := runner._train_dataloader, TrainingLoader):
         size = loader.signature()['global batch size'] / runner.world_size
         runner._train_dataloader = {'batch_size': size}
     try:

@@ -174,7 +174,6 @@ def _describe(model: TrainedModel, pixels: Any) -> dict[str, Any]:
     at_least = steps[0].get('at_least')
     shrink = next((step['shrink'] for step in steps if 'shrink' in step), 'area')
     colours = 'grey' if channels == 1 else 'RGB'
-    strangers, known = model.file.strangers, model.file.trained_on()
     entries = {
         'format_version': FORMAT_VERSION,
         'input': f'float32 N×{channels}×{height}×{width}, {colours} from 0 to 255',
@@ -186,9 +185,10 @@ def _describe(model: TrainedModel, pixels: Any) -> dict[str, Any]:
         'weights': model.weights_hash,
         'preprocessing': model.recipe.preprocessing,
     }
-    if strangers is not None:
+    if (strangers := model.file.strangers) is not None:
         entries['strangers'] = strangers.flatten().astype(float).round(6).tolist()
-    elif known is not None:  # a gallery's names that are new to the model then set the threshold
+    elif (known := model.file.trained_on()) is not None:
+        # A gallery's names that are new to the model then set the threshold.
         entries['trained_on'] = trained_on_as_json(known)
     return entries | ({'pixel_range': model.recipe.pixel_range} if model.recipe.pixel_range else {})
 

@@ -34,14 +34,14 @@ def sample_photos(identities: np.ndarray) -> np.ndarray:
     random = np.random.default_rng(0)
     dense = np.unique(identities, return_inverse=True)[1]
     order = np.lexsort((random.random(len(dense)), random.permutation(dense.max() + 1)[dense]))
-    return order[_places(dense[order]) < PHOTOS_EACH[-1]][:MOST_PHOTOS]
+    return order[places_in_runs(dense[order]) < PHOTOS_EACH[-1]][:MOST_PHOTOS]
 
 
 def _starts(identities: np.ndarray) -> np.ndarray:
     return np.flatnonzero(np.r_[True, identities[1:] != identities[:-1]])
 
 
-def _places(identities: np.ndarray) -> np.ndarray:
+def places_in_runs(identities: np.ndarray) -> np.ndarray:
     """Each row's position in its run of one identity."""
     starts = _starts(identities)
     return np.arange(len(identities)) - np.repeat(starts, np.diff([*starts, len(identities)]))
@@ -82,7 +82,7 @@ class StrangerTable(NamedTuple):
     @classmethod
     def fit(cls, similarities: np.ndarray, identities: np.ndarray) -> StrangerTable:
         """From all pairs of the rows that :func:`sample_photos` gave, or of the first of them."""
-        places, table = _places(identities), cls(*map(np.zeros, SHAPES))
+        places, table = places_in_runs(identities), cls(*map(np.zeros, SHAPES))
         own = np.cumsum(places == 0) - 1
         sizes = np.geomspace(1, own[-1], _GALLERY_SIZES).round().astype(int)
         for at, each in enumerate(PHOTOS_EACH):

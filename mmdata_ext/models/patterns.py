@@ -19,7 +19,7 @@ from ..matching.keypoints import (
     usual_cosines,
 )
 from ..matching.patterns import POINTS, WIDTH
-from ..matching.strangers import LEAST_IDENTITIES
+from ..matching.strangers import LEAST_IDENTITIES, places_in_runs
 from ..registry import MODELS, register
 from .backbones.hub import HubBackbone
 from .base import labels_of
@@ -162,8 +162,7 @@ class PatternReID(PhotoReID):
         if self.read_rows is None:
             raise ConfigError("PatternReID reads pictures again: use dict(type='FitHeadLoop').")
         every = labels_of(columns).numpy()
-        places = np.tril(every[rows, None] == every[rows]).sum(1)
-        kept = np.flatnonzero(places <= _MOST_OF_ONE)[:SAMPLE_PHOTOS]
+        kept = np.flatnonzero(places_in_runs(every[rows]) < _MOST_OF_ONE)[:SAMPLE_PHOTOS]
         rows, labels = rows[kept], every[rows[kept]]
         contexts = usable_contexts(every, contexts_in(columns))[rows]
         same, ignored = labels[:, None] == labels, np.eye(len(rows), dtype=bool)

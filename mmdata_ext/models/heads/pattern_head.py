@@ -11,6 +11,7 @@ from ...core.threads import map_in_threads
 from ...matching.keypoints import KeypointSettings, find_keypoints, to_pattern, usual_cosines
 from ...matching.patterns import WIDTH, PatternGallery
 from ...matching.scores import fuse
+from ...matching.strangers import places_in_runs
 from .identity_head import mean_precision
 
 SAMPLE_PHOTOS, OTHER_PHOTOS = 400, 48
@@ -89,8 +90,8 @@ def _fit(sample: Sample, settings: KeypointSettings, weights: Sequence[float]) -
     centre, axes = sift.mean(0), (axes / spread.clip(1e-8) ** _WHITENING).astype(np.float32)
     patterns = np.stack([to_pattern(own, centre, axes) for own in found])
     labels, rows = sample.labels, np.arange(len(found))
-    place = rows - np.maximum.accumulate(rows * np.r_[True, labels[1:] != labels[:-1]])
-    others = np.resize(np.argsort(place, kind='stable'), OTHER_PHOTOS)  # identities in turn
+    identities_in_turn = np.argsort(places_in_runs(labels), kind='stable')
+    others = np.resize(identities_in_turn, OTHER_PHOTOS)
 
     def usual(row: int) -> np.ndarray:
         strangers = others[labels[others] != labels[row]]

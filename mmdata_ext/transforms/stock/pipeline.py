@@ -12,7 +12,7 @@ import torch
 from mmcv.transforms import LoadImageFromFile
 from mmengine.dataset import Compose
 
-from ...core.batch import Batch, RowsDropped, SharedImages, from_rows, to_list, to_rows
+from ...core.batch import CUT_COLUMNS, Batch, RowsDropped, SharedImages, from_rows, to_list, to_rows
 from ...errors import DataError, MissingFileError
 from ...keys import borrowed_globals, draw_keys, fold, seed_globals, uniform
 from ..base import BatchTransform
@@ -20,9 +20,6 @@ from ..loading import LoadImages
 from ..pipeline import Pipeline, run_seeded
 from . import kernels, packers, stacks
 from .kernels import MOVING_KEYS, Sample, class_name, kernel_of
-
-CUT_COLUMNS = frozenset(('box', 'orientation', 'pixel_range'))
-"""What our datasets say of an image, and only ``LoadImages`` obeys."""
 
 
 def _is_plain_broadcaster(transform: Any) -> bool:
@@ -37,7 +34,7 @@ class DecodeAsStock(BatchTransform):
     color = 'color'
 
     def apply(self, batch: Batch, keys: np.ndarray) -> Batch:
-        if not CUT_COLUMNS.isdisjoint(batch):
+        if batch.keys() & CUT_COLUMNS:
             return LoadImages().apply(batch, keys)
         return StockPipeline([LoadImageFromFile()]).run(batch, keys)
 
@@ -99,7 +96,7 @@ class StockPipeline(Pipeline):
         return self(batch if self.packs_groups else to_rows(batch)[0])
 
     def _with_cuts(self, batch: Batch) -> Batch:
-        if self.loads_files and 'img' not in batch and not CUT_COLUMNS.isdisjoint(batch):
+        if self.loads_files and 'img' not in batch and batch.keys() & CUT_COLUMNS:
             return LoadImages().apply(batch, np.empty(0))
         return batch
 
