@@ -2,16 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
-
 import numpy as np
 
 from ..core.contexts import share_context
 from ..matching.scores import Owners
+from .ranking import Lines
 
 
 def encounter_ranks(
-    lines: Callable[[np.ndarray], Iterable[np.ndarray]],
+    lines: Lines,
     ids: np.ndarray,
     contexts: np.ndarray,
     queries: np.ndarray,

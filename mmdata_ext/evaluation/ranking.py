@@ -9,21 +9,24 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 import torch
 
+from ..core.batch import to_tensor
 from ..core.contexts import share_context
 from ..core.device import default_device
 from ..errors import ConfigError, check_choice
-from ..matching.reranking import Neighbourhoods, Reranking
-from .similarity import BLOCK_SCORES, as_embeddings, score_blocks
+from ..matching.scores import as_points
 
+Lines = Callable[[np.ndarray], Iterable[np.ndarray]]
+"""From places among the queries to their scores: similarities, or minus Euclidean distances."""
 _Blocks = Iterator[tuple[np.ndarray, torch.Tensor]]
 _Pair = tuple[np.ndarray, np.ndarray]
+BLOCK_SCORES = 12_000_000
 
 
 @dataclass(frozen=True)
@@ -73,10 +76,9 @@ def rank_queries(
         device: Where to rank. By default CUDA if there is one.
     """
     check_choice('distance', distance, ('cosine', 'euclidean'))
-    device = device or default_device()
     query, gallery = (
-        as_embeddings('query', query, device),
-        as_embeddings('gallery', gallery, device),
+        to_tensor(as_points(*named)).to(device or default_device())
+        for named in (('query', query), ('gallery', gallery))
     )
     if query.shape[1] != gallery.shape[1]:
         raise ConfigError(
@@ -91,73 +93,32 @@ def rank_queries(
     gallery_ids = _labels('gallery_ids', gallery_ids, size)
     gallery_cameras = _labels('gallery_cameras', gallery_cameras, size)
     return _rank(
-        functools.partial(score_blocks, query, gallery, distance=distance),
+        functools.partial(_score_blocks, query, gallery, distance=distance),
         (query_ids, gallery_ids),
         (query_cameras, gallery_cameras),
         own_rows,
     )
 
 
-def rank_queries_reranked(
-    embeddings: Any,
-    ids: Any,
-    cameras: Any,
-    queries: Any,
-    gallery: Any,
-    settings: Reranking | None = None,
-    distance: str = 'cosine',
+def rank_lines(
+    lines: Lines, ids: np.ndarray, contexts: np.ndarray, queries: np.ndarray, gallery: np.ndarray
 ) -> QueryScores:
-    """As ``rank_queries``, after k-reciprocal re-ranking of all the embeddings together.
+    """As ``rank_queries``, by scores of any kind, such as those of re-ranking.
 
-    Args:
-        embeddings: N×D, with each image once.
-        ids: The identity of each.
-        cameras: The camera of each, or None.
-        queries: The rows that are queries.
-        gallery: The rows that are in the gallery. A row may be both, and never matches itself.
-        settings: By default the paper's.
-        distance: ``'cosine'`` or ``'euclidean'``.
+    ``queries`` and ``gallery`` are rows of ``ids`` and ``contexts``. A row may be both, and never
+    matches itself.
     """
-    count, queries, gallery = len(embeddings), np.asarray(queries), np.asarray(gallery)
-    ids, cameras = _labels('ids', ids, count), _labels('cameras', cameras, count)
-    neighbourhoods = Neighbourhoods(embeddings, settings, distance)
 
     def blocks(rows: np.ndarray, block: int) -> _Blocks:
-        lines = neighbourhoods.scores(queries[rows], gallery)
+        each = iter(lines(rows))
         block = min(block, 128)  # the lines come one by one, so more would only take memory
         for part in np.split(rows, range(block, len(rows), block)):
-            yield part, torch.from_numpy(np.stack(list(itertools.islice(lines, len(part)))))
+            yield part, torch.from_numpy(np.stack(list(itertools.islice(each, len(part)))))
 
-    return _rank_rows(blocks, ids, cameras, queries, gallery)
-
-
-def rank_scores(
-    scores: np.ndarray,
-    ids: np.ndarray,
-    cameras: np.ndarray,
-    queries: np.ndarray,
-    gallery: np.ndarray,
-) -> QueryScores:
-    """As ``rank_queries_reranked``, by given Q×G ``scores``."""
-
-    def blocks(rows: np.ndarray, block: int) -> _Blocks:
-        for part in np.split(rows, range(block, len(rows), block)):
-            yield part, torch.from_numpy(scores[part])
-
-    return _rank_rows(blocks, ids, cameras, queries, gallery)
-
-
-def _rank_rows(
-    blocks: Callable[..., _Blocks],
-    ids: np.ndarray,
-    cameras: np.ndarray,
-    queries: np.ndarray,
-    gallery: np.ndarray,
-) -> QueryScores:
     places = np.full(len(ids), -1)
     places[gallery] = np.arange(len(gallery))
-    both_ids, both_cameras = ((labels[queries], labels[gallery]) for labels in (ids, cameras))
-    return _rank(blocks, both_ids, both_cameras, places[queries])
+    both_ids, both_contexts = ((labels[queries], labels[gallery]) for labels in (ids, contexts))
+    return _rank(blocks, both_ids, both_contexts, places[queries])
 
 
 def _rank(
@@ -237,3 +198,26 @@ def _record(result: QueryScores, rows: np.ndarray, ranks: np.ndarray, found: np.
     result.average_precision[rows] = precisions.sum(1) / found
     result.inverse_negative_penalty[rows] = found / ranks[np.arange(len(rows)), found - 1]
     result.first_match[rows] = ranks[:, 0]
+
+
+def _score_blocks(
+    query: torch.Tensor, gallery: torch.Tensor, rows: np.ndarray, distance: str, block: int
+) -> Iterator[tuple[np.ndarray, torch.Tensor]]:
+    """Some of the query ``rows`` and their scores, which the next block overwrites.
+
+    Higher is nearer. A query's own length moves no rank, so it is left out.
+    """
+    buffer = gallery.new_empty(min(block, len(rows)), len(gallery))
+    squares = torch.cat([part.square().sum(1) for part in gallery.split(1024)])
+    for start in range(0, len(rows), block):
+        part = rows[start : start + block]
+        scores = buffer[: len(part)]
+        if scores.is_cpu:  # on AMD processors numpy's OpenBLAS is twice as fast as torch's MKL
+            np.matmul(query[part].numpy(), gallery.numpy().T, out=scores.numpy())
+        else:
+            torch.mm(query[part], gallery.T, out=scores)
+        if distance == 'cosine':
+            scores /= squares.sqrt().clamp(min=1e-30)
+        else:
+            scores -= squares / 2
+        yield part, scores

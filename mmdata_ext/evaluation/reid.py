@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -11,16 +11,13 @@ import torch
 from ..core.batch import SCORED_COLUMNS
 from ..core.contexts import contexts_of
 from ..errors import ConfigError, DataError, check_choice, check_count, warn
-from ..matching.reranking import Reranking
+from ..matching.reranking import Neighbourhoods, Reranking
 from ..matching.scores import Described, distance_lines, score_lines
 from ..registry import METRICS, register
 from .base import SampleMetric
 from .encounters import encounter_ranks
 from .intervals import bootstrap_intervals, means_of
-from .ranking import QueryScores, rank_queries, rank_queries_reranked, rank_scores
-
-Lines = Callable[[np.ndarray], Iterable[np.ndarray]]
-"""From places among the queries to their scores: similarities, or minus Euclidean distances."""
+from .ranking import Lines, QueryScores, rank_lines, rank_queries
 
 
 class Ranking(NamedTuple):
@@ -117,7 +114,7 @@ class ReIDMetric(SampleMetric):
         asking, enrolled = _described(results, queries), _described(results, gallery)
         if asking.patterns is not None:
             matrix = self._match_patterns(results, asking, enrolled)
-            scores = rank_scores(matrix, ids, contexts, queries, gallery)
+            scores = rank_lines(matrix.__getitem__, ids, contexts, queries, gallery)
             return Ranking(scores, ids, contexts, queries, gallery, matrix.__getitem__)
 
         def lines(places: np.ndarray) -> Iterable[np.ndarray]:
@@ -159,9 +156,9 @@ class ReIDMetric(SampleMetric):
         }
         if self.reranking:
             embeddings = np.array([row['embedding'] for row in results], np.float32)
-            scores = rank_queries_reranked(
-                embeddings, ids, contexts, queries, gallery, self.reranking, self.distance
-            )
+            near = Neighbourhoods(embeddings, self.reranking, self.distance)
+            labels = ids, contexts, queries, gallery
+            scores = rank_lines(lambda places: near.scores(queries[places], gallery), *labels)
             values['rank1_reranked'] = scores.first_match[valid] == 1
             values['mAP_reranked'] = scores.average_precision[valid]
         metrics = {name: float(each.mean()) for name, each in values.items()}

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
-from .reranking import Reranking, jaccard_matrix, neighbourhood_weights
+from .reranking import Reranking, jaccard_matrix, neighbour_graph, neighbourhood_weights
 from .scores import Described, best_of, score_lines
 from .strangers import StrangerTable
 
@@ -49,16 +49,12 @@ class Neighbours:
             if row in slots:
                 self._sample_distances[:, slots[row]] = 1 - line
 
-    def _graph(self, values: np.ndarray) -> sparse.csr_matrix:
-        size, count = self.rows.shape
-        parts = values.ravel(), self.rows.flatten(), np.arange(size + 1) * count
-        return sparse.csr_matrix(parts, (size, size))
-
     def _weigh(self, members: sparse.csr_matrix) -> sparse.csr_matrix:
         """As re-ranking does. A member beyond the nearest counts as the last of those."""
         weights = np.exp((self.scores - 1) / self._reach[:, None])
         members, last = members.sign(), weights[:, -1:]
-        weighted = members.multiply(last) + members.multiply(self._graph(weights - last))
+        above_last = neighbour_graph(self.rows, weights - last)
+        weighted = members.multiply(last) + members.multiply(above_last)
         return weighted.multiply(1 / weighted.sum(1)).tocsr().astype(np.float32)
 
     def neighbourhoods(self, count: int) -> sparse.csr_matrix:
@@ -101,7 +97,7 @@ class Neighbours:
 
     def _parts(self, labels: np.ndarray, least: float) -> np.ndarray:
         links = (self.scores >= least) & (labels[self.rows] == labels[:, None])
-        return connected_components(self._graph(links) > 0, directed=False)[1]
+        return connected_components(neighbour_graph(self.rows, links) > 0, directed=False)[1]
 
 
 def _members(labels: np.ndarray) -> sparse.csr_matrix:

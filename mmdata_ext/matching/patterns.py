@@ -63,18 +63,15 @@ def matched_points(query: np.ndarray, other: np.ndarray) -> np.ndarray:
     return np.stack([query['share'][ours], other['share'][theirs]], 1).astype(np.float32)
 
 
-class PatternGallery:
-    """Scores a pattern against many: all roughly, and the likeliest in full."""
+def pattern_scores(gallery: np.ndarray, query: np.ndarray, cosines: np.ndarray) -> np.ndarray:
+    """From 0 to 1 for each of the gallery: all roughly, and the likeliest in full.
 
-    def __init__(self, patterns: np.ndarray) -> None:
-        self._patterns = patterns
-
-    def scores(self, query: np.ndarray, cosines: np.ndarray) -> np.ndarray:
-        """From 0 to 1 for each. Those with the best ``cosines`` are checked in full too."""
-        some = np.ascontiguousarray(_vectors(query[::_ROUGH_STRIDE], True).T)
-        parts = np.split(self._patterns, range(0, len(cosines), _PHOTOS_AT_ONCE)[1:])
-        rough = np.hstack([(_vectors(own, False) @ some).max(1).clip(0).sum(1) for own in parts])
-        sums = _ROUGH_SHARE * rough
-        for row in {*np.argsort(-rough)[:_CHECKED], *np.argsort(-cosines)[:_CHECKED_BY_COSINE]}:
-            sums[row] += match(query, self._patterns[row])[2]
-        return np.tanh(sums / _STRONG_MATCH)
+    Those with the best ``cosines`` are checked in full too.
+    """
+    some = np.ascontiguousarray(_vectors(query[::_ROUGH_STRIDE], True).T)
+    parts = np.split(gallery, range(0, len(cosines), _PHOTOS_AT_ONCE)[1:])
+    rough = np.hstack([(_vectors(own, False) @ some).max(1).clip(0).sum(1) for own in parts])
+    sums = _ROUGH_SHARE * rough
+    for row in {*np.argsort(-rough)[:_CHECKED], *np.argsort(-cosines)[:_CHECKED_BY_COSINE]}:
+        sums[row] += match(query, gallery[row])[2]
+    return np.tanh(sums / _STRONG_MATCH)

@@ -109,14 +109,16 @@ class Neighbourhoods:
         return members
 
 
-def _membership(neighbours: np.ndarray) -> sparse.csr_matrix:
+def neighbour_graph(neighbours: np.ndarray, values: np.ndarray | None = None) -> sparse.csr_matrix:
+    """N×N, with 1 or else the value for each of a row's neighbours."""
     size, count = neighbours.shape
-    parts = np.ones(neighbours.size, np.float32), neighbours.flatten(), np.arange(size + 1) * count
-    return sparse.csr_matrix(parts, shape=(size, size))
+    entries = np.ones(neighbours.size, np.float32) if values is None else values.ravel()
+    parts = entries, neighbours.flatten(), np.arange(size + 1) * count
+    return sparse.csr_matrix(parts, (size, size))
 
 
 def _mutual(neighbours: np.ndarray, k: int) -> sparse.csr_matrix:
-    forward = _membership(neighbours[:, : k + 1])
+    forward = neighbour_graph(neighbours[:, : k + 1])
     return forward.multiply(forward.T).tocsr()
 
 
@@ -137,7 +139,7 @@ def neighbourhood_weights(
     """From each image's nearest, itself first. ``weigh`` gives a row's members a sum of 1."""
     nearest_few = neighbours[:, : settings.k2]
     weights = weigh(_expanded(neighbours, settings.k1))
-    return _membership(nearest_few) @ weights / nearest_few.shape[1]
+    return neighbour_graph(nearest_few) @ weights / nearest_few.shape[1]
 
 
 def jaccard_matrix(weights: sparse.csr_matrix, above: float = 0.0) -> sparse.csr_matrix:

@@ -10,7 +10,7 @@ from tqdm import tqdm
 
 from ..core.batch import is_tensor
 from ..errors import ConfigError, DataError
-from .patterns import PatternGallery
+from .patterns import pattern_scores
 
 BLOCK_SCORES = 8_000_000
 
@@ -44,8 +44,8 @@ def unit_length(points: np.ndarray) -> np.ndarray:
     return points / np.sqrt(np.einsum('...j,...j', points, points)).clip(1e-18)[..., None]
 
 
-def fuse(cosines: np.ndarray, pattern_scores: np.ndarray, weight: float) -> np.ndarray:
-    return (1 - weight) * cosines + weight * pattern_scores
+def fuse(cosines: np.ndarray, of_patterns: np.ndarray, weight: float) -> np.ndarray:
+    return (1 - weight) * cosines + weight * of_patterns
 
 
 def score_lines(queries: Described, gallery: Described) -> Iterator[np.ndarray]:
@@ -55,10 +55,9 @@ def score_lines(queries: Described, gallery: Described) -> Iterator[np.ndarray]:
     cosines = (line for part in parts for line in part @ gallery.features.T)
     if queries.patterns is None or gallery.patterns is None:
         return cosines
-    known = PatternGallery(gallery.patterns)
     asked = tqdm(queries.patterns, 'Matching patterns', leave=False, disable=None, delay=2)
     return (
-        fuse(line, known.scores(pattern, line), gallery.pattern_weight)
+        fuse(line, pattern_scores(gallery.patterns, pattern, line), gallery.pattern_weight)
         for pattern, line in zip(asked, cosines)
     )
 

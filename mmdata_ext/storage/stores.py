@@ -186,10 +186,6 @@ def is_local(path: StrPath) -> bool:
         return True
 
 
-def is_remote(path: StrPath) -> bool:
-    return is_url(path)
-
-
 def stat_of(path: StrPath) -> Entry | None:
     path = os.fspath(path)
     with _opening(path):

@@ -8,7 +8,7 @@ from mmdata_ext.matching.keypoints import (
     to_pattern,
     usual_cosines,
 )
-from mmdata_ext.matching.patterns import POINTS, WIDTH, PatternGallery, match, matched_points
+from mmdata_ext.matching.patterns import POINTS, WIDTH, match, matched_points, pattern_scores
 from mmdata_ext.models.heads.pattern_head import fit_probe
 
 UPRIGHT, EVERYWHERE = KeypointSettings('gray', 5, True), np.ones((4, 4), np.float32)
@@ -54,9 +54,9 @@ def test_only_turned_descriptors_find_a_turned_animal(upright):
 
 def test_a_pair_scores_the_same_in_any_gallery_and_a_blank_matches_nothing():
     patterns = patterns_of([texture(0), np.roll(texture(0), 9, 0), texture(1), texture(0) * 0])
-    scores = PatternGallery(patterns).scores(patterns[0], np.zeros(4))
-    assert scores[1] == PatternGallery(patterns[1:2]).scores(patterns[0], np.zeros(1))[0] > 0.9
-    assert scores[2] < 0.5 and not PatternGallery(patterns).scores(patterns[3], np.zeros(4)).any()
+    scores = pattern_scores(patterns, patterns[0], np.zeros(4))
+    assert scores[1] == pattern_scores(patterns[1:2], patterns[0], np.zeros(1))[0] > 0.9
+    assert scores[2] < 0.5 and not pattern_scores(patterns, patterns[3], np.zeros(4)).any()
 
 
 @pytest.mark.parametrize('shape', [(1, 1), (5000, 3), (3, 5000)])

@@ -9,7 +9,7 @@ import numpy as np
 
 from ...core.threads import map_in_threads
 from ...matching.keypoints import KeypointSettings, find_keypoints, to_pattern, usual_cosines
-from ...matching.patterns import WIDTH, PatternGallery
+from ...matching.patterns import WIDTH, pattern_scores
 from ...matching.scores import fuse
 from ...matching.strangers import places_in_runs
 from .identity_head import mean_precision
@@ -98,7 +98,7 @@ def _fit(sample: Sample, settings: KeypointSettings, weights: Sequence[float]) -
         return usual_cosines(patterns[row], patterns['descriptor'][strangers])
 
     patterns['usual'] = list(map(usual, rows.tolist()))
-    local = np.array(list(map(PatternGallery(patterns).scores, patterns, sample.cosines)))
+    local = np.array([pattern_scores(patterns, *own) for own in zip(patterns, sample.cosines)])
     fused = [fuse(sample.cosines, local, weight) for weight in weights]
     judged = [_judge(own, sample) for own in fused]
     qualities = [own[0] + _LEAST_GAIN * (weight == 0) for own, weight in zip(judged, weights)]
