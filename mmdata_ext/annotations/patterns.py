@@ -27,7 +27,12 @@ _ENDS_IN_SUFFIX = re.compile(r'\.(\*|\w{2,4}|\{[\w|]+\|\w+\})$')
 
 
 class Pattern:
-    """A parsed pattern. ``fields`` are the names in its braces, and ``numbers`` those with :d."""
+    """A parsed pattern.
+
+    Attributes:
+        fields: The names in its braces. ``numbers`` are those with ``:d``.
+        whole: The regular expression for a whole path. ``ending`` allows any folders above it.
+    """
 
     def __init__(self, text: str) -> None:
         self.text = text
@@ -44,9 +49,11 @@ class Pattern:
         if re.search(r'(\*|\{\w+\})\{\w+\}|\{\w+\}\*', clean):
             raise self._error('a field needs some text between itself and the next field or *')
         body = ''.join(map(self._translate, _TOKEN.findall(clean)))
-        self._keeps_suffix = bool(_ENDS_IN_SUFFIX.search(clean))
-        self._is_one_name = '/' not in clean and ':path}' not in clean
-        self._regex = re.compile(body, re.IGNORECASE)
+        if not _ENDS_IN_SUFFIX.search(clean):  # then it describes the path less any suffix
+            body = rf'(?P<_bare>(?=(?:.*/)?[^./]*\Z))??{body}(?(_bare)|\.[^./]*)'
+        above = '(?:[^/]*/)*?' if '/' in clean or ':path}' in clean else '(?:.*/)?'
+        self.whole = re.compile(body, re.IGNORECASE)
+        self.ending = re.compile(f'{above}(?P<_start>){body}', re.IGNORECASE)
 
     def __repr__(self) -> str:
         return f'Pattern({self.text!r})'
@@ -82,25 +89,19 @@ class Pattern:
             self.numbers.append(name)
         return f'(?P<{name}>{SPLIT_FORM if name == "split" else _FIELD_FORMS[kind]})'
 
+    def fields_of(self, found: re.Match) -> dict[str, str] | None:
+        """The fields of a match of either expression. None if its split is no known one."""
+        fields = {name: self._fixed.get(name) or found[name] for name in self.fields}
+        if 'split' not in fields:
+            return fields
+        return {**fields, 'split': split} if (split := split_named(fields['split'])) else None
+
     def match(self, path: str) -> dict[str, str] | None:
         """The fields of a path that the whole pattern describes."""
-        if not self._keeps_suffix:
-            stem, dot, suffix = path.rpartition('.')
-            path = stem if dot and '/' not in suffix else path
-        found = self._regex.fullmatch(path)
-        if not found:
-            return None
-        fields = found.groupdict() | self._fixed
-        if 'split' in fields:
-            if not (split := split_named(fields['split'])):
-                return None
-            fields['split'] = split
-        return fields
+        return self.fields_of(found) if (found := self.whole.fullmatch(path)) else None
 
     def search(self, path: str) -> tuple[str, dict[str, str]] | None:
         """The fewest folders above the pattern in a path, and the fields below them."""
-        start = path.rfind('/') + 1 if self._is_one_name else 0
-        while (fields := self.match(path[start:])) is None:
-            if not (start := path.find('/', start) + 1):
-                return None
-        return path[:start], fields
+        if (found := self.ending.fullmatch(path)) and (fields := self.fields_of(found)) is not None:
+            return path[: found.start('_start')], fields
+        return None

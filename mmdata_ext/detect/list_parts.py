@@ -13,7 +13,7 @@ from ..annotations.labels import PLACEHOLDERS, heading_key
 from ..annotations.readers import read
 from ..annotations.readers.list_files import EXPECTED, NotAList, unquoted
 from ..annotations.readers.list_formats import read_texts
-from ..annotations.readers.list_paths import images_meant
+from ..annotations.readers.list_paths import images_meant, listed_paths
 from ..annotations.readers.patterns import fields_in_paths
 from ..annotations.request import Request
 from ..annotations.spec import DatasetSpec, Part
@@ -34,7 +34,7 @@ FORMAT_OF_SUFFIX = {
     **{name: name for name in ('xml', 'json', 'jsonl', 'yaml')},
     **{'ndjson': 'jsonl', 'yml': 'yaml', 'parquet': 'parquet_list'},
 }
-_MARKET_NAME = re.compile(r'(.*/)?-?\d+_c\d+[^/]*')
+_MARKET_NAME = re.compile(r'(?:.*/)?-?\d+_c\d[^/]*')
 
 
 class ListFile:
@@ -173,11 +173,14 @@ class ListFile:
         if not (needs_label or needs_camera or may_divide):
             return
         listed = self.sample
-        if self.part.options.get('search') or needs_label or needs_camera or _splits_of(listed):
+        if self.part.options.get('search'):
             no_labels = dataclasses.replace(self.part, columns={**columns, 'label': None})
             listed = read(self.spec(no_labels), self.index).column('path')
             folder = as_folder(self.part.folder)
             listed = [path.removeprefix(folder) for path in listed]
+        elif needs_label or needs_camera or _splits_of(listed):
+            at = self.texts.position(columns['path'])
+            listed = listed_paths(self.texts, at, self.index, self.folder)
         name = '*'
         if (needs_label or needs_camera) and is_market and all(map(_MARKET_NAME.fullmatch, listed)):
             name = MARKET_NAME.text if needs_label else '*_c{camera:d}*'

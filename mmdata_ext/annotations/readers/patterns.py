@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
+import re
 from collections.abc import Sequence
 
 import numpy as np
@@ -22,6 +24,7 @@ _COLUMN_OF_FIELD = {
 }
 
 
+@functools.cache
 def _column_of(field: str) -> str:
     return _COLUMN_OF_FIELD.get(field) or free_name(field)
 
@@ -41,20 +44,35 @@ def fields_in_paths(
     names = [sorted(map(_column_of, pattern.fields)) for pattern in patterns]
     if not patterns or any(own != sorted(set(names[0])) for own in names):
         raise ConfigError(f'The patterns {list(texts)} must have the same fields, and one label.')
-    matched = np.zeros(len(paths), bool)
-    columns: dict[str, list[str]] = {_column_of(name): [] for name in patterns[0].fields}
-    of_field = {name: columns[_column_of(name)] for own in patterns for name in own.fields}
-    for row, path in enumerate(paths):
-        if exceptions and any(pattern.match(path) is not None for pattern in exceptions):
-            continue
-        for pattern in patterns:
-            fields = (pattern.search(path) or (None, None))[1] if anywhere else pattern.match(path)
-            if fields is not None:
-                matched[row] = True
-                for name, text in fields.items():
-                    of_field[name].append(str(int(text)) if name in pattern.numbers else text)
-                break
-    return matched, {name: Categorical.of(values) for name, values in columns.items()}
+    tests = [(own, own.whole.fullmatch) for own in exceptions]
+    tests += [(own, (own.ending if anywhere else own.whole).fullmatch) for own in patterns]
+    code_of: dict[tuple, int] = {}
+    readings: list[dict[str, str] | None] = [None]
+
+    def number(path: str) -> int:
+        """Its place in ``readings``. Paths with the same fields share one."""
+        for pattern, test in tests:
+            if found := test(path):
+                if (code := code_of.get(key := (pattern, found.groups()))) is None:
+                    code = code_of[key] = len(readings)
+                    readings.append(None if pattern in exceptions else _read_fields(pattern, found))
+                return code
+        return 0
+
+    codes = np.fromiter(map(number, paths), np.int64)
+    matched = np.array([own is not None for own in readings])[codes]
+    used, codes = np.unique(codes[matched], return_inverse=True)
+    rows = [readings[code] or {} for code in used.tolist()]
+    columns = map(_column_of, patterns[0].fields)
+    return matched, {name: Categorical.of(row[name] for row in rows)[codes] for name in columns}
+
+
+def _read_fields(pattern: Pattern, found: re.Match) -> dict[str, str] | None:
+    fields = pattern.fields_of(found)
+    return fields and {
+        _column_of(name): str(int(text)) if name in pattern.numbers else text
+        for name, text in fields.items()
+    }
 
 
 def read_patterns(part: Part, spec: DatasetSpec, index: FileIndex) -> Table:
