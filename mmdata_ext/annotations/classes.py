@@ -7,8 +7,8 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..core.columns import Categorical
-from ..errors import ConfigError, some_of
-from .labels import number_names, tidy
+from ..errors import ConfigError, DataError, some_of
+from .labels import number_names, tidy, typed_alike
 from .spec import DatasetSpec
 
 MOST_NUMBERED_CLASSES = 100_000
@@ -34,6 +34,8 @@ def number_classes(
         given: The user's names: the data's own in another order, or names for its numbers.
     """
     labels = labels.compact()
+    if not (given or spec.classes or spec.splitting.rule == 1):
+        _refuse_two_spellings(labels, where)
     own = list(spec.classes) or classes_among(labels.texts, spec.is_listed)
     numbers, as_names = number_names(labels.texts)
     if given and (places := _places(labels, given)) is not None:
@@ -56,9 +58,21 @@ def number_classes(
     )
 
 
+def _refuse_two_spellings(labels: Categorical, where: str) -> None:
+    """They are mostly a slip, but ImageNet's Cardigan is a dog and its cardigan is not."""
+    if alike := typed_alike(labels.texts):
+        raise DataError(
+            f'{where}: {some_of(alike[0])} may be one class, or several. Spell them alike, or list '
+            'the classes with classes=[...]: a spelling that it lacks joins the one that it has.'
+        )
+
+
 def _places(labels: Categorical, classes: Sequence[str]) -> np.ndarray | None:
     """Where each row's label stands among the classes, if all do."""
     place = {tidy(str(name)): at for at, name in enumerate(classes)}
     place |= {str(name): at for at, name in enumerate(classes)}
+    for own in typed_alike({*place, *labels.texts}):
+        if len(listed := {place[name] for name in own if name in place}) == 1:
+            place |= dict.fromkeys(own, *listed)
     places = labels.mapped(lambda name: place.get(name, place.get(tidy(name), -1)), np.int64)
     return places if (places >= 0).all() else None

@@ -67,6 +67,19 @@ def spelled_alike(names: Iterable[str]) -> list[list[str]]:
     return list(map(sorted, alike.values()))
 
 
+def typed_alike(names: Iterable[str]) -> list[list[str]]:
+    """The sets of names that are the same words, in another letter case or with other gaps.
+
+    Codes such as ``aB`` and ``RGb`` are no words: their case may tell them apart.
+    """
+    alike = collections.defaultdict(list)
+    for name in sorted(names):
+        has_usual_case = name in (name.lower(), name.upper(), name.title(), name.capitalize())
+        if has_usual_case and sum(map(str.isalpha, name)) > 2:
+            alike[re.sub(r'[ _-]+', ' ', tidy(name).casefold())].append(name)
+    return [own for own in alike.values() if len(own) > 1]
+
+
 def number_names(names: list[str]) -> tuple[np.ndarray, list[str] | None]:
     """Number distinct names: by their own values if all have one, else in their sorted order.
 

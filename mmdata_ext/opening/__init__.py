@@ -8,7 +8,7 @@ import re
 import numpy as np
 
 from ..annotations.index import FileIndex, as_folder
-from ..annotations.labels import PLACEHOLDERS, heading_key, spelled_alike
+from ..annotations.labels import PLACEHOLDERS, heading_key, spelled_alike, typed_alike
 from ..annotations.readers import is_placeholder, read
 from ..annotations.request import Request
 from ..annotations.spec import ADDS_NOTHING, SPEC_FILE, DatasetSpec, Splitting
@@ -99,7 +99,7 @@ def read_all_splits(index: FileIndex, request: Request) -> tuple[DatasetSpec, Ta
     if is_nobody.all():
         raise DataError(f'Every label in {index.whole(spec.folder)} is one of the placeholders.')
     table = listed.take(np.flatnonzero(~is_nobody)) if is_nobody.any() else listed
-    spec, table = with_tracks(table, spec)
+    spec, table = with_tracks(_with_one_spelling(table, spec, index), spec)
     spec, table = with_pixel_range(spec, table, index), with_video_crops(table, spec, index)
     is_whole = _is_wanted_whole(spec, table, request)
     if is_whole and request.split not in (None, 'train'):
@@ -122,8 +122,8 @@ def read_all_splits(index: FileIndex, request: Request) -> tuple[DatasetSpec, Ta
     summary = '; '.join([describe_spec(spec), describe_rows(table, spec), *notes])
     inform(f'{index.whole(spec.folder)}: read as {summary}.')
     _warn_of_what_is_unread(index, spec, listed)
-    _warn_of_spellings(index, table)
-    _warn_of_shared_groups(index, table)
+    if spec.splitting.group_by and spec.task != 'reid':
+        _warn_of_shared_groups(index, table)
     return spec, table
 
 
@@ -204,19 +204,28 @@ def _warn_of_what_is_unread(index: FileIndex, spec: DatasetSpec, listed: Table) 
             )
 
 
-def _warn_of_spellings(index: FileIndex, table: Table) -> None:
-    if 'label' in table.names and (alike := spelled_alike(table.stored('label').compact().texts)):
-        warn(
-            f'{index.whole("")}: {len(alike):,} name(s) come in several spellings, which count as '
-            f'different labels: {"; ".join(map(some_of, alike[:5]))}. Spell each one way.'
-        )
+def _with_one_spelling(table: Table, spec: DatasetSpec, index: FileIndex) -> Table:
+    """Give each identity its commonest spelling. Runs of version 0.2 keep them apart."""
+    if spec.task != 'reid' or 'label' not in table.names:
+        return table
+    labels, where = table.stored('label').compact(), index.whole('')
+    alike = spelled_alike(labels.texts)
+    words = typed_alike(name for own in alike for name in own) if spec.splitting.rule > 1 else []
+    if others := sorted({*map(tuple, alike)} - {*map(tuple, words)}):
+        warn(f'{where}: these spellings are kept apart: {"; ".join(map(some_of, others[:5]))}.')
+    if not words:
+        return table
+    warn(f'{where}: these spellings are one identity: {"; ".join(map(some_of, words[:5]))}.')
+    counts = dict(zip(labels.texts, np.bincount(labels.codes).tolist()))
+    usual = {name: max(own, key=counts.__getitem__) for own in words for name in own}
+    return table.with_columns(label=labels.renamed(lambda name: usual.get(name, name)))
 
 
 def _warn_of_shared_groups(index: FileIndex, table: Table) -> None:
-    if 'group' in table.names:
-        groups, trains = table.stored('group'), table.stored('split').is_in('train')
-        if (shared := np.intersect1d(groups.codes[trains], groups.codes[~trains])).size:
-            warn(
-                f"{index.whole('')}: the data's own split has {len(shared):,} group(s) in both "
-                f'training and evaluation: {some_of(groups.texts[code] for code in shared)}.'
-            )
+    groups, trains = table.stored('group'), table.stored('split').is_in('train')
+    if (shared := np.intersect1d(groups.codes[trains], groups.codes[~trains])).size:
+        warn(
+            f"{index.whole('')}: the data's own split has {len(shared):,} group(s) in both "
+            f'training and evaluation: {some_of(groups.texts[code] for code in shared)}. '
+            "A run's scores leave those out."
+        )

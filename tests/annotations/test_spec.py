@@ -41,7 +41,8 @@ class World:
         """Add labels, and images of the old ones. A tie between two old units must move one."""
         pick = self.random.choice
         new = [''.join(self.random.sample('abcdefghiklmnoprstu', 6)) for _ in range(count)]
-        new += [name.upper() for name in new[: count // 8]] + ['unknown'] * may_tie
+        new += [name.upper() for name in new[: count // 8] if self.kind is ReIDDataset]
+        new += ['unknown'] * may_tie
         for label in [*self.random.sample(self.labels, len(self.labels) // 3), *new]:
             for _ in range(self.random.randint(5, 9)):
                 serial, split = len(self.rows), pick(self.own_splits or [''])
@@ -63,7 +64,8 @@ class World:
 
     def sides(self, datasets):
         parts = [labelled(dataset, self.root) for dataset in datasets]
-        assert all(self.rows[path][0] == label for own in parts for path, label in own.items())
+        read = {(self.rows[path][0].lower(), label) for own in parts for path, label in own.items()}
+        assert all(name == label.lower() for name, label in read) and len(read) == len(dict(read))
         side = {path: split for split, own in zip(SPLITS, parts) for path in own}
         assert len(side) == sum(map(len, parts)), 'a row is on two sides'
         return side

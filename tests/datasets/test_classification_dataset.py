@@ -204,3 +204,12 @@ def test_the_groceries_own_list_agrees_with_the_folders(real_data):
     listed = ClassificationDataset(root, ann_file='val.txt')
     names = np.loadtxt(root / 'classes.csv', str, delimiter=',', skiprows=1, usecols=0)
     assert {path: names[int(n)] for path, n in labelled(listed, root).items()} == folders
+
+
+def test_two_spellings_of_a_class_are_a_question(tmp_path):
+    lay_out(tmp_path, 'train/{Cardigan,a,A}/1.jpg', 'test/{cardigan,a,A}/1.jpg')
+    with pytest.raises(DataError, match='"Cardigan", "cardigan" may be one class'):
+        ClassificationDataset(tmp_path, 'test')
+    for classes, label in ((['A', 'a', 'Cardigan'], 2), (['A', 'a', 'Cardigan', 'cardigan'], 3)):
+        dataset = ClassificationDataset(tmp_path, 'test', classes=classes)
+        assert sorted(dataset.get_gt_labels()) == [0, 1, label]

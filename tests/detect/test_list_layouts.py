@@ -58,7 +58,7 @@ def test_a_split_column_keeps_test_rows_out_of_training(name, ann_file, tmp_path
     for split in ('train', 'test'):
         found = labelled(ReIDDataset(data_root=tmp_path, ann_file=ann_file, split=split), tmp_path)
         assert found == {p: v['who'] for p, v in truth.items() if v['is_test'] == (split == 'test')}
-    assert len(log.records) == 2 and not warnings_in(log)
+    assert len(set(log.messages)) == 1 and not warnings_in(log)
 
 
 def test_a_split_within_each_animal_has_no_training_image_as_a_query(tmp_path):
@@ -198,21 +198,25 @@ def test_an_argument_changes_the_placeholders(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ('one', 'other', 'warns'),
+    ('one', 'other', 'outcome'),
     [
-        (b'Kinna', b'KINNA', True),
-        (b'Big Tom', b'big_tom', True),
-        ('Zoë'.encode(), b'Zoe', True),
-        (b't1_12', b't11_2', False),
-        ('小花'.encode(), '小黑'.encode(), False),
+        ('Kinna', 'KINNA', 'one identity'),
+        ('Big Tom', 'big_tom', 'one identity'),
+        ('Zoë', 'Zoe', 'kept apart'),
+        ('Li Ang', 'Liang', 'kept apart'),
+        ('RGb', 'rgB', 'kept apart'),
+        ('ab', 'AB', 'kept apart'),
+        ('t1_12', 't11_2', ''),
+        ('小花', '小黑', ''),
     ],
 )
-def test_names_that_nearly_agree_get_a_warning(one, other, warns, tmp_path, log):
-    lay_out(tmp_path, '{a,b}.jpg')
-    (tmp_path / 'list.csv').write_bytes(b'a.jpg,%b\nb.jpg,%b\n' % (one, other))
+def test_only_the_same_words_are_one_identity(one, other, outcome, tmp_path, log):
+    lay_out(tmp_path, '{a,b,c}.jpg')
+    (tmp_path / 'list.csv').write_text(f'a.jpg,{other}\nb.jpg,{one}\nc.jpg,{one}\n')
     dataset = ReIDDataset(data_root=tmp_path, ann_file='list.csv')
-    assert ['spellings' in warning for warning in warnings_in(log)] == [True] * warns
-    assert warns or set(labelled(dataset, tmp_path).values()) == {one.decode(), other.decode()}
+    assert [outcome in warning for warning in warnings_in(log)] == [True] * bool(outcome)
+    names = {one} if outcome == 'one identity' else {one, other}
+    assert set(labelled(dataset, tmp_path).values()) == names
 
 
 @pytest.mark.parametrize(
