@@ -201,7 +201,10 @@ def _tracker_entries(
             'A tracker takes a re-identification model of colour images, with no gallery inside.'
         )
     if [step['type'] for step in described['resize']] != ['ResizeImages']:
-        warn(f'A tracker only stretches each box, but the model expects {described["resize"]}.')
+        raise ConfigError(
+            f'A tracker only stretches each box, but the model expects {described["resize"]}. '
+            'Train it with ResizeImages alone, or pass a --config whose test pipeline has that.'
+        )
     text = described['input'].replace('from 0 to 255', "normalised with ImageNet's mean and std")
     return {'input': text}
 

@@ -10,9 +10,10 @@ import torch
 from PIL import Image
 
 from mmdata_ext.codecs.checkpoints import load_checkpoint
+from mmdata_ext.engine import load_config
 from mmdata_ext.engine.checkpoints import find_checkpoint
-from mmdata_ext.errors import DataError
-from mmdata_ext.inference import Embedder, TrainedModel
+from mmdata_ext.errors import ConfigError, DataError
+from mmdata_ext.inference import Embedder, TrainedModel, export_onnx
 from mmdata_ext.models import OSNet
 from tests.support import mmdata, write_identities
 
@@ -108,6 +109,16 @@ def as_a_tracker_feeds(files, height, width):
     crops = [cv2.resize(cv2.imread(str(file)), (width, height))[..., ::-1] for file in files]
     normalised = (np.array(crops) / 255 - (0.485, 0.456, 0.406)) / (0.229, 0.224, 0.225)
     return normalised.transpose(0, 3, 1, 2).astype(np.float32)
+
+
+def test_a_model_that_crops_is_not_exported_for_trackers(trained, tmp_path):
+    pytest.importorskip('onnxscript')
+    cfg = load_config('reid_triplet')
+    crop = dict(type='CenterCropImages', height=32, width=32)
+    cfg.test_dataloader.dataset.pipeline.insert(-1, crop)
+    with pytest.raises(ConfigError, match='only stretches'):
+        export_onnx(trained / 'run', tmp_path / 'm.onnx', cfg, for_tracker=True)
+    assert not list(tmp_path.iterdir())
 
 
 @pytest.mark.slow
