@@ -8,11 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 
+from ..annotations.spec import DatasetSpec
 from ..annotations.splitter import TEST_SPLITS
 from ..annotations.trained_on import TrainedOn, name_digests
 from ..datasets.foreign import adapt
 from ..datasets.source import WRAPPERS, Source
+from ..datasets.stems import StemDataset
 from ..errors import DataError
+from ..keys import fold
 from ..storage.digests import NO_CONTENT
 from ..storage.files import digest
 from ..storage.paths import canonical
@@ -29,6 +32,17 @@ def digests_of(dataset: Any) -> np.ndarray:
     """Of all that training on a dataset shows a model. Empty if it does not say."""
     read = getattr(dataset, 'trained_digests', None) or getattr(dataset, 'digests', list)
     return np.asarray(read(), np.uint64)
+
+
+def individuals_of(dataset: Any) -> np.ndarray | None:
+    """Who each row shows: its identity, or else its group under ``group_by``, such as a patient."""
+    part = adapt(dataset)
+    if (names := part.read_column('identity')) is not None:
+        return names
+    spec = getattr(dataset, 'spec', None)
+    if not (isinstance(spec, DatasetSpec) and spec.splitting.group_by):
+        return None
+    return dataset.song_groups() if isinstance(dataset, StemDataset) else part.read_column('group')
 
 
 def place_of(dataset: Any) -> str:
@@ -78,7 +92,7 @@ class History:
     def add_trained(self, dataset: Any) -> None:
         for part in datasets_in(dataset):
             self.add('samples', digests_of(part))
-            if (names := adapt(part).read_column('identity')) is not None:
+            if (names := individuals_of(part)) is not None:
                 self.add('identities', self.identity_digests(part, np.unique(names)))
 
     def identity_digests(self, dataset: Any, names: Iterable[Any]) -> np.ndarray:
@@ -86,6 +100,14 @@ class History:
         place = place_of(dataset)
         home = next((own['name'] for own in reversed(self.data) if own['place'] == place), place)
         return name_digests(home, names)
+
+    def _scored_identities(self, dataset: Any, names: np.ndarray) -> np.ndarray:
+        """Lists that each count their identities from 0, as MSMT17's do, mean others by them."""
+        digests, spec = self.identity_digests(dataset, names), getattr(dataset, 'spec', None)
+        has_lists = isinstance(spec, DatasetSpec) and len({part.file for part in spec.parts}) > 1
+        counts_anew = names.tolist() == [*range(len(names))] and self.has('identities', digests[0])
+        is_own = has_lists and counts_anew and not has_made_split(dataset)
+        return fold(digests, 'evaluation') if is_own else digests
 
     def trained_on(self) -> TrainedOn:
         homes = {'', *(own[key] for own in self.data for key in ('name', 'place'))}
@@ -107,9 +129,9 @@ class History:
                 is_val = side == 'val' or (key == 'val_dataloader' and side not in TEST_SPLITS)
                 was_chosen_on = self.has('chosen_on', digests) & (not is_val)
                 seen[indices] = self.has('samples', digests) | was_chosen_on
-                if (names := source.parts[number].read_column('identity')) is not None:
+                if (names := individuals_of(part)) is not None:
                     names, of_row = np.unique(names, return_inverse=True)
-                    identities[indices] = self.identity_digests(part, names)[of_row[rows]]
+                    identities[indices] = self._scored_identities(part, names)[of_row[rows]]
 
         distinct, of_row, sizes = np.unique(identities, return_inverse=True, return_counts=True)
         # A renamed identity is known by its samples.
@@ -124,8 +146,9 @@ class History:
         if left_out[is_query].all():
             raise DataError(
                 f'Nothing is left to score in {key}: the model was trained or chosen on all of its '
-                "samples or identities. Give it other data, name split='train' on train_dataloader "
-                "and split='test' here, or score the training data on purpose with split='train'."
+                "samples, identities or groups. Give it other data, name split='train' on "
+                "train_dataloader and split='test' here, or score the training data on purpose "
+                "with split='train'."
             )
         counts = {'left_out_samples': int(left_out.sum()), 'left_out_identities': int(known.sum())}
         return (np.flatnonzero(~left_out), counts) if left_out.any() else (None, {})

@@ -172,7 +172,7 @@ class _EvalLoop(_Loop):
         if rows is not None:
             self.runner.logger.warning(
                 f'The model has seen {more["left_out_samples"]:,} of the samples in '
-                f'{key}, or their identities. The scores leave them out.'
+                f'{key}, or their identities or groups. The scores leave them out.'
             )
             unseen = loader_of_rows(loader, rows, self.runner.data_seed)
             self.dataloader = _Pass(unseen, lambda: more.update(self._as_given(loader, rows)))

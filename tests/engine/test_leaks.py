@@ -72,9 +72,9 @@ def names_in(loader):
     return set(loader.dataset.read_column('identity'))
 
 
-def accuracy_on(paths):
+def accuracy_on(paths, options=None):
     """From the model and a plain stream, with no runner."""
-    cfg = load_config('classes.py')
+    cfg = load_config('classes.py', options=options)
     model = load_model(cfg, 'run').cpu()
     stream = Stream(cfg.test_dataloader.dataset, 1, shuffle=False)
     rows = zip(stream.dataset.read_column('img_path'), stream)
@@ -110,6 +110,30 @@ def test_groups_and_layout_reach_into_wrappers():
     trained = set(runner.train_dataloader.dataset.datasets[0].dataset.read_column('group'))
     tested = set(runner.test_dataloader.dataset.read_column('group'))
     assert trained | tested == set('pqrstu') and not trained & tested
+
+
+def test_a_group_that_the_datas_own_split_shares_is_left_out():
+    for split, patients in dict(train='abc', test='cde').items():
+        for patient in patients:
+            draw(f'data/{split}/{patient}', ['ill', 'well'], 2)
+    layout = "train_dataloader.dataset.layout='{split}/{patient}/{label}/*'"
+    scores = job('train', 'classes.py', layout, 'train_dataloader.dataset.group_by=patient')
+    every = [str(path) for path in Path('data/test').rglob('*.png')]
+    options = {'test_dataloader.dataset.layout': '{split}/{patient}/{label}/*'}
+    assert (scores['left_out_identities'], scores['left_out_samples']) == (1, 4)
+    unseen = accuracy_on([path for path in every if '/c/' not in path], options)
+    assert scores['nll'] == pytest.approx(unseen['nll'])
+    assert scores['as_given/nll'] == pytest.approx(accuracy_on(every, options)['nll'])
+
+
+@pytest.mark.parametrize(('first', 'left_out'), [(0, 0), (6, 2)])
+def test_lists_that_each_count_from_zero_share_no_identity(first, left_out):
+    for split, numbers in dict(train=range(8), test=range(first, first + 20)).items():
+        draw(f'data/{split}', [f'{number:04}' for number in numbers], 2)
+        rows = (f'{split}/{who:04}/{n}.png {who}\n' for who in numbers for n in range(2))
+        Path(f'data/{split}.txt').write_text(''.join(rows))
+    lists = (f'{stage}_dataloader.dataset.ann_file={{split}}.txt' for stage in STAGES)
+    assert job('train', 'reid.py', *lists).get('left_out_identities', 0) == left_out
 
 
 def test_contradictions_are_refused(capsys):
@@ -305,14 +329,23 @@ def test_a_published_set_gives_a_val_from_train_to_choose_on():
     assert job('test', 'mnist', *options, flags=['--data-root', 'digits'])['left_out_samples'] == 3
 
 
-def test_no_song_is_scored_that_was_trained_on():
-    def record(*songs):
-        for song in songs:
-            Path('songs', song).mkdir(parents=True)
-            random = np.random.default_rng(list(song.encode()))
-            for stem in ('bass', 'drums'):
-                soundfile.write(f'songs/{song}/{stem}.wav', random.normal(0, 0.1, (8000, 2)), 8000)
+def record(*songs):
+    for song in songs:
+        Path('songs', song).mkdir(parents=True)
+        random = np.random.default_rng(list(song.encode()))
+        for stem in ('bass', 'drums'):
+            soundfile.write(f'songs/{song}/{stem}.wav', random.normal(0, 0.1, (8000, 2)), 8000)
 
+
+def test_no_artist_is_scored_that_was_trained_on():
+    record('train/Ada - 1', 'train/Bo - 1', 'test/Bo - 2', 'test/Cy - 1')
+    options = ['train_cfg.max_iters=1', 'param_scheduler=None', 'train_dataloader.batch_size=2']
+    options += ['train_dataloader.dataset.group_by={artist} - *']
+    scores = job('train', 'separation_stems', *options, flags=['--data-root', 'songs'])
+    assert scores['left_out_identities'] == 1 and scores['sdr'] != scores['as_given/sdr']
+
+
+def test_no_song_is_scored_that_was_trained_on():
     def tested():
         cfg = load_config('separation_stems', 'songs', {'load_from': 'run', 'work_dir': 'run'})
         runner = StreamRunner.from_cfg(cfg)

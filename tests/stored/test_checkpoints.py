@@ -57,11 +57,19 @@ def test_a_trained_image_is_left_out_of_other_data(version):
 
 
 @pytest.mark.parametrize('version', ['v1'], indirect=True)
-def test_an_identity_that_new_ones_push_into_the_test_is_left_out(version):
+@pytest.mark.parametrize('folder', ['people', 'moved'])
+def test_an_identity_that_new_ones_push_into_the_test_is_left_out(version, folder):
     shutil.rmtree('people')
-    write_identities('people', 24)
-    scores = scores_of('test')  # person02 has moved
+    write_identities(folder, 24)
+    scores = scores_of('test', '--data-root', folder)  # person02 has changed sides
     assert (scores['left_out_identities'], scores['left_out_samples']) == (1, 6)
+
+
+@pytest.mark.parametrize('version', ['v1'], indirect=True)
+def test_other_data_is_scored_whole(version):
+    for number, folder in enumerate(sorted(write_identities('other', 24).iterdir())):
+        folder.rename(f'other/dog{number}')
+    assert 'left_out_samples' not in scores_of('test', '--data-root', 'other')
 
 
 def test_its_recipe_states_how_images_shrink(version):

@@ -229,6 +229,13 @@ class StemDataset(SongFilesDataset):
         songs = dict.fromkeys(song for pool in self._pools.values() for song in pool.songs)
         return np.unique(song_digests(list(songs), self.storage))
 
+    def song_groups(self) -> np.ndarray:
+        """Under ``group_by``: the group of each chunk's song, or in training, of each song."""
+        rows, songs = self.read_all_splits()[1], self.read_column('song')
+        group_of = dict(zip(rows.column('song'), rows.column('group')))
+        songs = songs or [name for pool in self._pools.values() for name in pool.names]
+        return np.array([group_of.get(song, song) for song in songs])
+
     def facts(self) -> dict[str, Any]:
         self.full_init()
         return dict(
