@@ -36,6 +36,13 @@ def identity_rows(
     return table.with_columns(**columns).take(rows), names
 
 
+def counts_anew(table: Table) -> bool:
+    """Whether the data's own train and evaluation rows each number their identities from 0."""
+    labels, trains = table.stored('label'), table.stored('given_split').is_in('train')
+    sides = (set(labels[rows].compact().texts) for rows in (~trains, trains))
+    return all(own and own == set(map(str, range(len(own)))) for own in sides)
+
+
 def _queries_and_gallery(table: Table, split: str, is_listed: bool, where: str) -> Masks:
     """Training rows are both."""
     sides = table.stored('split')

@@ -10,7 +10,8 @@ import numpy as np
 import torch
 from mmengine.structures import BaseDataElement
 
-from ..errors import ConfigError, DataError
+from ..annotations.labels import typed_alike
+from ..errors import ConfigError, DataError, some_of
 from ..transforms.packing import PackDataSamples
 from ..transforms.stock.packers import reid_packers
 from .foreign import BatchSource, classes_of
@@ -125,6 +126,12 @@ def align_classes(
                 'Give it metainfo=dict(classes=[...]), with one name for each label.'
             )
     classes = list(dict.fromkeys([*first, *(name for names in each for name in names)]))
+    for own in typed_alike(classes):
+        if not any({*own} <= {*names} for names in (first, *each)):
+            raise ConfigError(
+                f'MixedDataset: {some_of(own)} may be one class, or several. Give the sets one '
+                "spelling, or list them all in the mix's metainfo=dict(classes=[...])."
+            )
     label_of = {name: label for label, name in enumerate(classes)}
     result = []
     for names in each:

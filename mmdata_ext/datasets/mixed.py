@@ -10,9 +10,8 @@ from typing import Any
 
 import numpy as np
 
-from ..annotations.labels import spelled_alike
 from ..core.triplets import TripletShape
-from ..errors import ConfigError, some_of, warn
+from ..errors import ConfigError, warn
 from ..registry import DATASETS, register
 from .source import Mix, Source
 
@@ -60,8 +59,6 @@ class MixedDataset(Mix):
         self._metainfo['classes'] = tuple(self._source.classes)
         if not self._source.classes:
             del self._metainfo['classes']
-        for names in spelled_alike(self._source.classes):
-            warn(f'The classes {some_of(names)} stay apart. If they are one, spell them alike.')
 
     @property
     def metainfo(self) -> dict[str, Any]:

@@ -12,7 +12,7 @@ import numpy as np
 
 from ..annotations.index import FileIndex
 from ..annotations.labels import NO_CAMERA, camera_number
-from ..annotations.queries import identity_rows
+from ..annotations.queries import counts_anew, identity_rows
 from ..core.batch import SCORED_COLUMNS, Batch, RowsDropped, from_rows, to_column, to_list, to_rows
 from ..core.columns import Constant
 from ..core.protocols import Traits
@@ -57,6 +57,7 @@ class ReIDDataset(ImageFilesDataset):
 
     TASK = 'reid'
     copies_pixels = reads_on_threads = True
+    counts_anew = False  # as in MSMT17's lists, where the test's 0 is not the training's 0
     _ITEM_METHODS = (*ImageFilesDataset._ITEM_METHODS, 'triplet_sampling')
 
     def __init__(
@@ -92,6 +93,7 @@ class ReIDDataset(ImageFilesDataset):
         spec, table, folder = self.read_all_splits()
         where = self.ann_file or folder
         rows, self._names = identity_rows(table, str(self.side), spec.is_listed, where)
+        self.counts_anew = len({part.file for part in spec.parts}) > 1 and counts_anew(table)
         cameras = np.full(len(rows), NO_CAMERA)
         if 'camera' in rows.names:
             cameras = rows.stored('camera').mapped(camera_number, np.int64)

@@ -101,14 +101,6 @@ class History:
         home = next((own['name'] for own in reversed(self.data) if own['place'] == place), place)
         return name_digests(home, names)
 
-    def _scored_identities(self, dataset: Any, names: np.ndarray) -> np.ndarray:
-        """Lists that each count their identities from 0, as MSMT17's do, mean others by them."""
-        digests, spec = self.identity_digests(dataset, names), getattr(dataset, 'spec', None)
-        has_lists = isinstance(spec, DatasetSpec) and len({part.file for part in spec.parts}) > 1
-        counts_anew = names.tolist() == [*range(len(names))] and self.has('identities', digests[0])
-        is_own = has_lists and counts_anew and not has_made_split(dataset)
-        return fold(digests, 'evaluation') if is_own else digests
-
     def trained_on(self) -> TrainedOn:
         homes = {'', *(own[key] for own in self.data for key in ('name', 'place'))}
         return TrainedOn(sorted(homes), self.digests['identities'], self.digests['samples'])
@@ -131,7 +123,9 @@ class History:
                 seen[indices] = self.has('samples', digests) | was_chosen_on
                 if (names := individuals_of(part)) is not None:
                     names, of_row = np.unique(names, return_inverse=True)
-                    identities[indices] = self._scored_identities(part, names)[of_row[rows]]
+                    identities[indices] = self.identity_digests(part, names)[of_row[rows]]
+                    if getattr(part, 'counts_anew', False) and not has_made_split(part):
+                        identities[indices] = fold(identities[indices], 'not as in train')
 
         distinct, of_row, sizes = np.unique(identities, return_inverse=True, return_counts=True)
         # A renamed identity is known by its samples.

@@ -179,9 +179,11 @@ def test_torchs_loader_gets_the_shares_or_a_warning(log):
     assert log.text.count('its weights do not apply') == 1
 
 
-def test_names_that_differ_only_in_spelling_are_pointed_out(log):
-    MixedDataset([animals(['Sea lion']), animals(['sea_lion'])])
-    assert '"Sea lion", "sea_lion" stay apart' in log.text
+def test_names_that_differ_only_in_spelling_are_a_question():
+    sets, both = [animals(['Sea lion']), animals(['sea_lion'])], ('Sea lion', 'sea_lion')
+    with pytest.raises(ConfigError, match='"Sea lion", "sea_lion" may be one class'):
+        MixedDataset(sets)
+    assert MixedDataset(sets, metainfo=dict(classes=both)).metainfo['classes'] == both
 
 
 def test_a_saved_position_belongs_to_its_shares_and_classes():

@@ -126,9 +126,9 @@ def test_a_group_that_the_datas_own_split_shares_is_left_out():
     assert scores['as_given/nll'] == pytest.approx(accuracy_on(every, options)['nll'])
 
 
-@pytest.mark.parametrize(('first', 'left_out'), [(0, 0), (6, 2)])
-def test_lists_that_each_count_from_zero_share_no_identity(first, left_out):
-    for split, numbers in dict(train=range(8), test=range(first, first + 20)).items():
+@pytest.mark.parametrize(('train', 'test', 'left_out'), [(0, 0, 0), (0, 6, 2), (2, 0, 8)])
+def test_lists_that_each_count_from_zero_share_no_identity(train, test, left_out):
+    for split, numbers in dict(train=range(train, train + 8), test=range(test, test + 20)).items():
         draw(f'data/{split}', [f'{number:04}' for number in numbers], 2)
         rows = (f'{split}/{who:04}/{n}.png {who}\n' for who in numbers for n in range(2))
         Path(f'data/{split}.txt').write_text(''.join(rows))
