@@ -53,7 +53,7 @@ def plain_spelling(name: str) -> str:
     if not name.isascii():
         name = re.sub('[\u0300-\u036f\u200b]', '', unicodedata.normalize('NFKD', name))
     if not name.isalnum():  # 1_12 is not 11_2
-        name = re.sub(r'[\s_-]', '', _BETWEEN_NUMBERS.sub('\0', name))
+        name = re.sub(r'[\s_-]', '', _BETWEEN_NUMBERS.sub('\0', name.rstrip('.')))
     return name.casefold()
 
 
@@ -76,7 +76,8 @@ def typed_alike(names: Iterable[str]) -> list[list[str]]:
     for name in sorted(names):
         has_usual_case = name in (name.lower(), name.upper(), name.title(), name.capitalize())
         if has_usual_case and sum(map(str.isalpha, name)) > 2:
-            alike[re.sub(r'[ _-]+', ' ', tidy(name).casefold())].append(name)
+            words = unicodedata.normalize('NFKC', name).casefold().rstrip('.')
+            alike[tidy(re.sub('[_-]', ' ', words))].append(name)
     return [own for own in alike.values() if len(own) > 1]
 
 

@@ -202,6 +202,8 @@ def test_an_argument_changes_the_placeholders(tmp_path):
     [
         ('Kinna', 'KINNA', 'one identity'),
         ('Big Tom', 'big_tom', 'one identity'),
+        ('Kinna', 'Kinna.', 'one identity'),
+        ('Tom', '\uff34om', 'one identity'),
         ('Zoë', 'Zoe', 'kept apart'),
         ('Li Ang', 'Liang', 'kept apart'),
         ('RGb', 'rgB', 'kept apart'),
