@@ -18,7 +18,6 @@ train_dataloader = dict(
             *load,
             dict(type='RandomFlipImages'),
             dict(type='RandomPadCrop', padding=8),
-            dict(type='RandomEraseImages', prob=0.3, area=(0.02, 0.2)),
             dict(type='PackBatch'),
         ],
     ),
@@ -49,13 +48,12 @@ model = dict(
     ),
     num_classes='auto',
     # A new linear classifier would spend much of a short run on learning its own weights.
-    head=dict(type='MemoryHead', scale=20, margin=0.1),
+    head=dict(type='MemoryHead', scale=20, margin=0.3),
     label_smoothing=0.0,
     losses=[],
 )
-custom_hooks = [dict(type='ProgressiveResizeHook', scales=(0.625, 0.625, 0.75, 0.75, 1))]
 
-train_cfg = dict(by_epoch=False, max_iters=4500, val_interval=1500)
+train_cfg = dict(by_epoch=False, max_iters=3000, val_interval=1000)
 optim_wrapper = dict(optimizer=dict(type='AdamW', lr=2e-3, weight_decay=0.05))
 param_scheduler = [
     dict(type='LinearLR', start_factor=0.1, by_epoch=False, end=50),

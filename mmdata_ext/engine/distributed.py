@@ -56,6 +56,11 @@ def start_process_group(launcher: str, dist_cfg: Mapping[str, Any]) -> None:
             '--launcher pytorch needs torchrun: torchrun --nproc_per_node=2 tools/train.py ...'
         )
     if torch.cuda.is_available():
+        if (gpus := torch.cuda.device_count()) <= int(os.environ.get('LOCAL_RANK', 0)):
+            raise ConfigError(
+                f'Each process needs a GPU of its own, and this machine has {gpus}. Set '
+                f'--nproc_per_node={gpus}, or use the CPU with CUDA_VISIBLE_DEVICES=-1.'
+            )
         init_dist(launcher, **dist_cfg)
     elif launcher in ('pytorch', 'mpi'):
         dist.init_process_group(
