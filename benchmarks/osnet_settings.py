@@ -49,6 +49,7 @@ def write_start(path: Path, weights: str) -> None:
         dict(type='RandomEraseImages', prob=0.3, area=(0.02, 0.2))
     ]
     cfg.custom_hooks = [dict(type='ProgressiveResizeHook', scales=(0.625, 0.625, 0.75, 0.75, 1))]
+    cfg.custom_imports = dict(imports=['benchmarks.progressive_resize'])
     cfg.dump(path)
 
 

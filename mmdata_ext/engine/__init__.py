@@ -6,14 +6,12 @@ from .config import load_config
 from .fitting import FeatureCacheHook, FitHeadLoop
 from .hooks import SafeCheckpointHook
 from .loops import StreamEpochLoop, StreamIterLoop, StreamTestLoop, StreamValLoop
-from .resizing import ProgressiveResizeHook
 from .runner import StreamRunner
 
 __all__ = [
     'CPUAmpOptimWrapper',
     'FeatureCacheHook',
     'FitHeadLoop',
-    'ProgressiveResizeHook',
     'SafeCheckpointHook',
     'StreamEpochLoop',
     'StreamIterLoop',

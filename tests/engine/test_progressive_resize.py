@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import pytest
 import torch
 
-from mmdata_ext.engine import ProgressiveResizeHook
+from benchmarks.progressive_resize import ProgressiveResizeHook
 from mmdata_ext.errors import ConfigError
 
 

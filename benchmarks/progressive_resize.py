@@ -1,4 +1,4 @@
-"""Train on smaller images at first."""
+"""Train on smaller images at first, as the starting recipe of ``osnet_settings`` does."""
 
 from __future__ import annotations
 
@@ -8,8 +8,8 @@ from typing import Any
 import torch
 from mmengine.hooks import Hook
 
-from ..errors import ConfigError
-from ..registry import HOOKS, register
+from mmdata_ext.errors import ConfigError
+from mmdata_ext.registry import HOOKS, register
 
 
 @register(HOOKS)
