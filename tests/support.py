@@ -1,5 +1,6 @@
 """Helpers that several test modules use."""
 
+import json
 import os
 import socket
 import subprocess
@@ -59,6 +60,10 @@ def run(*args, ranks=0, env=None, check=True, cwd=None):
 
 def mmdata(*args):
     return main([str(arg) for arg in args])
+
+
+def read_metrics(work_dir):
+    return json.loads((work_dir / 'metrics.json').read_text())
 
 
 def write_identities(folder, identities=12, images=6):

@@ -1,16 +1,10 @@
-import json
-
 import numpy as np
 import pytest
 
 from mmdata_ext.engine import load_config, load_model
 from mmdata_ext.engine.loaders import build_loader
 from tests.datasets.pcam_files import write_pcam
-from tests.support import ROOT, mmdata, run
-
-
-def metrics_in(work_dir):
-    return json.loads((work_dir / 'metrics.json').read_text())
+from tests.support import ROOT, mmdata, read_metrics, run
 
 
 def test_pcam_learns_generated_patches(tmp_path):
@@ -23,7 +17,7 @@ def test_pcam_learns_generated_patches(tmp_path):
     options += ['train_dataloader.global_batch_size=8', 'train_cfg.max_epochs=3']
     command = ['train', ROOT / 'configs/pcam.py', '--data-root', tmp_path, '--work-dir', tmp_path]
     assert mmdata(*command, '--cfg-options', *options) == 0
-    metrics = metrics_in(tmp_path)
+    metrics = read_metrics(tmp_path)
     assert metrics['accuracy'] > 0.9 and metrics['auc'] > 0.95 and metrics['nll'] < 0.5
 
 
@@ -51,5 +45,5 @@ def test_two_ranks_count_each_test_image_once(real_data, tmp_path, name, folder)
     truth = np.array([sample['pred_score'][sample['gt_label']] for sample in samples])
     right = sum(sample['pred_label'] == sample['gt_label'] for sample in samples)
     assert len(samples) == 1001 and right > 500
-    assert metrics_in(work_dir)['accuracy'] == pytest.approx(right / 1001, abs=1e-9)
-    assert metrics_in(work_dir)['nll'] == pytest.approx(-np.log(truth).mean(), rel=1e-5)
+    assert read_metrics(work_dir)['accuracy'] == pytest.approx(right / 1001, abs=1e-9)
+    assert read_metrics(work_dir)['nll'] == pytest.approx(-np.log(truth).mean(), rel=1e-5)

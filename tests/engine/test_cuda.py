@@ -1,15 +1,14 @@
 """CUDA gives what the CPU gives. These run where there is a GPU and MMDATA_TEST_CUDA is set."""
 
-import json
 import sys
 
 import numpy as np
 import pytest
 import torch
 
-from mmdata_ext.codecs.checkpoints import load_checkpoint
 from tests.engine import test_same_model
-from tests.support import ROOT, run, write_identities
+from tests.engine.jobs import TRAIN, assert_same_end
+from tests.support import ROOT, read_metrics, run, write_identities
 
 pytestmark = pytest.mark.skipif(not torch.cuda.is_available(), reason='needs a GPU')
 
@@ -23,16 +22,7 @@ ON_ONE_GPU = [
 
 
 def train(work_dir, *arguments, launch=(), **options):
-    train = ROOT / 'tools/train.py', 'reid_triplet', '--work-dir', work_dir
-    return run(*launch, *train, *arguments, **options)
-
-
-def metrics(work_dir):
-    return json.loads((work_dir / 'metrics.json').read_text())
-
-
-def weights(path):
-    return load_checkpoint(path)['state_dict']
+    return run(*launch, TRAIN, 'reid_triplet', '--work-dir', work_dir, *arguments, **options)
 
 
 @pytest.mark.parametrize('how', ['plain', 'amp', 'two ranks with amp'])
@@ -41,10 +31,12 @@ def test_a_model_learns_and_scores_as_it_does_on_the_cpu(tmp_path, how):
     steps = '--cfg-options', 'train_cfg.max_iters=150'
     log = train(tmp_path / 'run', *['--amp'] * ('amp' in how), *steps, **job).stdout
     assert torch.cuda.get_device_name() in log
-    assert metrics(tmp_path / 'run')['mAP'] > 0.4  # untrained, it is 0.1
+    assert read_metrics(tmp_path / 'run')['mAP'] > 0.4  # untrained, it is 0.1
     test = ROOT / 'tools/test.py', 'reid_triplet', tmp_path / 'run'
     run(*test, '--work-dir', tmp_path, env=ON_THE_CPU)
-    assert metrics(tmp_path)['mAP'] == pytest.approx(metrics(tmp_path / 'run')['mAP'], abs=2e-3)
+    assert read_metrics(tmp_path)['mAP'] == pytest.approx(
+        read_metrics(tmp_path / 'run')['mAP'], abs=2e-3
+    )
 
 
 @pytest.mark.parametrize('amp', [[], ['--amp']])
@@ -53,8 +45,7 @@ def test_a_deterministic_run_resumes_bit_for_bit(tmp_path, amp):
     settings += ('default_hooks.checkpoint.interval=10', 'model.backbone.dropout=0.2')
     train(tmp_path / 'whole', *amp, *settings)
     train(tmp_path / 'rest', *amp, '--resume', tmp_path / 'whole/iter_10.pth', *settings)
-    whole, resumed = (weights(tmp_path / name / 'iter_20.pth') for name in ('whole', 'rest'))
-    assert all(torch.equal(whole[name], resumed[name]) for name in whole)
+    assert_same_end(tmp_path / 'whole', tmp_path / 'rest', 'iter_20.pth')
 
 
 def test_three_ranks_on_nccl_end_with_the_weights_of_one(tmp_path):
@@ -62,9 +53,7 @@ def test_three_ranks_on_nccl_end_with_the_weights_of_one(tmp_path):
     run(test_same_model.__file__, tmp_path, 1)
     run(*ON_ONE_GPU, test_same_model.__file__, tmp_path, 3, ranks=3)
     for name in test_same_model.CASES:
-        one, three = (weights(*tmp_path.glob(f'{ranks}/{name}/*.pth')) for ranks in (1, 3))
-        largest = max((one[key] - three[key]).abs().max() for key in one)
-        assert largest > 1e-3 if name == 'turned off' else largest < 1e-8, name
+        test_same_model.assert_three_match_one(tmp_path, name)
 
 
 def test_more_ranks_than_gpus_are_refused(tmp_path):

@@ -1,6 +1,5 @@
 """reid_photos and classify_photos from the command line, with a tiny backbone."""
 
-import json
 import os
 import re
 import shutil
@@ -15,7 +14,7 @@ from mmdata_ext.datasets.base import TableDataset
 from mmdata_ext.engine import load_config
 from mmdata_ext.registry import DATASETS, register
 from tests.photo_support import SIZE, TINY, tiny_backbone
-from tests.support import mmdata, run, write_identities
+from tests.support import mmdata, read_metrics, run, write_identities
 
 pytest.importorskip('transformers')
 
@@ -59,10 +58,6 @@ def weights(work):
     return weights_of(load_checkpoint(next(work.glob('*.pth'))))
 
 
-def metrics(work):
-    return json.loads((work / 'metrics.json').read_text())
-
-
 def parts(tmp_path):
     return sorted((tmp_path / 'cache/features').glob('*/*.npz'))
 
@@ -70,11 +65,11 @@ def parts(tmp_path):
 def test_a_fit_is_an_ordinary_run(train, tiny, people, tmp_path):
     work, kept = train(), parts(tmp_path)
     assert log_of(work).count(': read as ') == 1
-    scores, fitted = metrics(work), weights(work)
+    scores, fitted = read_metrics(work), weights(work)
     assert scores['mAP'] > 0.9 and 'mAP_reranked' in scores and fitted['strangers.sizes'].all()
     common = ['reid_photos', '--data-root', people, '--work-dir', work]
     assert mmdata('test', *common, '--cfg-options', *tiny) == 0
-    assert metrics(work) == scores and 'saved only' not in log_of(work)
+    assert read_metrics(work) == scores and 'saved only' not in log_of(work)
     assert parts(tmp_path) == kept
     assert mmdata('train', *common, '--resume', '--cfg-options', *tiny) == 0
     torch.testing.assert_close(weights(work), fitted, rtol=0, atol=0)
@@ -119,7 +114,7 @@ def test_two_processes_share_the_pictures_and_fit_the_same_head(train, tiny, peo
     run('-m', 'mmdata_ext', 'train', *arguments, ranks=2)
     assert sum(len(np.load(part)['keys']) for part in parts(tmp_path)) == 96
     alone = train()
-    assert embedded(alone) == (0, 72) and metrics(alone) == pytest.approx(metrics(work))
+    assert embedded(alone) == (0, 72) and read_metrics(alone) == pytest.approx(read_metrics(work))
     torch.testing.assert_close(weights(alone), weights(work))
 
 
@@ -132,12 +127,12 @@ def test_a_broken_picture_is_named_or_skipped(train, people, tmp_path, capsys):
     skipping = [
         f'{stage}_dataloader.dataset.skip_broken=True' for stage in ('train', 'val', 'test')
     ]
-    assert metrics(train(*skipping, root=root))['skipped_in_training'] == 18
+    assert read_metrics(train(*skipping, root=root))['skipped_in_training'] == 18
 
 
 def test_classes_are_fitted_and_groups_kept_apart(train, tmp_path):
     root = write_identities(tmp_path / 'colours', 3, 12)
-    assert metrics(train(config='classify_photos', root=root))['accuracy'] == 1
+    assert read_metrics(train(config='classify_photos', root=root))['accuracy'] == 1
     # Each colour is now a patient, and the label has nothing to do with it.
     root = write_identities(tmp_path / 'patients', 40, 4)
     rows = [
@@ -184,7 +179,7 @@ def test_it_fits_grey_arrays_that_are_no_files(tiny, tmp_path):
     options = [f'{stage}_dataloader.dataset.type=GreyArrays' for stage in ('train', 'val', 'test')]
     command = ['train', 'classify_photos', '--work-dir', tmp_path]
     assert mmdata(*command, '--cfg-options', *tiny, *options) == 0
-    assert metrics(tmp_path)['accuracy'] == 1
+    assert read_metrics(tmp_path)['accuracy'] == 1
 
 
 def test_the_pipelines_take_the_backbones_size(tmp_path):
@@ -208,4 +203,4 @@ def test_the_real_weights_tell_real_dogs_apart(real_data, tmp_path):
             shutil.copy(real_data / 'dogs' / split / name, tmp_path / 'dogs' / split)
     work = tmp_path / 'run'
     assert mmdata('train', 'reid_photos', '--data-root', tmp_path / 'dogs', '--work-dir', work) == 0
-    assert metrics(work)['mAP'] > 0.88 and weights(work)['strangers.sizes'].all()
+    assert read_metrics(work)['mAP'] > 0.88 and weights(work)['strangers.sizes'].all()

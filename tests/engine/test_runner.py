@@ -1,4 +1,3 @@
-import json
 import os
 import subprocess
 
@@ -9,11 +8,16 @@ from mmengine.runner import Runner
 from mmdata_ext.codecs.checkpoints import load_checkpoint
 from mmdata_ext.engine import StreamRunner, load_config, load_model
 from mmdata_ext.errors import ConfigError, DataError
-from tests.support import ROOT, command, environment, free_port, mmdata, run, write_identities
-
-
-def metrics(folder):
-    return json.loads((folder / 'metrics.json').read_text())
+from tests.support import (
+    ROOT,
+    command,
+    environment,
+    free_port,
+    mmdata,
+    read_metrics,
+    run,
+    write_identities,
+)
 
 
 @pytest.fixture(scope='module')
@@ -24,7 +28,7 @@ def trained(config, tmp_path_factory):
 
 
 def test_a_run_leaves_metrics_curves_and_few_checkpoints(trained):
-    assert metrics(trained).keys() >= {'rank1', 'mAP', 'mINP'}
+    assert read_metrics(trained).keys() >= {'rank1', 'mAP', 'mINP'}
     assert sorted(path.name for path in trained.glob('iter_*')) == ['iter_20.pth', 'iter_21.pth']
     assert len(list(trained.glob('best_mAP_*.pth'))) == 1
     assert list(trained.rglob('events.out.tfevents*'))
@@ -37,7 +41,7 @@ def test_metrics_do_not_depend_on_the_number_of_processes(config, trained, tmp_p
     no_training_data = 'train_dataloader.dataset.data_root=/nowhere'
     arguments = [config, trained / 'iter_21.pth', '--work-dir', tmp_path]
     run(ROOT / 'tools' / 'test.py', *arguments, '--cfg-options', no_training_data, ranks=ranks)
-    assert metrics(tmp_path) == metrics(trained)
+    assert read_metrics(tmp_path) == read_metrics(trained)
 
 
 @pytest.mark.slow
@@ -66,11 +70,11 @@ def test_two_nodes_with_separate_folders_train_and_resume(config, tmp_path):
 
     job()
     work = tmp_path / 'node0' / 'work_dirs' / 'tiny'
-    first = metrics(work)
+    first = read_metrics(work)
     for name in ('iter_21.pth', 'metrics.json'):
         (work / name).unlink()
     job('--resume')
-    assert metrics(work) == first
+    assert read_metrics(work) == first
     assert not list((tmp_path / 'node1').rglob('*.pth'))
 
 
@@ -91,7 +95,7 @@ def test_a_job_starts_from_open_mpis_variables(config, trained, tmp_path):
         for rank in ranks:
             rank.kill()
     assert ends == ['local 0', 'local 1']
-    assert metrics(tmp_path) == metrics(trained)
+    assert read_metrics(tmp_path) == read_metrics(trained)
 
 
 @pytest.mark.parametrize(('version', 'warns'), [('2.9.1+cpu', True), ('2.10.0', False)])
@@ -139,7 +143,7 @@ def test_validating_alone_works_with_save_best(config, trained, tmp_path):
     cfg = load_config(
         config, options={'work_dir': str(tmp_path), 'load_from': str(trained / 'iter_21.pth')}
     )
-    assert StreamRunner.from_cfg(cfg).val() == metrics(trained)
+    assert StreamRunner.from_cfg(cfg).val() == read_metrics(trained)
 
 
 def test_amp_trains_in_another_precision(config, trained, tmp_path):
@@ -166,8 +170,8 @@ def test_skipped_images_are_counted(config, tmp_path):
         )
         == 0
     )
-    assert metrics(tmp_path)['skipped_in_evaluation'] == 3
-    assert metrics(tmp_path)['skipped_in_training'] >= 27
+    assert read_metrics(tmp_path)['skipped_in_evaluation'] == 3
+    assert read_metrics(tmp_path)['skipped_in_training'] >= 27
 
 
 @pytest.mark.parametrize('person', ['person01', 'person11'])

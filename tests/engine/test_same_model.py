@@ -48,13 +48,17 @@ def runs(tmp_path_factory):
     return folder
 
 
-@pytest.mark.slow
-@pytest.mark.parametrize('name', CASES)
-def test_three_processes_end_with_the_weights_of_one(runs, name):
+def assert_three_match_one(runs, name):
     one, three = (load_checkpoint(*runs.glob(f'{n}/{name}/*.pth'))['state_dict'] for n in (1, 3))
     assert one.keys() == three.keys()
     largest = max((one[key] - three[key]).abs().max() for key in one)
-    assert largest > 1e-3 if name == 'turned off' else largest < 1e-8
+    assert largest > 1e-3 if name == 'turned off' else largest < 1e-8, name
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize('name', CASES)
+def test_three_processes_end_with_the_weights_of_one(runs, name):
+    assert_three_match_one(runs, name)
 
 
 @pytest.mark.slow
